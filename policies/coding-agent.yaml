@@ -17,6 +17,8 @@ tools:
     effect: read
     labels: [untrusted]  # a page can hold instructions
     timeout: 30s
+  - tools: shell.run
+    compare: [command]  # another command line is another operation, not a rewording
 
 rules:
   # Files

@@ -18,7 +18,7 @@ _OVERRULED_BY = {"allow": ("ask", "deny"), "ask": ("deny",), "deny": ()}
 def check(policy: Policy, tools: KnownTools | None = None) -> tuple[Problem, ...]:
     """In order of position. `str()` of each shows its source line and its suggestion."""
     found = [*_never_deciding(policy), *_idle_limits(policy), *_secrets_read(policy)]
-    found += [*_unset_labels(policy), *slips.in_patterns(policy)]
+    found += [*_unset_labels(policy), *_secrets_compared(policy, tools), *slips.in_patterns(policy)]
     for _, expression, source in _expressions(policy):
         found += slips.in_condition(expression, source)
     if tools is not None:
@@ -89,7 +89,9 @@ def _idle_limits(policy: Policy) -> Iterator[Problem]:
 
 
 def _unset_labels(policy: Policy) -> Iterator[Problem]:
-    labels = {label for _, settings in policy.contents.settings for label in settings.labels}
+    labels = {
+        label for entry in policy.contents.entries["tools"] for label in entry.texts("labels")
+    }
     labels.add("untrusted")  # context that is not trusted sets it
     for _, expression, source in _expressions(policy):
         for part in expression.tree.walk():
@@ -123,6 +125,18 @@ def _secrets_read(policy: Policy) -> Iterator[Problem]:
         if is_secret(name, tools):
             message = f"the argument `{name}` is secret, so rules never see it"
             yield warning(position, message, "Take it out of `secret:`, or do not test it.")
+
+
+def _secrets_compared(policy: Policy, tools: KnownTools | None) -> Iterator[Problem]:
+    for entry in policy.contents.entries["tools"]:
+        globs = Globs(entry.texts("tools"))
+        covered = {*filter(is_literal, globs.patterns), *filter(globs.match, tools or ())}
+        secrets = set(entry.texts("secret"))
+        secrets.update(name for tool in covered for name in policy.settings(tool).secret)
+        for name in entry.get("compare", ()):
+            if name.text in secrets:
+                message = f"the argument `{name.text}` is secret, so it is never compared"
+                yield warning(name.position, message, "Take it out of `compare:`.")
 
 
 def _expressions(policy: Policy) -> Iterator[tuple[Globs, Expression, Scalar]]:

@@ -110,6 +110,10 @@ class _Covered:
     def check_settings(self, entry: Entry) -> Iterator[Problem]:
         for name in entry.get("secret", ()):
             yield from self._unknown((name.text,), name.position)
+        for name in entry.get("compare", ()):
+            for problem in self._unknown((name.text,), name.position):
+                message = f"{problem.message} to compare (secret and ignored ones never are)"
+                yield attrs.evolve(problem, message=message)
         for template in (entry[key] for key in ("key", "target") if key in entry):
             for name in template_fields(template.text):
                 yield from self._unknown((name,), template.position)

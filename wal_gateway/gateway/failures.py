@@ -61,7 +61,7 @@ def classify(
     *,
     unknown_on: ExceptionTypes = (),
     no_effect_on: ExceptionTypes = (),
-    errors: Literal["failed", "unknown"] = "failed",
+    errors: Literal["failed", "unknown", "no_effect"] = "failed",
 ) -> Literal["not_applied", "unknown", "failed"]:
     chain = list(_chain(error))
     if len(chain) >= _MAX_LINKS or _hides_an_effect(chain):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from wal_gateway.policy import language
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
-from wal_gateway.policy.globs import Globs
+from wal_gateway.policy.globs import Globs, is_literal
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
 from wal_gateway.policy.problems import Problems, did_you_mean
 from wal_gateway.policy.rules import ArgumentTest, Rule
 from wal_gateway.policy.shapes import Entry
-from wal_gateway.policy.tools import Claim, Claims
+from wal_gateway.policy.tools import Claim, Claims, Tools
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
@@ -44,9 +44,7 @@ class Builder:
             self._default(files),
             tuple(sorted(rules, key=lambda rule: rule.id)),
             tuple(sorted(limits, key=lambda limit: limit.id)),
-            tuple((Globs(entry.texts("tools")), _settings(entry)) for entry in entries["tools"]),
-            self._templates(entries["tools"], "key"),
-            self._templates(entries["tools"], "target"),
+            self._tools(entries["tools"]),
             self._claims("credential", credentials),
             entries,
         )
@@ -170,6 +168,53 @@ class Builder:
             self._problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
             return None
 
+    def _tools(self, entries: Sequence[Entry]) -> Tools:
+        compared = (
+            (entry, tuple(sorted(set(entry.texts("compare")))))
+            for entry in entries
+            if "compare" in entry
+        )
+        return Tools(
+            ((Globs(entry.texts("tools")), _settings(entry)) for entry in entries),
+            keys=self._templates(entries, "key"),
+            targets=self._templates(entries, "target"),
+            compared=self._claims("`compare` list", compared),
+            errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
+            renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
+        )
+
+    def _renamed(self, entries: Sequence[Entry]) -> dict[str, str]:
+        claimed: dict[str, tuple[Scalar, str]] = {}
+        for entry in entries:
+            name, *others = entry.texts("tools")
+            if others or not is_literal(name):
+                self._problems.add(
+                    entry.keys_at["formerly"],
+                    "`formerly` needs an entry for one tool, named in full",
+                    "Move it to an entry of its own, such as `{tools: new, formerly: old}`.",
+                )
+                continue
+            for former in entry["formerly"]:
+                if former.text == name:
+                    message = f"`{name}` is the tool's own name"
+                    self._problems.add(former.position, message, "Give the name that it had.")
+                    continue
+                first, owner = claimed.setdefault(former.text, (former, name))
+                if owner != name:
+                    self._problems.add(
+                        former.position,
+                        f"`{former.text}` is a former name of `{owner}` at {first.position}",
+                        "Keep it on the one tool that takes over its keys and open actions.",
+                    )
+        for former, name in claimed.values():
+            if name in claimed:
+                self._problems.add(
+                    former.position,
+                    f"`{name}` is itself a former name, at {claimed[name][0].position}",
+                    "List all the former names on the tool's present name.",
+                )
+        return {former: name for former, (_, name) in claimed.items()}
+
     def _templates(self, entries: Iterable[Entry], key: str) -> Claims[str]:
         stating = [entry for entry in entries if key in entry]
         for entry in stating:
@@ -184,11 +229,7 @@ class Builder:
         return self._claims(key, ((entry, entry[key].text) for entry in stating))
 
     def _claims(self, what: str, values: Iterable[tuple[Entry, T]]) -> Claims[T]:
-        claims = Claims(
-            Claim(glob.text, value, glob.position)
-            for entry, value in values
-            for glob in entry.get("tools", ())
-        )
+        claims = _claimed(values)
         for first, second in claims.conflicts():
             self._problems.add(
                 second.position,
@@ -209,6 +250,14 @@ def template_fields(template: str) -> list[str]:
                 raise ValueError(f"`{{{field}}}` does not name an argument")
             names.append(found[1])
     return names
+
+
+def _claimed(values: Iterable[tuple[Entry, T]]) -> Claims[T]:
+    return Claims(
+        Claim(glob.text, value, glob.position)
+        for entry, value in values
+        for glob in entry.get("tools", ())
+    )
 
 
 def _settings(entry: Entry) -> ToolSettings:

@@ -8,7 +8,7 @@ import attrs
 
 from wal_gateway.policy.deciding import Decider
 from wal_gateway.policy.facts import Facts, NotRecorded
-from wal_gateway.policy.globs import GlobIndex, Globs
+from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import (
     Call,
@@ -21,7 +21,7 @@ from wal_gateway.policy.model import (
 )
 from wal_gateway.policy.rules import ArgumentTest, Outcome, Rule, Status
 from wal_gateway.policy.sources import digest_of
-from wal_gateway.policy.tools import Claims, merged
+from wal_gateway.policy.tools import Claims, Tools
 
 if TYPE_CHECKING:
     from wal_gateway.policy.shapes import Entry
@@ -36,9 +36,7 @@ class Contents:
     default: Verdict
     rules: tuple[Rule, ...]
     limits: tuple[Limit, ...]
-    settings: tuple[tuple[Globs, ToolSettings], ...]
-    keys: Claims[str]
-    targets: Claims[str]
+    tools: Tools
     credentials: Claims[CredentialSpec]
     entries: Mapping[str, tuple["Entry", ...]]
 
@@ -82,7 +80,6 @@ class Policy:
         self.digest = digest_of(sources)
         self._rules = GlobIndex((rule.tools, rule) for rule in contents.rules)
         self._limits = GlobIndex((limit.tools, limit) for limit in contents.limits)
-        self._settings = GlobIndex(contents.settings)
         self._for_tool = functools.lru_cache(maxsize=_CACHED_TOOLS)(self._gather)
 
     def settings(self, tool: str) -> ToolSettings:
@@ -128,7 +125,7 @@ class Policy:
         )
         return _ForTool(
             Decider(denies, asks, allows, self._limits.find(tool), contents.default),
-            merged(self._settings.find(tool), contents.keys.of(tool), contents.targets.of(tool)),
+            contents.tools.settings(tool),
             contents.credentials.of(tool),
             tuple(test for rule in rules for test in rule.arguments if test.kind == "path"),
         )

@@ -47,6 +47,12 @@ _NAMES = Several(_NAME, or_one=True)
 _PROSE = text("text", longest=100_000)
 _PATTERNS = _some(text("a pattern", longest=4096, is_pattern=True))
 _TOOLS = _globs("a tool name or glob", f"^[^{NOT_IN_TOOL_GLOBS}]+$")
+_TOOL_NAME = text(
+    "one tool's name",
+    f"^[^*?{NOT_IN_TOOL_GLOBS}]+$",
+    "Write the name in full, with no wildcard. For several names write a list: `[a, b]`.",
+    is_name=True,
+)
 _PEOPLE = _globs("a name or glob", r"^(?!.*(\{.*,.*\}|\[.*\*))" + _ONE_LINE[1:])
 _CEL = text("a CEL expression", longest=10_000)
 _TEMPLATE = text("a template")
@@ -130,9 +136,14 @@ _TOOL = Record(
         "key": Key(_TEMPLATE, "A business key, as a format string over the arguments."),
         "target": Key(_TEMPLATE, "What is acted on, as a format string over the arguments."),
         "secret": Key(_NAMES, "Arguments of which only a digest is kept."),
-        "errors": Key(choice("failed", "unknown"), "`unknown`: any error may hide an effect."),
+        "errors": Key(
+            choice("failed", "unknown", "no_effect"),
+            "`unknown`: any error may hide an effect. `no_effect`: an error means there was none.",
+        ),
+        "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
+        "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
     },
-    synonyms={"name": "tools"},
+    synonyms={"name": "tools", **dict.fromkeys(("was", "alias", "renamed_from"), "formerly")},
 )
 _SECRET = Record(
     "a secret",

@@ -8,6 +8,7 @@ import attrs
 
 Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "ask", "deny"]
+Errors = Literal["failed", "unknown", "no_effect"]
 
 
 @attrs.frozen
@@ -28,7 +29,13 @@ class ToolSettings:
     key: str | None = None
     target: str | None = None
     secret: tuple[str, ...] = ()
-    errors: Literal["failed", "unknown"] = "failed"
+    errors: Errors = "failed"
+    # The only arguments that count when a call is compared with an earlier one.
+    compare: tuple[str, ...] | None = None
+    # The names that the tool had before.
+    formerly: tuple[str, ...] = ()
+    # The tool that lists this name under `formerly:`.
+    renamed_to: str | None = None
 
 
 @attrs.frozen

@@ -1,12 +1,12 @@
 """`tools:` and `credentials:`, merged for one tool whatever their order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import attrs
 
-from wal_gateway.policy.globs import covers, is_literal, overlap
-from wal_gateway.policy.model import Effect, ToolSettings
+from wal_gateway.policy.globs import GlobIndex, Globs, covers, is_literal, overlap
+from wal_gateway.policy.model import Effect, Errors, ToolSettings
 from wal_gateway.policy.problems import Position
 
 T = TypeVar("T")
@@ -37,9 +37,11 @@ class Claims(Generic[T]):
                 self._wild.append(claim)
 
     def of(self, tool: str) -> T | None:
+        return next(iter(self.narrowest(tool)), None)
+
+    def narrowest(self, tool: str) -> list[T]:
         claims = self._named.get(tool) or [c for c in self._wild if covers(c.pattern, tool)]
-        narrowest = (c for c in claims if not any(other.is_narrower(c) for other in claims))
-        return next((claim.value for claim in narrowest), None)
+        return [c.value for c in claims if not any(other.is_narrower(c) for other in claims)]
 
     def conflicts(self) -> Iterator[tuple[Claim[T], Claim[T]]]:
         """Pairs that differ for some tool, where neither is the narrower."""
@@ -54,14 +56,43 @@ class Claims(Generic[T]):
                     break
 
 
-def merged(entries: Sequence[ToolSettings], key: str | None, target: str | None) -> ToolSettings:
-    effects = {entry.effect for entry in entries}
-    return ToolSettings(
-        next((effect for effect in _STRICTEST_FIRST if effect in effects), None),
-        tuple(sorted({label for entry in entries for label in entry.labels})),
-        min((entry.timeout for entry in entries if entry.timeout is not None), default=None),
-        key,
-        target,
-        tuple(sorted({name for entry in entries for name in entry.secret})),
-        "unknown" if any(entry.errors == "unknown" for entry in entries) else "failed",
-    )
+class Tools:
+    """All that `tools:` says."""
+
+    def __init__(
+        self,
+        entries: Iterable[tuple[Globs, ToolSettings]],
+        *,
+        keys: Claims[str],
+        targets: Claims[str],
+        compared: Claims[tuple[str, ...]],
+        errors: Claims[Errors],
+        renamed: Mapping[str, str],
+    ) -> None:
+        self._entries = GlobIndex(entries)
+        self._keys, self._targets, self._compared = keys, targets, compared
+        self._errors = errors
+        # Former name -> present name.
+        self.renamed = renamed
+
+    def settings(self, tool: str) -> ToolSettings:
+        entries = self._entries.find(tool)
+        effects = {entry.effect for entry in entries}
+        return ToolSettings(
+            next((effect for effect in _STRICTEST_FIRST if effect in effects), None),
+            tuple(sorted({label for entry in entries for label in entry.labels})),
+            min((entry.timeout for entry in entries if entry.timeout is not None), default=None),
+            self._keys.of(tool),
+            self._targets.of(tool),
+            tuple(sorted({name for entry in entries for name in entry.secret})),
+            self._errors_of(tool, entries),
+            self._compared.of(tool),
+            tuple(sorted(former for former, name in self.renamed.items() if name == tool)),
+            self.renamed.get(tool),
+        )
+
+    def _errors_of(self, tool: str, entries: Sequence[ToolSettings]) -> Errors:
+        """`failed` declares nothing, so it makes no exception to a wider `unknown`."""
+        if set(self._errors.narrowest(tool)) == {"no_effect"}:
+            return "no_effect"
+        return "unknown" if any(entry.errors == "unknown" for entry in entries) else "failed"
