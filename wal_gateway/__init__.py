@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from wal_gateway import testing
     from wal_gateway.authority.actions import Action
     from wal_gateway.gateway.current import call_id, current_call
+    from wal_gateway.gateway.doubt import never_sent
+    from wal_gateway.gateway.failures import NoEffect
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.gateway.reports import RecoveryReport, RollbackReport
     from wal_gateway.gateway.runs import Run
@@ -41,6 +43,7 @@ __all__ = [
     "KeyConflict",
     "LimitExceeded",
     "LogUnavailable",
+    "NoEffect",
     "NotApplied",
     "OutcomeNotRecorded",
     "OutcomeUnknown",
@@ -51,6 +54,7 @@ __all__ = [
     "Run",
     "call_id",
     "current_call",
+    "never_sent",
     "testing",
 ]
 
@@ -60,12 +64,14 @@ _HOMES = {
     "Applied": "gateway.tools",
     "Gateway": "gateway.gateway",
     "Journal": "observe.journal",
+    "NoEffect": "gateway.failures",
     "NotApplied": "gateway.tools",
     "RecoveryReport": "gateway.reports",
     "RollbackReport": "gateway.reports",
     "Run": "gateway.runs",
     "call_id": "gateway.current",
     "current_call": "gateway.current",
+    "never_sent": "gateway.doubt",
 }
 
 if not TYPE_CHECKING:

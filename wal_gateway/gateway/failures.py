@@ -1,43 +1,34 @@
-"""What an exception says about a tool's effect. docs/recovery.md has the table.
+"""An exception's outcome, from what the tool's author declared. docs/errors.md has the table."""
 
-Libraries' exceptions are known by the names of their classes, so that none is imported here.
-"""
-
-import errno
 import functools
-import re
-import socket
-import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Literal
 
-from wal_gateway.errors import OutcomeNotRecorded, OutcomeUnknown
+from wal_gateway.gateway import doubt, exception_chains
 
-ExceptionTypes = tuple[type[BaseException], ...]
+Matchers = tuple[type[BaseException] | Callable[[BaseException], bool], ...]
 
-_MAX_LINKS = 1000
+_log = logging.getLogger("wal_gateway")
 _MAX_TEXT_LENGTH = 2**20
-_NEVER_CONNECTED = re.compile(
-    r"ConnectionRefusedError|ConnectError|ConnectTimeout(Error)?|NewConnectionError|PoolTimeout"
-    r"|ClientConnectorError|ConnectionTimeout(Error)?|EndpointConnectionError|SMTPConnectError"
-)
-_LOST = re.compile(
-    r".*(Timeout|TimedOut|DeadlineExceeded|Disconnect|Cancelled).*"
-    r"|.*Connection(Error|Closed|Lost|Reset|Aborted|Failure).*|(Remote)?ProtocolError"
-    r"|ReadError|WriteError|IncompleteRead(Error)?|ChunkedEncodingError|BadStatusLine|AutoReconnect"
-    r"|ClientPayloadError|ClientOSError|SSLEOFError|SSLZeroReturnError|BrokenResourceError"
-)
-# These wrap whatever went wrong beneath them, a refused connection included.
-_WRAPPERS = re.compile(r"(API)?ConnectionError|APITimeoutError|OperationalError")
-_NETWORK_DATABASES = ("psycopg", "pymysql", "MySQLdb", "mysql", "pyodbc", "oracledb")
-_LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _PAUSES = {
     ("langgraph", "GraphInterrupt"),
     ("mcp_types", "InputRequiredResult"),
     ("pydantic_ai", "ApprovalRequired"),
     ("pydantic_ai", "CallDeferred"),
 }
-_DOUBTFUL_GRPC_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNKNOWN")
+_reported_predicates: set[object] = set()
+
+
+class NoEffect(Exception):
+    """The author's statement that the tool had no effect, so that it may be called again.
+
+    Raise it, or make it the cause of another exception. A doubtful error in the same chain, such
+    as a timeout that is being handled, overrules it.
+    """
+
+    _spent = False
 
 
 class Paused(Exception):
@@ -59,18 +50,66 @@ def _is_pause_type(kind: type) -> bool:
 def classify(
     error: BaseException,
     *,
-    unknown_on: ExceptionTypes = (),
-    no_effect_on: ExceptionTypes = (),
+    unknown_on: Matchers = (),
+    no_effect_on: Matchers = (),
     errors: Literal["failed", "unknown", "no_effect"] = "failed",
 ) -> Literal["not_applied", "unknown", "failed"]:
-    chain = list(_chain(error))
-    if len(chain) >= _MAX_LINKS or _hides_an_effect(chain):
+    if doubt.is_doubtful(error):
         return "unknown"
-    declared_unknown = errors == "unknown" or any(isinstance(link, unknown_on) for link in chain)
-    if isinstance(error, no_effect_on):
-        sent_nothing = any(map(_never_connected, chain))
-        return "unknown" if declared_unknown and not sent_nothing else "not_applied"
-    return "unknown" if declared_unknown else "failed"
+    declared = states_no_effect(error) or matches(error, no_effect_on)
+    if declared and doubt.never_connected(error):
+        return "not_applied"
+    links = exception_chains.links(error)
+    if any(matches(link, unknown_on) for link in links if not isinstance(link, NoEffect)):
+        return "unknown"
+    return "not_applied" if declared or errors == "no_effect" else errors
+
+
+def states_no_effect(error: BaseException) -> bool:
+    return any(
+        isinstance(cause, NoEffect) and not cause._spent for cause in exception_chains.causes(error)
+    )
+
+
+def spend(error: BaseException) -> None:
+    """A `NoEffect` speaks for one guarded call, not for an outer tool that it escapes through."""
+    for cause in exception_chains.causes(error):
+        if isinstance(cause, NoEffect):
+            cause._spent = True
+
+
+def matches(error: BaseException, matchers: Matchers) -> bool:
+    return any(
+        isinstance(error, matcher) if isinstance(matcher, type) else _asks(matcher, error)
+        for matcher in matchers
+    )
+
+
+def _asks(predicate: Callable[[BaseException], object], error: BaseException) -> bool:
+    try:
+        answer = predicate(error)
+        if inspect.iscoroutine(answer):  # it would be true of every error
+            answer.close()
+            raise TypeError("A predicate cannot be async.")
+        return bool(answer)
+    except Exception as fault:
+        identity = getattr(predicate, "__code__", type(predicate))
+        if identity not in _reported_predicates:
+            _reported_predicates.add(identity)
+            # No traceback: it would quote the tool's error, which may hold a secret.
+            _log.error(
+                "The predicate %s raised %s when given a %s, so it matched nothing. It must be a "
+                "plain function that takes any exception and returns a bool.",
+                getattr(predicate, "__qualname__", type(predicate).__qualname__),
+                type(fault).__name__,
+                type(error).__name__,
+            )
+        return False
+
+
+def keeps_idempotency_key(error: BaseException) -> bool:
+    """Whether an equal call reuses the key, in case an SDK's earlier attempt took effect."""
+    return any(map(doubt.was_turned_away, exception_chains.links(error)))
 
 
 def describe(error: BaseException) -> tuple[str, str]:
@@ -82,80 +121,3 @@ def describe(error: BaseException) -> tuple[str, str]:
     except Exception:  # the outcome must be recorded, whatever its `__str__` does
         text = ""
     return module + kind.__qualname__, text
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    """Each exception and then its causes, short of one that the tool's caller was handling."""
-    seen = {id(sys.exception())} - {id(error)}
-    pending = [error]
-    while pending and len(seen) <= _MAX_LINKS:
-        link = pending.pop()
-        if id(link) not in seen:
-            seen.add(id(link))
-            yield link
-            members = link.exceptions if isinstance(link, BaseExceptionGroup) else link.args
-            causes = (link.__context__, *members, link.__cause__)
-            pending += [cause for cause in causes if isinstance(cause, BaseException)]
-
-
-def _hides_an_effect(chain: list[BaseException]) -> bool:
-    """A failure to connect excuses its own wrappers and causes, but not an earlier request."""
-    wrapped = False
-    own_causes: list[type[BaseException] | str] = []
-    for link in chain:
-        if _never_connected(link):
-            wrapped = False
-            own_causes = [TimeoutError, "CancelledError"] if _is_named(link, ".*Timeout.*") else []
-        elif own_causes and _is_kind(link, own_causes[0]):
-            own_causes.pop(0)
-        elif _is_doubtful(link):
-            if not _WRAPPERS.fullmatch(type(link).__name__):
-                return True
-            wrapped = True
-    return wrapped
-
-
-def _is_kind(error: BaseException, kind: type[BaseException] | str) -> bool:
-    return _is_named(error, kind) if isinstance(kind, str) else isinstance(error, kind)
-
-
-def _is_named(error: BaseException, names: str | re.Pattern[str]) -> bool:
-    return any(re.fullmatch(names, base.__name__) for base in type(error).__mro__)
-
-
-def _never_connected(error: BaseException) -> bool:
-    return isinstance(error, socket.gaierror) or _is_named(error, _NEVER_CONNECTED)
-
-
-def _is_doubtful(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return False  # its members speak for it
-    if not isinstance(error, Exception) or isinstance(error, OutcomeUnknown | OutcomeNotRecorded):
-        return True
-    if _is_named(error, _LOST) or (isinstance(error, OSError) and error.errno in _LOST_ERRNOS):
-        return True
-    if type(error).__name__ == "OperationalError":
-        return type(error).__module__.startswith(_NETWORK_DATABASES)
-    try:
-        if _is_named(error, "RpcError"):
-            return _member(error, "code")().name in _DOUBTFUL_GRPC_CODES
-        return any(type(each) is not bool and 500 <= each < 600 for each in _statuses(error))
-    except Exception:  # one that cannot even be read settles nothing
-        return True
-
-
-def _statuses(error: BaseException) -> Iterator[int]:
-    response = _member(error, "response")
-    found = [
-        _member(holder, name)
-        for holder in (error, response, _member(error, "resp"))
-        for name in ("status_code", "http_status", "status")
-    ]
-    found.append(_member(_member(response, "ResponseMetadata"), "HTTPStatusCode"))
-    if _is_named(error, "HTTPError|GoogleAPICallError"):
-        found.append(_member(error, "code"))
-    return (status for status in found if isinstance(status, int))
-
-
-def _member(holder: Any, name: str) -> Any:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
