@@ -59,7 +59,14 @@ def run_shell(text, folder):
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "docs/getting-started.md", "docs/recovery.md", "docs/api.md", "docs/records.md"],
+    [
+        "README.md",
+        "docs/getting-started.md",
+        "docs/recovery.md",
+        "docs/errors.md",
+        "docs/api.md",
+        "docs/records.md",
+    ],
 )
 def test_a_pages_examples_run(name, tmp_path):
     ran, output, shell_ended_at = 0, "", None

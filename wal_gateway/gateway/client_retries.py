@@ -30,6 +30,7 @@ _RETRYING = {
 }
 # aiohttp sends any other method again when a connection drops.
 _SENT_ONCE_BY_AIOHTTP = ("POST", "PATCH")
+_AIOHTTP_CAN_RETRY = "retry_persistent_connection"  # true until it has used its one retry
 
 IsHarmless = Callable[[BaseException], bool]
 
@@ -87,7 +88,8 @@ def _frame_has_a_past(frame: FrameType, is_harmless: IsHarmless) -> bool:
         return "retries" not in frame.f_locals or _has_sent(frame.f_locals["retries"], is_harmless)
     if where == ("aiohttp", "_request"):
         method = str(frame.f_locals.get("method")).upper()
-        return bool(frame.f_locals.get("history", True)) or method not in _SENT_ONCE_BY_AIOHTTP
+        is_first = method in _SENT_ONCE_BY_AIOHTTP or frame.f_locals.get(_AIOHTTP_CAN_RETRY)
+        return bool(frame.f_locals.get("history", True)) or not is_first
     if where[0] in _HTTPX and where[1] == "_send_handling_redirects":
         return bool(frame.f_locals.get("history", True))
     return False
