@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,43 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# `--quick` leaves out the tests that are marked `slow`. A test gets the mark by itself if it is in
+# one of these folders, or if its file, a fixture or a parameter is named after a server.
+SLOW_FOLDERS = {"console", "crashes", "integrations", "service", "store"}
+SERVERS = re.compile(r"(\w+-)*(postgres|served|s3|bucket|vault|browser|replica)(-\w+)*")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out servers and other slow tests")
+
+
+def _in_slow_folder(path):
+    here = Path(__file__).parent
+    return any(path.is_relative_to(here / folder) for folder in SLOW_FOLDERS)
+
+
+def _needs_server(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = (item.path.stem.removeprefix("test_"), *getattr(item, "fixturenames", ()), *parameters)
+    return any(isinstance(name, str) and SERVERS.fullmatch(name) for name in names)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Collecting these folders would import the frameworks, which is slow in itself."""
+    return (config.getoption("quick") and _in_slow_folder(collection_path)) or None
+
+
+def pytest_itemcollected(item):
+    if _in_slow_folder(item.path) or _needs_server(item):
+        item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
 
 
 def pytest_configure():

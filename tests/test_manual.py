@@ -57,6 +57,7 @@ def run_shell(text, folder):
     return output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -4,6 +4,7 @@ import pytest
 import test_manual
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["docs/approvals.md", "docs/policy-tools.md"])
 def test_a_pages_examples_run(name, tmp_path):
     test_manual.test_a_pages_examples_run(name, tmp_path)

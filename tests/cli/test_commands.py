@@ -1,4 +1,4 @@
-"""The commands, as real processes."""
+"""The commands that an operator uses."""
 
 import contextlib
 import hashlib
@@ -140,6 +140,7 @@ def test_init_writes_an_example_that_pays_once_and_overwrites_nothing(tmp_path):
     assert "exists" in cli("init", cwd=tmp_path, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_the_demo_pays_twice_only_without_the_gateway(tmp_path):
     shown = cli("demo", "--log", tmp_path / "wal").stdout
     guarded, unguarded = shown.split("without the gateway")

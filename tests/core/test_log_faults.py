@@ -91,6 +91,7 @@ def test_a_start_whose_reply_is_lost_is_withdrawn(site):
     assert [action.state for action in gateway.actions()[1:]] == ["not_started", "completed"]
 
 
+@pytest.mark.slow
 def test_a_stopped_process_that_holds_the_lock_makes_the_log_unavailable(site):
     def hold_the_lock():
         FolderLock(site.log).acquire(5)
@@ -153,6 +154,7 @@ def test_a_missing_lock_file_does_not_prove_that_the_tool_stopped(site):
     assert [action.disposition for action in gateway.recover().started_unknown] == ["quarantined"]
 
 
+@pytest.mark.slow
 def test_four_processes_make_one_valid_chain(site):
     def work(name):
         with site.gateway() as gateway:

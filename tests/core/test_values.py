@@ -69,6 +69,7 @@ def plain_json(text, integers):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     plain_json(st.text() | st.text(st.characters(max_codepoint=128)), st.integers(-(2**52), 2**52))

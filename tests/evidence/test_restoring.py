@@ -82,6 +82,7 @@ def test_a_backup_overwrites_nothing_and_can_leave_the_keys_out(log, tmp_path):
     assert [path.name for path in copy.iterdir()] == ["log.db"]
 
 
+@pytest.mark.slow
 def test_postgres_is_pointed_to_its_own_tools(make_shop, tmp_path):
     shop = make_shop("postgres")
     shop.refund("run", "A-1")

@@ -27,6 +27,7 @@ def first_column(name, heading):
     return [word for row in rows_under(name, heading) for word in row[0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["docs/events.md", "docs/metrics.md", "docs/incident.md"])
 def test_a_pages_examples_run(name, tmp_path):
     test_manual.test_a_pages_examples_run(name, tmp_path)

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections import Counter
 
+import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
@@ -88,6 +89,7 @@ def run_in_bash(line, folder, log):
     return set(log.read_bytes().decode().split("\0")[:-1]), contents(folder) != before
 
 
+@pytest.mark.slow
 def test_the_matcher_never_promises_less_than_bash_does(tmp_path):
     seen = Counter()
 
