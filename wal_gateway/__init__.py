@@ -21,7 +21,7 @@ from wal_gateway.errors import (
 if TYPE_CHECKING:
     from wal_gateway import testing
     from wal_gateway.authority.actions import Action
-    from wal_gateway.gateway.current import call_id, current_call
+    from wal_gateway.gateway.current import again, call_id, current_call
     from wal_gateway.gateway.doubt import never_sent
     from wal_gateway.gateway.failures import NoEffect
     from wal_gateway.gateway.gateway import Gateway
@@ -52,6 +52,7 @@ __all__ = [
     "RecoveryReport",
     "RollbackReport",
     "Run",
+    "again",
     "call_id",
     "current_call",
     "never_sent",
@@ -69,6 +70,7 @@ _HOMES = {
     "RecoveryReport": "gateway.reports",
     "RollbackReport": "gateway.reports",
     "Run": "gateway.runs",
+    "again": "gateway.current",
     "call_id": "gateway.current",
     "current_call": "gateway.current",
     "never_sent": "gateway.doubt",

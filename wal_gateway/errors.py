@@ -1,17 +1,32 @@
 """What a guarded call can raise, apart from the tool's own exceptions.
 
-A message is often shown to a model, so it says what to do next and holds no argument values.
+A message says what to do next, and holds no argument values.
 """
 
 from typing import Any
 
 
 class GatewayError(Exception):
-    """The base of every error that the gateway raises."""
+    """The base of every error that the gateway raises.
+
+    If an earlier action stopped the call, `action_id` is that action and `hold` says why.
+    """
+
+    hold: str | None = None
+    _for_model: str | None = None
 
     def __init__(self, message: str, *, action_id: int | None = None) -> None:
         super().__init__(message)
         self.action_id = action_id
+
+    @property
+    def for_model(self) -> str:
+        """The message without operators' commands, which a model could only pass on or misuse."""
+        return self._for_model or str(self)
+
+    @for_model.setter
+    def for_model(self, text: str) -> None:
+        self._for_model = text
 
 
 class Denied(GatewayError):
@@ -58,7 +73,7 @@ class OutcomeUnknown(GatewayError):
 
 
 class AlreadyDone(GatewayError):
-    """The same call has taken effect before. `result` is what it returned, if that was kept."""
+    """An equal call has taken effect. `result` is its result, if that is kept and this caller's."""
 
     def __init__(self, message: str, *, action_id: int | None = None, result: Any = None) -> None:
         super().__init__(message, action_id=action_id)
@@ -70,7 +85,7 @@ class KeyConflict(GatewayError):
 
 
 class RecordedFailure(GatewayError):
-    """The same call failed before, with an exception of the type named in `error_type`."""
+    """An equal call raised the type named in `error_type`, and may have had an effect first."""
 
     def __init__(
         self, message: str, *, action_id: int | None = None, error_type: str | None = None

@@ -16,6 +16,7 @@ from wal_gateway.store.rows import ActionRow
 _OUTCOMES: dict[states.Phase, str] = {
     "succeeded": "succeeded",
     "failed": "failed",
+    "rechecking": "failed",
     "not_applied": "not_applied",
     "backing_off": "not_applied",
     "compensated": "compensated",
@@ -166,7 +167,9 @@ def standing_writes(view: View, run_id: str) -> list[int]:
     ]
     undoing = _made_while_undoing(view, members, writes)
     writes.sort(key=lambda action: (action.started_at, action.id), reverse=True)
-    return [each.id for each in writes if each.effect != "read" and each.id not in undoing]
+    # An action and its successor had one effect between them.
+    skipped = undoing | {each.id for each in writes if each.superseded_by is not None}
+    return [e.id for e in writes if e.effect != "read" and e.id not in skipped]
 
 
 def _made_while_undoing(view: View, run_ids: list[str], made: list[ActionRow]) -> set[int]:

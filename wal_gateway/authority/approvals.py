@@ -52,7 +52,10 @@ def answer(
     given: Literal["approved", "rejected"],
     by: str,
     reason: str | None,
+    *,
+    overturn: bool = False,
 ) -> None:
+    """Only with `overturn` does an approval undo a rejection: its giver may not have seen that."""
     action = require_action(transaction, action_id)
     if action.phase == given and not has_lapsed(action, transaction.now):
         return
@@ -62,7 +65,9 @@ def answer(
 
     if not states.can_take(action.phase, "approve" if given == "approved" else "reject"):
         raise refusal(f"it is not waiting for approval ({action.state}, {action.disposition}).")
-    if has_lapsed(action, transaction.now):
+    if action.phase == "rejected" and not overturn:
+        raise refusal(f"{action.approver} has rejected it.")
+    if transaction.now >= (action.expires_at or 0):
         raise refusal("the request has expired. The agent must make the call again.")
     terms = [
         ApprovalTerms(**{**term, "approvers": tuple(term["approvers"])})
@@ -72,7 +77,7 @@ def answer(
     requesters = _requesters(transaction, action) if given == "approved" else ()
     if objection := may_approve(terms, by, requesters):
         raise refusal(objection)
-    expires = _expiry(terms, transaction.now) if given == "approved" else None
+    expires = _expiry(terms, transaction.now) if given == "approved" else action.expires_at
     transaction.note(action, kinds.ApprovalDecided(given, by, expires))
     remark(transaction, action, by, reason)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from wal_gateway.authority.credentials import NeedsSecret, Secrets
-from wal_gateway.authority.messages import Credential, Permit, Refusal
+from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.visitors import Reach
 from wal_gateway.errors import Denied
@@ -24,8 +24,20 @@ class Context:
     secrets: Secrets
     reach: Reach
 
-    def credential(self, action: ActionRow) -> Credential | NeedsSecret | Refusal:
-        found = self.secrets.get(self.policy.credential(action.tool))
+    def is_same_tool(self, action: ActionRow, tool: str, formerly: Sequence[str]) -> bool:
+        """An agent's token cannot rename a tool, or one tool could spend another's approval."""
+        if action.tool == tool or action.tool in self.policy.settings(tool).formerly:
+            return True
+        return action.tool in formerly and self.reach.root is None
+
+    def is_read_only(self, request: Admit) -> bool:
+        return request.read_only and self.policy.settings(request.tool).effect is None
+
+    def credential(self, action: ActionRow, tool: str | None) -> Credential | NeedsSecret | Refusal:
+        """`tool` is the name that the caller says the action's tool has now."""
+        if tool is None or not self.is_same_tool(action, tool, [action.tool]):
+            tool = action.tool
+        found = self.secrets.get(self.policy.credential(tool))
         if isinstance(found, Denied):
             found.action_id = action.id
             return Refusal(found)

@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -12,40 +11,14 @@ from wal_gateway.authority.context import Context, permit
 from wal_gateway.authority.credentials import NeedsSecret
 from wal_gateway.authority.facts import facts_of
 from wal_gateway.authority.history import LogHistory
-from wal_gateway.authority.messages import Admit, Credential, Pending, Permit, Refusal
+from wal_gateway.authority.matching import Prepared, Release
+from wal_gateway.authority.messages import Credential, Pending, Permit, Refusal
 from wal_gateway.errors import Denied, LimitExceeded
 from wal_gateway.policy import Call, Decision
-from wal_gateway.records import kinds, values
-from wal_gateway.records.keys import Keys
-from wal_gateway.records.record import compact_json
+from wal_gateway.records import kinds
 from wal_gateway.store.rows import ActionRow, EntryRow
 
 Start = Permit | Pending | Refusal | NeedsSecret
-
-
-@attrs.define
-class Prepared:
-    """All that can be worked out about a call before the log's lock is taken."""
-
-    request: Admit
-    plain_args: Mapping[str, Any]
-    stored_args: bytes
-    args_hash: str
-    key_hash: str | None
-    paths: Mapping[str, Any] = attrs.field(factory=dict)
-
-    @classmethod
-    def of(cls, request: Admit, keys: Keys) -> "Prepared":
-        key_hash = None
-        if request.key is not None:
-            key_hash = keys.digest(compact_json(["key", request.tool, request.key]).encode())
-        return cls(
-            request,
-            values.plain(request.args),
-            values.dump(request.args),
-            keys.digest(values.canonical(request.args)),
-            key_hash,
-        )
 
 
 @attrs.define
@@ -54,6 +27,9 @@ class Decider:
     call: Prepared
     caller: EntryRow
     call_hash: str | None
+    # For a new action: the holds that it goes past, and the action whose idempotency key it takes.
+    releases: dict[int, Release] = attrs.field(factory=dict)
+    inherited: ActionRow | None = None
     # What the last decision was made on.
     _facts: bytes = attrs.field(default=b"", init=False)
 
@@ -61,19 +37,34 @@ class Decider:
         """Make a new action of the call. One that is not `named` takes over no key or call id."""
         transaction, request = self.context.transaction, self.call.request
         run = transaction.index.run(self.caller.run_id)
+        digests, inherited = self.call.digests, self.inherited
+        # A person's yes is what matters most to whoever reads the record.
+        release = max(self.releases.values(), key=lambda each: each.by or "", default=None)
+        # Random, as a log that is restored from a backup uses its action ids again.
+        idempotency_key = str(uuid.UUID(bytes=os.urandom(16), version=4))
         intent = kinds.Intent(
             request.tool,
             request.target,
-            self.call.args_hash,
+            digests.args_hash,
             request.abilities.effect,
             request.parent_action or run.parent_step,
             transaction.index.context_refs(run),
             self.caller.id,
             request.request,
-            # Random, as a log that is restored from a backup uses its action ids again.
-            str(uuid.UUID(bytes=os.urandom(16), version=4)),
+            idempotency_key if inherited is None else inherited.idempotency_key,
             self.call.key_hash if named else None,
             self.call_hash if named else None,
+            digests.equal_hash,
+            digests.compare_hash,
+            digests.outline_hash,
+            digests.secrets_hash,
+            digests.has_arguments,
+            self.call.has_hidden_input,
+            self.context.is_read_only(request),
+            [*self.releases] or None,
+            release and release.way,
+            release and release.by,
+            None if inherited is None else inherited.id,
         )
         action_id = transaction.seq + 1
         transaction.append(intent, run.id, action_id, self.call.stored_args)
@@ -89,7 +80,7 @@ class Decider:
         )
         if context.enforcing and decision.verdict != "allow" and not approved:
             return self._refuse(action, decision)
-        credential = context.credential(action)
+        credential = context.credential(action, request.tool)
         if is_new or (isinstance(credential, Credential) and not self._stands(action)):
             self._record(action, decision, action.approver if approved else None)
         if isinstance(credential, Refusal) and action.phase in ("allowed", "backing_off"):
@@ -103,8 +94,10 @@ class Decider:
             request.request,
             request.entry,
             None if is_new else self.call_hash,
-            list(context.policy.settings(action.tool).labels) or None,
+            list(context.policy.settings(request.tool).labels) or None,
             [[c.limit, c.bucket, c.amount] for c in decision.charges] or None,
+            None if request.tool == action.tool else request.tool,
+            None if is_new or self.call.key_hash == action.key_hash else self.call.key_hash,
         )
         context.start(action, credential, started)
         return permit(action, credential, action.deadline)
@@ -116,7 +109,7 @@ class Decider:
         if request.from_stored_arguments:
             scopes = [*scopes, *transaction.index.entry(action.entry).scopes]
         call = Call(
-            action.tool,
+            request.tool,
             self.call.plain_args,
             action.principal,
             request.abilities.effect,
@@ -130,7 +123,8 @@ class Decider:
         )
         history = LogHistory(transaction.index, transaction.payload, run, transaction.now)
         decision = self.context.policy.decide(call, history, charge=charge)
-        self._facts = facts_of(call, decision, charge=charge, base_dir=self.context.policy.base_dir)
+        base_dir = self.context.policy.base_dir
+        self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
         return decision
 
     def _stands(self, action: ActionRow) -> bool:

@@ -9,12 +9,12 @@ from typing import Literal, Self, TypeVar
 
 from wal_gateway.authority import actions, approvals, reports, runs, settling
 from wal_gateway.authority import messages as m
+from wal_gateway.authority.admission import Admitter
 from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret, Provider, Secrets
-from wal_gateway.authority.deciding import Prepared
+from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.policies import InForce, PolicyWatcher
-from wal_gateway.authority.repeats import Admitter
 from wal_gateway.authority.visitors import EVERYTHING, Visitor
 from wal_gateway.pace import BLOCKING, Pace, run_blocking
 from wal_gateway.policy import Policy, ToolSettings
@@ -157,9 +157,11 @@ class Authority:
         by: str,
         reason: str | None,
         pace: Pace,
+        *,
+        overturn: bool = False,
     ) -> None:
         await self._transact(
-            lambda transaction: approvals.answer(transaction, action_id, answer, by, reason), pace
+            lambda t: approvals.answer(t, action_id, answer, by, reason, overturn=overturn), pace
         )
 
     async def close_owner(self, owner: str, cut_off: bool, pace: Pace) -> None:

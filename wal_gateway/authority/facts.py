@@ -10,6 +10,7 @@ from wal_gateway.policy import Call, Decision, Policy, Source, compile_policy
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record, ascii_json
 from wal_gateway.store import View
+from wal_gateway.store.rows import ActionRow
 
 
 @attrs.frozen
@@ -23,8 +24,11 @@ class Recalled:
     base_dir: str | None
 
 
-def facts_of(call: Call, decision: Decision, *, charge: bool, base_dir: str) -> bytes:
+def facts_of(
+    call: Call, decision: Decision, action: ActionRow, *, charge: bool, base_dir: str
+) -> bytes:
     facts = {
+        "tool": call.tool != action.tool and call.tool,
         "run": call.run_id,
         "effect": call.effect,
         "read": decision.facts,
@@ -47,7 +51,7 @@ def recall(view: View, record: Record) -> Recalled | None:
     facts, action = json.loads(stored_facts), view.index.action(record.action_id)
     outer = tuple(facts.get("outer_principals", ()))
     call = Call(
-        action.tool,
+        facts.get("tool", action.tool),
         values.plain(values.load(stored_args)),
         action.principal,
         facts["effect"],

@@ -48,6 +48,9 @@ class Enter:
     unnamed: bool = False
     # The OS user, when the gateway is in another process.
     user: str | None = None
+    naming: kinds.Naming = "anonymous"
+    # Where it stands among the outermost runs of its process. None in a server.
+    script: Literal["first", "later"] | None = None
 
 
 @attrs.define
@@ -88,6 +91,14 @@ class Abilities:
 
 
 @attrs.define
+class Consent:
+    """A person at the keyboard wants the call made, though this action holds it."""
+
+    action_id: int
+    by: str
+
+
+@attrs.define
 class Admit:
     owner: str
     request: str
@@ -113,6 +124,23 @@ class Admit:
     unheard: bool = False
     # From another host: the answer to `NeedsPaths`.
     paths: dict[str, dict[str, list[str]]] | None = None
+    # The arguments that have their default, in the order of the parameters.
+    defaulted: list[str] = attrs.field(factory=list)
+    compare: list[str] | None = None
+    formerly: list[str] = attrs.field(factory=list)
+    # The tool gets something that `args` leaves out; or it gets a framework's context.
+    hidden_input: bool = False
+    takes_context: bool = False
+    # Its author says that it changes nothing. That counts for holds, and never for rules.
+    read_only: bool = False
+    # A model made the call, and reads a refusal. `prompt` changes with each message of its user.
+    from_model: bool = False
+    prompt: str | None = None
+    # The caller means to repeat whatever holds it.
+    again: bool = False
+    consents: list[Consent] = attrs.field(factory=list)
+    # The actions whose reconcile hook this request has asked.
+    reconciled: list[int] = attrs.field(factory=list)
 
 
 @attrs.define
@@ -137,12 +165,20 @@ class Permit:
 
 
 @attrs.define
+class Explanation:
+    message: str
+    for_model: str
+    hold: str | None
+
+
+@attrs.define
 class Replay:
     """The call has taken effect. `already_done` is set if the caller may not have meant that."""
 
     action_id: int
     result: Value | None
-    already_done: bool
+    already_done: Explanation | None = None
+    deferral: kinds.Deferral | None = None
 
 
 @attrs.define
@@ -184,6 +220,9 @@ class Finish:
     delivered: bool = True
     # It stopped to wait for a person, and has no outcome yet.
     paused: bool = False
+    # It failed to connect, or got a 429.
+    keeps_key: bool = False
+    deferral: kinds.Deferral | None = None
 
 
 @attrs.define
@@ -215,6 +254,8 @@ class Resolve:
     by: str
     result: Value | None = None
     reason: str | None = None
+    # Without this, an action that has succeeded meanwhile is left as it is.
+    corrects_success: bool = False
 
 
 @attrs.define
@@ -226,6 +267,8 @@ class Settle:
     action_id: int
     abilities: Abilities | None
     retry_was_denied: bool = False
+    # The name that the action's tool has now.
+    tool: str | None = None
 
 
 @attrs.define
@@ -241,6 +284,7 @@ class Undo:
     timeout: float | None
     by: str
     reason: str | None
+    tool: str | None = None
 
 
 @attrs.define

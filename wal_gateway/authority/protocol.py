@@ -33,6 +33,8 @@ class Authority(Protocol):
         by: str,
         reason: str | None,
         pace: Pace,
+        *,
+        overturn: bool = False,
     ) -> None: ...
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction: ...

@@ -44,6 +44,8 @@ def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
         report.retrying,
         report.still_running,
         content_hash,
+        report.keeps_key,
+        report.deferral,
     )
     return lambda transaction: _finish(transaction, report, ended, payload)
 
@@ -77,6 +79,11 @@ def _finish(
         transaction.note(action, ended, payload)
     if not report.delivered and action.phase == "succeeded" and not action.undelivered:
         transaction.note(action, kinds.Undelivered())
+    earlier = action
+    while action.phase == "succeeded" and earlier.inherits is not None:
+        earlier = transaction.index.action(earlier.inherits)
+        if action.effect != "write" and states.can_take(earlier.phase, "supersede"):
+            transaction.note(earlier, kinds.Superseded(earlier.attempt, action.id))
 
 
 def _pause(transaction: Transaction, report: Finish) -> None:
@@ -105,11 +112,15 @@ def _conclude(
     stays_true = (report.finding, action.phase) in (
         ("applied", "unknown"),
         ("applied", "reconciling"),
+        ("applied", "failed"),
+        ("applied", "rechecking"),
         ("compensated", "undo_unknown"),
     )
     if not (stays_true or (holds_it and action.phase in states.IN_A_HOOK)):
         return
     transaction.note(action, verdict, payload)
+    if action.phase not in states.UNSETTLED:
+        return
     if report.finding == "hook_failed" and report.final:
         transaction.note(action, kinds.Quarantined("hook_failed"))
     elif report.finding == "too_early" and action.may_be_running and action.deadline is None:

@@ -44,6 +44,8 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         request.tools,
         request.lasting,
         request.rerun,
+        run.naming if run else request.naming,
+        request.script,
     )
     return Entered(transaction.append(entered, request.run_id), request.run_id, principal)
 

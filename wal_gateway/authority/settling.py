@@ -69,7 +69,9 @@ def settle(context: Context, request: Settle) -> Permit | RunAgain | NeedsSecret
         return RunAgain()
     if move == "reconcile" or move == "compensate":
         assert abilities is not None
-        answer = start_hook(context, action, move, request.owner, request.request, abilities)
+        answer = start_hook(
+            context, action, move, request.owner, request.request, abilities, request.tool
+        )
         if not isinstance(answer, Refusal):
             return answer
         move = "no_hook"  # for want of its credential, which the next recovery may have
@@ -85,7 +87,7 @@ def settle(context: Context, request: Settle) -> Permit | RunAgain | NeedsSecret
 
 def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
     abilities = request.abilities
-    if action.effect == "read" and action.phase == "unknown":
+    if action.is_read and action.phase == "unknown":
         return "abandon"
     if action.crashes_in_a_row >= MAX_CRASHES:
         return "crashes"
@@ -99,13 +101,13 @@ def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
         return "reconcile"
     if not abilities.compensate_unknown:
         return "denied" if request.retry_was_denied else "no_hook"
-    quiet_from = _quiet_from(action, abilities)
-    if quiet_from is None:
+    quiet = quiet_from(action, abilities)
+    if quiet is None:
         return "may_be_running"
-    return "compensate" if now >= quiet_from else "wait"
+    return "compensate" if now >= quiet else "wait"
 
 
-def _quiet_from(action: ActionRow, abilities: Abilities) -> int | None:
+def quiet_from(action: ActionRow, abilities: Abilities) -> int | None:
     """When no request of the action can land any more, or None if nothing bounds that."""
     since = action.changed_at
     if action.may_be_running:
@@ -122,18 +124,19 @@ def start_hook(
     owner: str,
     request: str,
     abilities: Abilities,
+    tool: str | None,
     by: str | None = None,
 ) -> Permit | Refusal | NeedsSecret:
-    credential = context.credential(action)
+    credential = context.credential(action, tool)
     if not isinstance(credential, Credential):
         return credential
     if action.phase not in states.OWNED:
         mark = kinds.HookStarted(action.attempt, hook, owner, request, by)
         context.start(action, credential, mark)
     granted = permit(action, credential, context.deadline(abilities.timeout))
-    quiet_from = _quiet_from(action, abilities)
+    quiet = quiet_from(action, abilities)
     granted.hook = hook
-    granted.conclusive = quiet_from is not None and context.transaction.now >= quiet_from
+    granted.conclusive = quiet is not None and context.transaction.now >= quiet
     return granted
 
 
@@ -144,7 +147,14 @@ def undo(context: Context, request: Undo) -> Permit | Refusal | NeedsSecret | No
         return None
     abilities = Abilities(timeout=request.timeout)
     answer = start_hook(
-        context, action, "compensate", request.owner, request.request, abilities, request.by
+        context,
+        action,
+        "compensate",
+        request.owner,
+        request.request,
+        abilities,
+        request.tool,
+        request.by,
     )
     if isinstance(answer, Permit) and not is_repeat:
         remark(context.transaction, action, request.by, request.reason)
@@ -157,7 +167,8 @@ def resolve(transaction: Transaction, request: Resolve) -> GatewayError | None:
     result_hash = None if result is None else digest_result(transaction.keys, result)
     verdict: Literal["applied", "not_applied"] = "applied" if request.applied else "not_applied"
     resolved = kinds.Resolved(action.attempt, verdict, by, result_hash)
-    if not states.can_take(action.phase, "resolve_applied"):
+    is_correction = request.corrects_success and not request.applied and action.phase == "succeeded"
+    if not (is_correction or states.can_take(action.phase, "resolve_applied")):
         if any(record.body == resolved for record in transaction.records_of(action_id)):
             return None  # its first reply was lost
         why = f"it is {action.state}, and only an unknown or failed action can be"

@@ -6,19 +6,22 @@ might be that restart waits until the owner renews its lease, or the lease lapse
 
 from wal_gateway.authority.visitors import Reach
 from wal_gateway.store import Transaction, leases, rows
+from wal_gateway.store.holds import Search
 from wal_gateway.store.rows import ActionRow, EntryRow
 
 
 def twin_of_the_silent(
-    transaction: Transaction, fingerprint: bytes, caller: EntryRow, owner: str
+    transaction: Transaction, search: Search, caller: EntryRow
 ) -> ActionRow | None:
-    """The same call, in an open run whose owner has been silent since the caller's was entered."""
-    index = transaction.index
-    if index.owners().keys() <= {owner}:
+    """An action that would hold the call if its owner were dead, and which may be.
+
+    That owner has been silent since the caller's run was entered.
+    """
+    if transaction.index.owners().keys() <= {caller.owner}:
         return None
-    for silent in leases.silent_since(transaction.db, caller.entered_at) - {owner}:
-        for action in index.in_open_entries(fingerprint, silent):
-            return action
+    for silent in leases.silent_since(transaction.db, caller.entered_at) - {caller.owner}:
+        if twin := search.match_if_cut_off(silent):
+            return twin
     return None
 
 

@@ -60,9 +60,11 @@ def approvals(store: Store) -> list[Answer]:
         return queries.waiting_approvals(view, leases.clock(view.db))
 
 
-def approve(store: Store, *, action_id: int, by: str, reason: str | None = None) -> Answer:
-    """Let a waiting call run once. This runs nothing."""
-    return _answer(store, action_id, "approved", by, reason)
+def approve(
+    store: Store, *, action_id: int, by: str, reason: str | None = None, overturn: bool = False
+) -> Answer:
+    """Let a waiting call run once, or with `overturn` a rejected one. This runs nothing."""
+    return _answer(store, action_id, "approved", by, reason, overturn)
 
 
 def reject(store: Store, *, action_id: int, by: str, reason: str | None = None) -> Answer:
@@ -78,6 +80,7 @@ def resolve(
     by: str,
     result: m.Value | None = None,
     reason: str | None = None,
+    corrects_success: bool = False,
 ) -> Answer:
     """Say what became of an unknown or failed action."""
     if result is not None:
@@ -87,7 +90,7 @@ def resolve(
             values.check_tree(result.tree)
         except values.Unconvertible as error:
             raise BadArguments(f"The result cannot be recorded: {error}.") from None
-    request = m.Resolve(action_id, applied, by, result, reason)
+    request = m.Resolve(action_id, applied, by, result, reason, corrects_success)
     run_blocking(Authority(store).resolve(request, BLOCKING))
     return _summary(store, action_id)
 
@@ -98,8 +101,11 @@ def _answer(
     answer: Literal["approved", "rejected"],
     by: str,
     reason: str | None,
+    overturn: bool = False,
 ) -> Answer:
-    run_blocking(Authority(store).answer(action_id, answer, by, reason, BLOCKING))
+    run_blocking(
+        Authority(store).answer(action_id, answer, by, reason, BLOCKING, overturn=overturn)
+    )
     return _summary(store, action_id)
 
 

@@ -39,6 +39,20 @@ def convert_arguments(
     return tree
 
 
+def defaulted(bound: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """The arguments that have their default, whether or not it was given."""
+    return [name for name in defaults if name in bound and _is_same(bound[name], defaults[name])]
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    if value is default or isinstance(value, bool) or isinstance(default, bool):
+        return value is default
+    try:
+        return bool(value == default)
+    except Exception:  # a class may compare as it likes
+        return False
+
+
 class Parameters:
     """What `**kwargs` collects counts as arguments of their own names, so that rules see them."""
 
@@ -49,6 +63,7 @@ class Parameters:
         tool: str,
         ignore: Sequence[str] = (),
         secret: Sequence[str] = (),
+        compare: Sequence[str] = (),
     ) -> None:
         self._function, self._tool = function, tool
         self._signature = inspect.signature(function)
@@ -58,7 +73,7 @@ class Parameters:
         self._keywords = kinds.get(_Parameter.VAR_KEYWORD)
         self.takes_any_keyword = self._keywords is not None
         self.names = [name for name in parameters if name != self._keywords]
-        for option, given in (("ignore", ignore), ("secret", secret)):
+        for option, given in (("ignore", ignore), ("secret", secret), ("compare", compare)):
             for name in given:
                 if name not in parameters and not self.takes_any_keyword:
                     raise ValueError(
@@ -67,6 +82,17 @@ class Parameters:
                     )
         receiver = [name for name in self.names[:1] if name in ("self", "cls")]
         self._ignore, self._secret = frozenset((*ignore, *receiver)), frozenset(secret)
+        if hidden := (self._ignore | self._secret).intersection(compare):
+            raise ValueError(
+                f"compare= names {min(hidden)!r}, which is secret or ignored, and never counts."
+            )
+        self.has_hidden_input = bool(self._ignore or self._secret)
+        self.defaults = {
+            name: () if name == self._positionals else parameter.default
+            for name, parameter in parameters.items()
+            if name not in self._ignore
+            and (parameter.default is not _Parameter.empty or name == self._positionals)
+        }
         self._is_simple = kinds.keys() <= {_Parameter.POSITIONAL_OR_KEYWORD}
 
     @functools.cached_property
@@ -133,9 +159,9 @@ class Parameters:
         try:
             for name, parameter in self._signature.parameters.items():
                 if parameter.kind is _Parameter.VAR_POSITIONAL:
-                    args += kwargs.pop(name)
+                    args += kwargs.pop(name, ())
                 elif parameter.kind < _Parameter.VAR_POSITIONAL:
-                    args.append(kwargs.pop(name))
+                    args.append(kwargs.pop(name) if name in kwargs else self.defaults[name])
             self._signature.bind(*args, **kwargs)
         except (KeyError, TypeError):
             raise values.Unconvertible("the tool's parameters have changed since") from None

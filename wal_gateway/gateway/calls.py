@@ -12,7 +12,6 @@ import attrs
 
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
-from wal_gateway.authority.repeats import outcome_unknown
 from wal_gateway.errors import (
     AlreadyDone,
     ApprovalRequired,
@@ -21,7 +20,9 @@ from wal_gateway.errors import (
     OutcomeUnknown,
 )
 from wal_gateway.gateway import current, failures
-from wal_gateway.gateway.invoke import Ending, form_of_value, invoke_to_end, is_future
+from wal_gateway.gateway.advice import Advisor
+from wal_gateway.gateway.arguments import defaulted
+from wal_gateway.gateway.invoke import Ending, deferral_of, invoke_to_end, is_future
 from wal_gateway.gateway.runs import Run, Runs
 from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, form_of
@@ -29,6 +30,7 @@ from wal_gateway.gateway.work import Work, converted
 from wal_gateway.pace import Pace
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
+from wal_gateway.records.values.comparing import Reduced
 
 MAX_ATTEMPTS = 5
 # How long a repeat waits for the action that it repeats, if the tool has no timeout.
@@ -52,6 +54,7 @@ class Caller:
     on_approval: Callable[[Action], Any] | None
     # Told each of the log's answers to a call, in the caller's own context.
     watchers: list[Callable[[m.Admission], None]] = attrs.field(factory=list)
+    advisor: Advisor = attrs.field(factory=Advisor)
 
 
 class Call(Work):
@@ -77,6 +80,8 @@ class Call(Work):
         self.until: float | None = None
         # Set when the tool returned a coroutine or a generator, whose end is the call's end.
         self.unfinished = False
+        # What it returned of that kind, or had returned in the action that is replayed.
+        self.deferral: kinds.Deferral | None = None
         # What to record for an ending, where a framework's wrapping hides the tool's own.
         self.interpret: Callable[[Ending], Ending] = lambda ending: ending
 
@@ -90,7 +95,7 @@ class Call(Work):
         pace: Pace,
         working_directory: str | None = ".",
     ) -> "Call":
-        call_id = current.take_call_id()
+        origin = current.take_origin()
         bound = tool.shape.bind(args, kwargs)
         session = await caller.runs.opener.session(pace)
         run, parent_action = caller.runs.locate(session)
@@ -109,11 +114,24 @@ class Call(Work):
             tool.shape.schemas,
             target,
             key,
-            call_id,
+            origin.call_id,
             parent_action,
             working_directory,
-            rerun=run._count_in_rerun(session.owner, tool.name, tree),
+            defaulted=defaulted(bound, tool.shape.defaults),
+            compare=tool.compared(settings),
+            formerly=tool.former_names(settings),
+            hidden_input=tool.shape.has_hidden_input,
+            takes_context=origin.takes_context,
+            read_only=origin.read_only,
+            from_model=origin.from_model,
+            prompt=origin.prompt,
+            consents=[*origin.consents],
         )
+        digest = functools.partial(_digest, run, request)
+        request.rerun = run._count_in_rerun(session.owner, digest)
+        if (repeated := current.repeated.get()) is not None:
+            request.again = digest() not in repeated
+            repeated.add(digest())
         return cls(caller, session, tool, run, pace, request, settings)
 
     @property
@@ -143,8 +161,8 @@ class Call(Work):
         if not is_admitted and (replay := await self.begin()):
             return replay
         ending = await self.step(body, self.tool.form == "coroutine", self.until, to_end)
-        if self.tool.form == "plain" and form_of_value(ending.value) != "plain":
-            self.unfinished = True
+        if deferral := deferral_of(ending.value, self.tool.form):
+            self.unfinished, self.deferral = True, deferral
             return ending
         if is_future(ending.value):
             self._end_with(ending.value)
@@ -172,7 +190,7 @@ class Call(Work):
         request = self._admit
         if self.until is not None:
             request.abilities.timeout = max(self.until - time.monotonic(), 0.001)
-        unheard = self.session.unheard
+        request.reconciled, unheard = [], self.session.unheard
         request.unheard = bool(unheard) and self._digest() in unheard
         try:
             answer = await self._ask_until_answered()
@@ -197,6 +215,8 @@ class Call(Work):
         """Record how the tool ended, and give what its caller is to get."""
         finish = self._finish(ending)
         self._retrying = may_retry and self._should_retry(ending, finish.outcome)
+        if ending.error is not None:
+            failures.spend(ending.error)
         finish.retrying = self._retrying and finish.outcome == "not_applied"
         if ending.straggler is not None:
             finish.still_running = True
@@ -229,7 +249,7 @@ class Call(Work):
     async def _ask_until_answered(self) -> m.Permit | m.Replay:
         request, session = self._admit, self.session
         pause, began = _POLL_SECONDS[0], time.monotonic()
-        waiting_since, made_the_request = None, False
+        waiting_since, made_the_request, hook_error = None, False, None
         while True:
             if session.outbox.reports:
                 await session.outbox.flush(self.pace)
@@ -245,13 +265,17 @@ class Call(Work):
             if isinstance(answer, m.Permit):
                 if answer.hook is None:
                     return answer
-                await self._reconcile(answer)
+                hook_error = (await self.run_hook(answer, final=False))[1].error
+                request.reconciled.append(answer.action_id)
                 continue
             self.owed = None
             if isinstance(answer, m.Replay):
                 return answer
             if isinstance(answer, m.Refusal):
-                raise answer.error
+                self._caller.advisor.warn_of_hold(
+                    self.tool, self._settings, request, answer.error.hold
+                )
+                raise answer.error from hook_error or answer.error.__cause__
             if isinstance(answer, m.Pending) or answer.is_repeat:
                 request.action_id = answer.action_id
             if isinstance(answer, m.Pending):
@@ -269,24 +293,7 @@ class Call(Work):
             pause = min(pause * 1.5, _POLL_SECONDS[1])
 
     def _digest(self) -> bytes:
-        caller = f"{self.run.principal}\0{self.tool.name}\0".encode()
-        return hashlib.sha256(caller + values.canonical(self._admit.args)).digest()
-
-    async def _reconcile(self, permit: m.Permit) -> None:
-        finding, ending = await self.run_hook(permit, final=False)
-        if finding == "too_early":
-            raise OutcomeUnknown(
-                f"An earlier call to {self.tool.name} (action {permit.action_id}) has not been "
-                "seen to take effect, but still could. Make the same call again in "
-                f"{self.tool.options.settle_after:g} seconds. If that gives this answer again, "
-                "an operator must run "
-                f"`wal-gateway resolve {permit.action_id} --applied` or `--not-applied`.",
-                action_id=permit.action_id,
-            )
-        if finding == "hook_failed":
-            raise outcome_unknown(self.tool.name, permit.action_id) from ending.error
-        if not self._admit.from_stored_arguments:
-            self._admit.action_id = permit.action_id
+        return _digest(self.run, self._admit)
 
     async def _announce(self, action_id: int) -> None:
         notify = self._caller.on_approval
@@ -303,17 +310,13 @@ class Call(Work):
         result = None
         if replay.result is not None:
             result = values.restore(replay.result.tree, self.tool.shape.result_type)
-        if not replay.already_done:
+        if (told := replay.already_done) is None:
+            self.deferral = replay.deferral
             return Ending(result)
-        advice = "If it is really needed a second time, make the same call again."
-        if self._admit.key is not None or self._admit.from_stored_arguments or not replay.result:
-            advice = "Carry on without it."
-        raise AlreadyDone(
-            f"This call to {self.tool.name} has already taken effect (action {replay.action_id}), "
-            f"so it was not made again. {advice}",
-            action_id=replay.action_id,
-            result=result,
-        )
+        self._caller.advisor.warn_of_hold(self.tool, self._settings, self._admit, told.hold)
+        error = AlreadyDone(told.message, action_id=replay.action_id, result=result)
+        error.hold, error.for_model = told.hold, told.for_model
+        raise error
 
     def _finish(self, ending: Ending) -> m.Finish:
         assert self._permit is not None
@@ -323,15 +326,18 @@ class Call(Work):
         if failures.is_pause(ending.value if ending.error is None else ending.error):
             finish.paused = True
         elif ending.error is None:
-            finish.result = converted(ending.value)
+            finish.result, finish.deferral = converted(ending.value), self.deferral
+            if self._admit.key is not None:
+                self._caller.advisor.warn_of_result(self.tool, ending.value, finish.result)
         else:
             finish.outcome = self._outcome(ending, ending.error)
             finish.error = failures.describe(ending.error)
+            finish.keeps_key = failures.keeps_idempotency_key(ending.error)
         return finish
 
     def _late_finish(self, ending: Ending) -> m.Finish:
         finish = self._finish(ending)
-        if self.unfinished or form_of_value(ending.value) != "plain":
+        if self.unfinished or deferral_of(ending.value, self.tool.form):
             finish.outcome, finish.result = "unknown", None  # one step ended, not the whole
         finish.delivered = False
         return finish
@@ -341,7 +347,7 @@ class Call(Work):
             return "unknown"
         options = self.tool.options
         harmless = options.no_effect_on + options.retry_on
-        if self._admit.abilities.effect == "read" and isinstance(error, harmless):
+        if self._admit.abilities.effect == "read" and failures.matches(error, harmless):
             return "not_applied"
         return failures.classify(
             error,
@@ -352,7 +358,9 @@ class Call(Work):
 
     def _should_retry(self, ending: Ending, outcome: kinds.Outcome) -> bool:
         error = ending.error
-        if not isinstance(error, Exception) or not isinstance(error, self.tool.options.retry_on):
+        if not isinstance(error, Exception) or not failures.matches(
+            error, self.tool.options.retry_on
+        ):
             return False
         longest_wait = _FIRST_BACKOFF_SECONDS * 2 ** (self._attempts - 1)
         if self.until is not None and time.monotonic() + longest_wait >= self.until:
@@ -361,13 +369,13 @@ class Call(Work):
         return is_safe and self._attempts < MAX_ATTEMPTS
 
     def _timed_out(self, action_id: int, cause: BaseException | None) -> TimedOut:
-        advice = (
+        safe = (
             "It may still take effect. Making the same call again is safe: it will not be run "
             "twice."
         )
         error = TimedOut(
             f"{self.tool.name} (action {action_id}) did not finish within its timeout. "
-            + (advice if self._admit.abilities.effect == "write" else "You may try again."),
+            + (safe if self._admit.abilities.effect == "write" else "You may try again."),
             action_id=action_id,
         )
         error.__cause__ = cause
@@ -380,6 +388,10 @@ class Call(Work):
             action_id=pending.action_id,
             rule=pending.rule,
         )
+        error.for_model = (
+            f"{pending.message} It has not run (action {pending.action_id}). Once a person has "
+            "approved it, make exactly the same call again."
+        )
         error._is_new = is_new
         return error
 
@@ -389,3 +401,12 @@ class Call(Work):
             "was not made again. Make the same call later to learn how it ended.",
             action_id=action_id,
         )
+
+
+def _digest(run: Run, request: m.Admit) -> bytes:
+    """The same for equal calls. It stays in this process, so it needs no key."""
+    counted = Reduced(request.args).values
+    for name in request.defaulted:
+        counted.pop(name, None)
+    caller = f"{run.principal}\0{request.tool}\0".encode()
+    return hashlib.sha256(caller + values.canonical(counted)).digest()

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority.messages import Credential
+from wal_gateway.authority.messages import Consent, Credential
 from wal_gateway.errors import GatewayError
 
 
@@ -24,6 +24,18 @@ class CurrentCall:
     deadline: float | None
 
 
+@attrs.frozen
+class Origin:
+    """What a caller knows of its call that the arguments do not say. `Admit` has the meanings."""
+
+    call_id: str | None = None
+    from_model: bool = False
+    prompt: str | None = None
+    takes_context: bool = False
+    read_only: bool = False
+    consents: tuple[Consent, ...] = ()
+
+
 running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(
     "wal_gateway.current_call", default=None
 )
@@ -32,9 +44,13 @@ running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(
 admitted: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
     "wal_gateway.admitted", default=None
 )
-# A list, so that the call that takes the id takes it from every copy of the context too.
-_next_id: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
-    "wal_gateway.call_id", default=None
+# A list, so that the call that takes it takes it from every copy of the context too.
+_next_origin: contextvars.ContextVar[list[Origin] | None] = contextvars.ContextVar(
+    "wal_gateway.origin", default=None
+)
+# Inside `again()`: the calls that it has let by.
+repeated: contextvars.ContextVar[set[bytes] | None] = contextvars.ContextVar(
+    "wal_gateway.again", default=None
 )
 
 
@@ -49,18 +65,36 @@ def current_call() -> CurrentCall:
     return call
 
 
-@contextlib.contextmanager
-def call_id(id: str) -> Iterator[None]:
+def call_id(id: str) -> contextlib.AbstractContextManager[None]:
     """Name the next guarded call, so that the same call under the same id is a repeat of it."""
     if not isinstance(id, str) or not id:
         raise ValueError("A call id is a string that is not empty.")
-    token = _next_id.set([id])
+    return originating(Origin(id))
+
+
+@contextlib.contextmanager
+def originating(origin: Origin) -> Iterator[None]:
+    token = _next_origin.set([origin])
     try:
         yield
     finally:
-        _next_id.reset(token)
+        _next_origin.reset(token)
 
 
-def take_call_id() -> str | None:
-    unused = _next_id.get()
-    return unused.pop() if unused else None
+def take_origin() -> Origin:
+    unused = _next_origin.get()
+    return unused.pop() if unused else Origin()
+
+
+@contextlib.contextmanager
+def again() -> Iterator[None]:
+    """Make the calls inside even if an earlier action holds them. They are recorded as deliberate.
+
+    Each call is let by once, so a retry inside the block is held as usual. A business key, and an
+    unknown action with equal arguments, still hold.
+    """
+    token = repeated.set(set())
+    try:
+        yield
+    finally:
+        repeated.reset(token)

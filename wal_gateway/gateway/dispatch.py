@@ -62,6 +62,10 @@ class Named:
     dispatcher: Dispatcher | None = None
     result_type: Any = Any
 
+    @property
+    def has_hidden_input(self) -> bool:
+        return self.dispatcher is not None and self.dispatcher.needs_more
+
     @classmethod
     def of(cls, name: str, schema: Mapping[str, Any], dispatcher: Dispatcher | None = None) -> Self:
         properties = schema.get("properties")

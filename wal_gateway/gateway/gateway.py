@@ -18,7 +18,7 @@ from wal_gateway.gateway.calls import Caller
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
 from wal_gateway.gateway.events import Events
 from wal_gateway.gateway.guarded import Decorator, ExecutorDecorator, Guarded, GuardedExecutor, P, R
-from wal_gateway.gateway.names import checked_name
+from wal_gateway.gateway.names import MAX_FORMER_NAMES, checked_name
 from wal_gateway.gateway.recovery import Recovery
 from wal_gateway.gateway.registry import Registry
 from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
@@ -35,7 +35,8 @@ from wal_gateway.records import states, values
 from wal_gateway.store.places import StrPath, key_file, log_place, pinned
 
 Names = str | Iterable[str]
-Errors = type[BaseException] | Iterable[type[BaseException]]
+_Matcher = type[BaseException] | Callable[[Any], bool]
+Errors = _Matcher | Iterable[_Matcher]
 
 
 class Gateway:
@@ -148,12 +149,14 @@ class Gateway:
         timeout: float | None = ...,
         settle_after: float = ...,
         on_unknown: Literal["quarantine", "compensate"] = ...,
+        compare: Names | None = ...,
+        formerly: Names = ...,
     ) -> Decorator: ...
     def tool(
         self,
         name: Any = None,
         *,
-        effect: Effect = "write",
+        effect: Effect | None = None,
         target: str | Callable[..., object] | None = None,
         key: str | Callable[..., object] | None = None,
         secret: Names = (),
@@ -164,16 +167,24 @@ class Gateway:
         timeout: float | None = None,
         settle_after: float = 30,
         on_unknown: Literal["quarantine", "compensate"] = "quarantine",
+        compare: Names | None = None,
+        formerly: Names = (),
     ) -> Any:
         """Guard a function or method, sync or async. Its signature and docstring stay the same."""
         given_name = None if name is None or callable(name) else checked_name(name, "A tool's name")
         secrets, ignored = _names(secret), _names(ignore)
+        compared = None if compare is None else _names(compare)
+        former_names = tuple(checked_name(each, "Each of formerly=") for each in _names(formerly))
+        if len(former_names) > MAX_FORMER_NAMES:
+            raise ValueError(f"formerly= takes at most {MAX_FORMER_NAMES} names.")
 
         def decorate(function: Any) -> Any:
             if isinstance(function, staticmethod | classmethod):
                 return type(function)(decorate(function.__func__))
             tool_name = given_name or default_name(function)
-            parameters = Parameters(function, tool=tool_name, ignore=ignored, secret=secrets)
+            parameters = Parameters(
+                function, tool=tool_name, ignore=ignored, secret=secrets, compare=compared or ()
+            )
 
             def template(spec: str | Callable[..., object] | None, option: str) -> Template | None:
                 made = None if spec is None else Template(spec, option=option, tool=tool_name)
@@ -192,6 +203,8 @@ class Gateway:
                 timeout,
                 settle_after,
                 on_unknown,
+                compared,
+                former_names,
             )
             tool = Tool(tool_name, function, parameters, options)
             if options.retry_on and tool.form in ("generator", "async_generator"):
@@ -310,7 +323,7 @@ class Gateway:
         by: str | None = None,
         reason: str | None = None,
     ) -> Action:
-        """Say what became of an unknown or failed action, having checked."""
+        """Say what became of an unknown or failed action, or that a success has been undone."""
         if not isinstance(verdict, Applied | NotApplied):
             raise TypeError("The verdict is Applied(result) or NotApplied().")
         result = None
@@ -322,12 +335,12 @@ class Gateway:
         session = self._recovery(with_policy=False).session
         run_blocking(session.outbox.flush(BLOCKING))
         applied = isinstance(verdict, Applied)
-        request = m.Resolve(_action_id(id), applied, operator_name(by), result, reason)
+        request = m.Resolve(_action_id(id), applied, operator_name(by), result, reason, True)
         run_blocking(session.authority.resolve(request, BLOCKING))
         return self.action(id)
 
     def approve(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
-        """Let a waiting call run once, when it is next made or resumed. This runs nothing."""
+        """Let a waiting or rejected call run once, when it is next made or resumed."""
         return self._answer(id, "approved", by, reason)
 
     def reject(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
@@ -338,7 +351,8 @@ class Gateway:
         self, id: int, answer: Literal["approved", "rejected"], by: str | None, reason: str | None
     ) -> Action:
         authority = self._recovery(with_policy=False).session.authority
-        run_blocking(authority.answer(_action_id(id), answer, operator_name(by), reason, BLOCKING))
+        id, by, overturn = _action_id(id), operator_name(by), answer == "approved"
+        run_blocking(authority.answer(id, answer, by, reason, BLOCKING, overturn=overturn))
         return self.action(id)
 
     def _redirect(self, log: str | None, policies: str | None, keys: str | None) -> None:

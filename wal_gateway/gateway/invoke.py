@@ -4,7 +4,7 @@ import contextvars
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
@@ -12,6 +12,7 @@ import attrs
 
 from wal_gateway.gateway.tools import Form
 from wal_gateway.pace import COOPERATIVE, Pace, run_in_new_loop
+from wal_gateway.records import kinds
 
 
 @attrs.define
@@ -33,13 +34,16 @@ class Ending:
             del self  # the traceback would otherwise hold its own exception in a cycle
 
 
-def form_of_value(value: object) -> Form:
-    """Whether a returned value is work that has yet to be done."""
-    if inspect.iscoroutine(value):
-        return "coroutine"
-    if inspect.isgenerator(value):
+def deferral_of(value: object, form: Form = "plain") -> kinds.Deferral | None:
+    """What kind of work a function of this form has returned undone, if any."""
+    if inspect.isgenerator(value) and not inspect.isawaitable(value):
         return "generator"
-    return "async_generator" if inspect.isasyncgen(value) else "plain"
+    if inspect.isasyncgen(value):
+        return "async_generator"
+    # An async function had the chance to await. What it returns may be a row or a client, which
+    # libraries make awaitable too, so only a coroutine is taken for work.
+    is_awaitable = inspect.isawaitable(value) if form == "plain" else isinstance(value, Coroutine)
+    return "coroutine" if is_awaitable and not is_future(value) else None
 
 
 def is_future(value: object) -> bool:
@@ -65,7 +69,7 @@ async def invoke_to_end(
 ) -> Ending:
     """Also await what the function returns, or list what it yields."""
     ending = await invoke(function, is_async, pace, until)
-    value, form = ending.value, form_of_value(ending.value)
+    value, form = ending.value, deferral_of(ending.value, "coroutine" if is_async else "plain")
     if form == "coroutine":
         return await invoke(lambda: value, True, pace, until)
     if form == "generator":

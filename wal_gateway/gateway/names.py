@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 MAX_NAME_LENGTH = 1024
 MAX_TARGET_LENGTH = 16384
+MAX_FORMER_NAMES = 16
 
 
 def checked_name(name: object, what: str) -> str:

@@ -56,7 +56,7 @@ class Recovery:
 
     async def resume(self, action_id: int) -> Ending:
         stored = await self._stored(action_id)
-        tool = self.registry.find(stored.summary.tool)
+        tool = await self._tool_of(stored)
         try:
             if tool is None:
                 raise values.Unconvertible("this gateway has no such tool")
@@ -94,6 +94,11 @@ class Recovery:
         stored = self.session.authority.action(action_id)
         return typed_action(stored, self.registry.find(stored.summary.tool))
 
+    async def _tool_of(self, stored: StoredAction) -> Tool | None:
+        settings = await self.session.authority.settings(stored.summary.tool, self.pace)
+        successor = settings.renamed_to and self.registry.find(settings.renamed_to)
+        return successor or self.registry.find(stored.summary.tool)
+
     async def _catch_up(self) -> None:
         await self.session.outbox.flush(self.pace)
         survey = m.Survey(self.session.owner)
@@ -108,7 +113,7 @@ class Recovery:
 
     async def _settle(self, action_id: int, *, retry_was_denied: bool = False) -> None:
         session, stored = self.session, await self._stored(action_id)
-        tool = self.registry.find(stored.summary.tool)
+        tool = await self._tool_of(stored)
         request = m.Settle(session.owner, session.new_request(), action_id, None, retry_was_denied)
         if tool is None:
             await session.authority.settle(request, self.pace)
@@ -118,6 +123,7 @@ class Recovery:
             body = _stored_call(tool, stored)
         settings = await session.authority.settings(tool.name, self.pace)
         request.abilities = tool.abilities(settings, run_again=body is not None)
+        request.tool = tool.name
         async with self._in_run(stored) as run:
             async with self._work(tool, run) as work:
                 request.request = work.request
@@ -141,7 +147,7 @@ class Recovery:
 
     async def _undo(self, action_id: int, by: str, reason: str | None) -> None:
         session, stored = self.session, await self._stored(action_id)
-        tool = self.registry.find(stored.summary.tool)
+        tool = await self._tool_of(stored)
         if tool is None or "compensate" not in tool.hooks:
             return
         if stored.args is None:
@@ -152,7 +158,7 @@ class Recovery:
             )
         timeout = tool.abilities(await session.authority.settings(tool.name, self.pace)).timeout
         async with self._in_run(stored) as run, self._work(tool, run) as work:
-            request = m.Undo(session.owner, work.request, action_id, timeout, by, reason)
+            request = m.Undo(session.owner, work.request, action_id, timeout, by, reason, tool.name)
             await self._follow(work, await session.authority.undo(request, self.pace))
 
     @staticmethod
@@ -177,6 +183,7 @@ class Recovery:
             tool.shape.schemas,
             action_id=stored.summary.id,
             from_stored_arguments=True,
+            formerly=tool.former_names(settings),
         )
         return Call(self.caller, self.session, tool, run, self.pace, request, settings)
 
@@ -192,7 +199,7 @@ class Recovery:
     @contextlib.asynccontextmanager
     async def _in_run(self, stored: StoredAction) -> AsyncIterator[Run]:
         """The action's own run. It is entered only if something is called in it."""
-        run = Run(self.caller.runs, stored.summary.run_id, lasting=True)
+        run = Run(self.caller.runs, stored.summary.run_id, lasting=True, kind="recovery")
         try:
             yield run
         finally:

@@ -12,6 +12,7 @@ class Registry:
     def __init__(self) -> None:
         self.tools: dict[str, dict[str, Tool]] = {}
         self.dispatchers: list[Dispatcher] = []
+        self._renamed: dict[str, str] = {}
 
     def add(self, tool: Tool, *, named_by_user: bool) -> None:
         """Defining a function again replaces it. Two may share a name only on purpose."""
@@ -20,6 +21,12 @@ class Registry:
             getattr(function, part, type(function).__name__)
             for part in ("__module__", "__qualname__")
         )
+        for former in tool.options.formerly:
+            if former == tool.name or self._renamed.setdefault(former, tool.name) != tool.name:
+                raise ValueError(
+                    f"formerly= of {tool.name} names {former!r}, which is its own name or another "
+                    "tool's former one. Each old name can have one successor."
+                )
         twins = self.tools.setdefault(tool.name, {})
         others = [other for other in twins if other != origin]
         if others and not named_by_user:
@@ -31,7 +38,8 @@ class Registry:
         twins[origin] = tool
 
     def find(self, name: str) -> Tool | None:
-        if twins := self.tools.get(name):
+        """By its name, or else by a former one."""
+        if twins := self.tools.get(name) or self.tools.get(self._renamed.get(name, "")):
             return max(reversed(twins.values()), key=lambda tool: len(tool.hooks))
         for dispatcher in reversed(self.dispatchers):
             if dispatcher.declares(name):

@@ -9,14 +9,15 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import BadArguments, Denied, GatewayError
+from wal_gateway.gateway import scripts
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
 from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
-from wal_gateway.records import values
+from wal_gateway.records import kinds, values
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Runs:
             )
         if session.owner not in self._implicit:
             run = Run(self, f"process-{session.pid}-{session.owner[:8]}", lasting=True)
-            run._unnamed = True
+            run._unnamed, run._naming = True, "implicit"
             self._implicit.setdefault(session.owner, run)
         return Position(self._implicit[session.owner])
 
@@ -68,9 +69,14 @@ class Run:
         *,
         rerun: bool = False,
         lasting: bool = False,
+        anonymous: bool = False,
+        kind: Literal["own", "request", "recovery"] = "own",
     ) -> None:
+        """`anonymous` says that the id was made up. A `request` is a server's run."""
         self.id = f"run-{os.urandom(8).hex()}" if id is None else checked_name(id, "A run's id")
         self._unnamed = id is None
+        self._naming: kinds.Naming = "anonymous" if anonymous or id is None else "named"
+        self._kind = kind
         self._principal = None if principal is None else checked_name(principal, "A principal")
         self._tools = None
         if tools is not None:
@@ -196,15 +202,20 @@ class Run:
                 lasting=lasting,
                 rerun=self._rerun,
                 unnamed=self._unnamed,
+                naming=self._naming,
             )
             if outer := self._outer:
                 request.parent_entry = await outer.run._entry(session, pace)
                 request.parent_step = outer.action_id or outer.run.id
+            elif self._kind != "recovery":
+                # A lasting run is entered by whichever thread makes its first call.
+                serves = self._kind == "request" or not (lasting or scripts.is_main_thread())
+                request.script = scripts.place(self._runs.opener.setup.log, self.id, serves)
             entered = self._entries[session.owner] = await session.authority.enter(request, pace)
             self.id = entered.run_id
         return entered.entry
 
-    def _count_in_rerun(self, owner: str, tool: str, args: values.Json) -> tuple[int, int] | None:
+    def _count_in_rerun(self, owner: str, digest: Callable[[], bytes]) -> tuple[int, int] | None:
         """The entry of the outermost rerun around this run, and its equal calls so far."""
         rerun, run = None, cast(Run | None, self)
         while run is not None:
@@ -212,8 +223,7 @@ class Run:
             run = run._outer.run if run._outer else None
         if rerun is None:
             return None
-        call = hashlib.sha256(f"{self.principal}\0{tool}\0".encode() + values.canonical(args))
-        return rerun._entries[owner].entry, next(rerun._calls_made[call.digest()])
+        return rerun._entries[owner].entry, next(rerun._calls_made[digest()])
 
     async def _add_context(
         self, id: str, content: object, source: str | None, trusted: bool, pace: Pace

@@ -11,13 +11,13 @@ import attrs
 from wal_gateway.authority.actions import Action, StoredAction
 from wal_gateway.authority.messages import Abilities
 from wal_gateway.errors import BadArguments
+from wal_gateway.gateway.failures import Matchers
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.gateway.templates import Template
 from wal_gateway.policy.model import Effect, ToolSettings
 from wal_gateway.records import kinds, values
 
 Form = Literal["plain", "coroutine", "generator", "async_generator"]
-ExceptionTypes = tuple[type[BaseException], ...]
 _NO_RESULT: Any = object()
 
 
@@ -40,17 +40,28 @@ class Shape(Protocol):
     def schemas(self) -> Mapping[str, Mapping[str, Any]]: ...
     @property
     def result_type(self) -> Any: ...
+    @property
+    def defaults(self) -> Mapping[str, Any]: ...
+
+    @property
+    def has_hidden_input(self) -> bool: ...
+
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]: ...
     def convert(self, bound: dict[str, Any], more_secret: Sequence[str] = ...) -> values.Json: ...
     def rebuild(self, tree: values.Json) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
     def restore(self, tree: values.Json) -> dict[str, Any]: ...
 
 
-def _exception_types(given: type[BaseException] | Iterable[type[BaseException]]) -> ExceptionTypes:
-    types = tuple(given) if isinstance(given, Iterable) else (given,)
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
-        raise TypeError("unknown_on=, no_effect_on= and retry_on= take exception classes.")
-    return types
+def _matchers(given: Any) -> Matchers:
+    # An exception class is callable too, and an enum's class can be iterated.
+    listed = tuple(given) if isinstance(given, Iterable) and not callable(given) else (given,)
+    for each in listed:
+        if not (issubclass(each, BaseException) if isinstance(each, type) else callable(each)):
+            raise TypeError(
+                "unknown_on=, no_effect_on= and retry_on= take exception classes, and functions "
+                "that are given the exception and return True or False."
+            )
+    return listed
 
 
 def _seconds(_: object, option: "attrs.Attribute[Any]", value: Any) -> None:
@@ -70,19 +81,24 @@ def one_of(option: str, value: object, *choices: str) -> None:
 
 @attrs.frozen
 class Options:
-    effect: Effect = "write"
+    # None is a write that nobody has declared one.
+    effect: Effect | None = None
     target: Template | None = None
     key: Template | None = None
     secret: tuple[str, ...] = ()
-    unknown_on: ExceptionTypes = attrs.field(default=(), converter=_exception_types)
-    no_effect_on: ExceptionTypes = attrs.field(default=(), converter=_exception_types)
-    retry_on: ExceptionTypes = attrs.field(default=(), converter=_exception_types)
+    unknown_on: Matchers = attrs.field(default=(), converter=_matchers)
+    no_effect_on: Matchers = attrs.field(default=(), converter=_matchers)
+    retry_on: Matchers = attrs.field(default=(), converter=_matchers)
     timeout: float | None = attrs.field(default=None, validator=_seconds)
     settle_after: float = attrs.field(default=30, validator=_seconds)
     on_unknown: Literal["quarantine", "compensate"] = "quarantine"
+    compare: tuple[str, ...] | None = None
+    formerly: tuple[str, ...] = ()
 
     def __attrs_post_init__(self) -> None:
-        one_of("effect", self.effect, "write", "idempotent", "read")
+        one_of(
+            "effect", "write" if self.effect is None else self.effect, "write", "idempotent", "read"
+        )
         one_of("on_unknown", self.on_unknown, "quarantine", "compensate")
 
 
@@ -120,13 +136,20 @@ class Tool:
         """The policy's word wins over the tool's own."""
         options = self.options
         return Abilities(
-            settings.effect or options.effect,
+            settings.effect or options.effect or "write",
             options.settle_after,
             settings.timeout or options.timeout,
             "reconcile" in self.hooks,
             options.on_unknown == "compensate" and "compensate" in self.hooks,
             run_again,
         )
+
+    def compared(self, settings: ToolSettings) -> list[str] | None:
+        names = self.options.compare if settings.compare is None else settings.compare
+        return None if names is None else [*names]
+
+    def former_names(self, settings: ToolSettings) -> list[str]:
+        return [*dict.fromkeys((*self.options.formerly, *settings.formerly))]
 
     def key(self, bound: dict[str, Any], settings: ToolSettings) -> str | None:
         template = self.options.key

@@ -58,6 +58,10 @@ class Work:
         outer_position, outer_call = position.get(), current.running.get()
         position.set(self._position)
         current.running.set(self._current)
+        repeated = current.repeated.get()
+        current.repeated.set(
+            None
+        )  # `again()` speaks for this call, and not for those that it makes
         try:
             return await (invoke_to_end if to_end else invoke)(function, is_async, self.pace, until)
         finally:
@@ -65,6 +69,7 @@ class Work:
             self._position = position.get() or self._position
             position.set(outer_position)
             current.running.set(outer_call)
+            current.repeated.set(repeated)
 
     async def report(self, report: m.Report) -> None:
         self.owed = report

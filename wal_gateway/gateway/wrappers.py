@@ -2,12 +2,13 @@
 
 import functools
 import inspect
+import re
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
 from wal_gateway.gateway.calls import Call, Caller
-from wal_gateway.gateway.invoke import Ending, form_of_value
+from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.tools import Form, Tool, form_of
 from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
 from wal_gateway.records import values
@@ -25,14 +26,14 @@ ToolFinder = Callable[[tuple[Any, ...], dict[str, Any]], Tool]
 
 def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -> Any:
     # What a plain function hands back: a decorator beneath ours may hide a coroutine function.
-    returns: Form = form_of(inspect.unwrap(function))
+    returns: Form = _promised_form(inspect.unwrap(function))
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         nonlocal returns
         call = run_blocking(Call.open(caller, find_tool(args, kwargs), args, kwargs, BLOCKING))
         ending = run_blocking(call.perform(lambda: function(*args, **kwargs)))
+        returns = call.deferral or returns
         if call.unfinished:
-            returns = form_of_value(ending.value)
             return _continue(call, ending.value, returns)
         if call.has_started:
             returns = returns if ending.error else "plain"
@@ -41,7 +42,12 @@ def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, COOPERATIVE)
-        return (await call.perform(lambda: function(*args, **kwargs))).unwrap()
+        ending = await call.perform(lambda: function(*args, **kwargs))
+        if call.deferral is None:
+            return ending.unwrap()
+        if call.unfinished:
+            return _continue(call, ending.value, call.deferral)
+        return _REPLAYS[call.deferral](ending.value)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = run_blocking(Call.open(caller, find_tool(args, kwargs), args, kwargs, BLOCKING))
@@ -61,6 +67,13 @@ def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -
     setattr(guarded, GUARDED_BY, caller)
     setattr(guarded, FINDS_TOOL, find_tool)
     return guarded
+
+
+def _promised_form(function: Callable[..., Any]) -> Form:
+    """For a result that a hook or an operator gave, where the log cannot say how it came."""
+    annotation = str(getattr(function, "__annotations__", {}).get("return"))
+    is_awaited = re.match(r"([\w.]+\.)?(Awaitable|Coroutine)\b", annotation)
+    return "coroutine" if is_awaited else form_of(function)
 
 
 def _disguised(wrapper: Callable[..., Any], function: Callable[..., Any]) -> Any:
@@ -183,12 +196,47 @@ def _async_iterator(
     return iterate
 
 
+class _Awaitable(Coroutine[Any, Any, Any]):
+    """Stands for an awaitable that is more than a coroutine, such as aiohttp's `session.post()`.
+
+    The call ends when this has been awaited, or entered with `async with`.
+    """
+
+    def __init__(self, work: Any, finish: Callable[..., Coroutine[Any, Any, Any]]) -> None:
+        self._work, self._finish = work, finish
+
+    @functools.cached_property
+    def _steps(self) -> Coroutine[Any, Any, Any]:
+        return self._finish()
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return (yield from self._steps.__await__())  # this frame keeps `self` alive meanwhile
+
+    def send(self, value: Any) -> Any:
+        return self._steps.send(value)
+
+    def throw(self, *thrown: Any) -> Any:
+        return self._steps.throw(*thrown)
+
+    def close(self) -> None:
+        self._steps.close()
+
+    async def __aenter__(self) -> Any:
+        return await self._finish(self._work.__aenter__)
+
+    async def __aexit__(self, *ending: Any) -> Any:
+        return await self._work.__aexit__(*ending)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._work, name)
+
+
 def _continue(call: Call, work: Any, form: Form) -> Any:
     """A plain function has returned work that is yet to be done, so the call ends with that."""
 
-    async def await_it() -> Any:
+    async def await_it(start: Callable[[], Any] = lambda: work) -> Any:
         try:
-            return (await call.end(await call.step(lambda: work, True, call.until))).unwrap()
+            return (await call.end(await call.step(start, True, call.until))).unwrap()
         finally:
             call.release()
 
@@ -200,7 +248,10 @@ def _continue(call: Call, work: Any, form: Form) -> Any:
         rest = _iterate(call, work)
     else:
         call.pace = COOPERATIVE
-        rest = await_it() if form == "coroutine" else _async_iterator(opened)()
+        if form == "async_generator":
+            rest = _async_iterator(opened)()
+        else:
+            rest = await_it() if inspect.iscoroutine(work) else _Awaitable(work, await_it)
     weakref.finalize(rest, call.release)  # in case it is dropped before its first step
     return rest
 

@@ -14,6 +14,10 @@ Finding = Literal["applied", "not_applied", "too_early", "compensated", "hook_fa
 QuarantineReason = Literal[
     "no_hook", "tool_gone", "hook_failed", "crashes", "denied", "may_be_running", "undo_unknown"
 ]
+Naming = Literal["named", "anonymous", "implicit"]
+# What a function that is not one itself handed back, for its caller to await or to iterate.
+Deferral = Literal["coroutine", "generator", "async_generator"]
+Release = Literal["again", "person", "model"]
 RepeatAnswer = Literal[
     "result", "failure", "already_done", "same_request", "rejected", "unknown", "key_conflict"
 ]
@@ -95,6 +99,10 @@ class RunEntered(Body):
     # It ends normally when its gateway closes, where any other would be cut off.
     lasting: bool = False
     rerun: bool = False
+    # Who chose the run's id: the program, or we or a framework.
+    naming: Naming = "named"
+    # Among the outermost runs of a process that is no server.
+    script: Literal["first", "later"] | None = None
 
 
 @attrs.define
@@ -127,6 +135,21 @@ class Intent(Body):
     idempotency_key: str
     key_hash: str | None = None
     call_hash: str | None = None
+    # See `digests.Digests`. Format 1 has none of the fields from here on.
+    equal_hash: str | None = None
+    compare_hash: str | None = None
+    outline_hash: str | None = None
+    secrets_hash: str | None = None
+    has_arguments: bool = True
+    hidden_input: bool = False
+    # Its author says that it changes nothing. That counts for holds, and never for rules.
+    read_only: bool = False
+    # The actions that it repeats on purpose, how their holds were released, and by which person.
+    repeats: list[int] | None = None
+    release: Release | None = None
+    released_by: str | None = None
+    # The action whose idempotency key it carries.
+    inherits: int | None = None
 
 
 @attrs.define
@@ -172,6 +195,9 @@ class Started(Body):
     labels: list[str] | None = None
     # Each is [limit id, bucket, amount].
     charges: list[list[str]] | None = None
+    # The tool's name and the call's key, where a deploy has changed them since the intent.
+    tool: str | None = None
+    key_hash: str | None = None
 
 
 @attrs.define
@@ -187,6 +213,9 @@ class Ended(Body):
     still_running: bool = False
     # As `context.added` would have it for this result, so that `trace` can follow the result.
     content_hash: str | None = None
+    # A failure to connect or a 429, after which an equal call gets the same idempotency key.
+    keeps_key: bool = False
+    deferral: Deferral | None = None
 
 
 @attrs.define
@@ -214,6 +243,14 @@ class Repeated(Body):
     request: str
     call_hash: str | None = None
     labels: list[str] | None = None
+    # The row of the table of holds that matched, or `key`.
+    hold: str | None = None
+    # Where the caller is, under which call id, and after which message from its user.
+    entry: int | None = None
+    call_id_hash: str | None = None
+    prompt_hash: str | None = None
+    # The caller was not proved to be the action's own, and so was not given its result.
+    withheld: bool = False
 
 
 @attrs.define
@@ -269,6 +306,15 @@ class Resolved(Body):
     verdict: Literal["applied", "not_applied"]
     by: str
     result_hash: str | None = None
+
+
+@attrs.define
+class Superseded(Body):
+    """A later action that carried this one's idempotency key has succeeded."""
+
+    kind = "recovery.superseded"
+    attempt: int
+    successor: int
 
 
 @attrs.define

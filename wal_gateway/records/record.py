@@ -16,7 +16,7 @@ from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import host_kinds, retention_kinds  # noqa: F401 - they register kinds
 from wal_gateway.records.kinds import BODY_TYPES, Body
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 NO_PREVIOUS = bytes(32)
 
 compact_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode

@@ -19,14 +19,14 @@ Phase = Literal[
     "proposed", "allowed", "denied", "awaiting", "approved", "rejected", "abandoned",
     "running", "overdue", "unknown", "reconciling", "compensating", "undo_unknown", "dropped",
     "compensating_again", "backing_off", "succeeded", "failed", "not_applied", "compensated",
-    "paused",
+    "paused", "rechecking",
 ]  # fmt: skip
 Step = Literal[
     "allow", "ask", "deny", "approve", "reject", "abandon", "start",
     "succeed", "fail", "not_apply", "back_off", "time_out", "lose_track", "pause",
     "lose_owner", "reconcile", "compensate", "defer", "quarantine",
     "find_applied", "find_not_applied", "find_too_early", "find_compensated", "fail_hook",
-    "resolve_applied", "resolve_not_applied",
+    "resolve_applied", "resolve_not_applied", "supersede",
 ]  # fmt: skip
 
 STATES: dict[Phase, State] = {
@@ -49,19 +49,23 @@ STATES: dict[Phase, State] = {
     "backing_off": "completed",  # an attempt had no effect, and its caller will make another
     "succeeded": "completed",
     "failed": "completed",
+    "rechecking": "completed",  # it failed, and its reconcile hook is being asked
     "not_applied": "completed",
     "compensated": "completed",
 }
 
 COMPENSATING: tuple[Phase, ...] = ("compensating", "compensating_again")
-IN_A_HOOK: tuple[Phase, ...] = ("reconciling", *COMPENSATING)
+RECONCILING: tuple[Phase, ...] = ("reconciling", "rechecking")
+IN_A_HOOK: tuple[Phase, ...] = (*RECONCILING, *COMPENSATING)
+FAILED: tuple[Phase, ...] = ("failed", "rechecking")
 # An owner is at work on the action, so nobody else may touch it while that owner lives.
 OWNED: frozenset[Phase] = frozenset({"allowed", "running", "overdue", "backing_off", *IN_A_HOOK})
 PENDING: frozenset[Phase] = frozenset({"awaiting", "approved"})
 OPEN: frozenset[Phase] = frozenset({*OWNED, *PENDING, "paused"})
 UNSETTLED: frozenset[Phase] = frozenset({"unknown", "undo_unknown"})
 MAY_HAVE_APPLIED: tuple[Phase, ...] = (
-    "succeeded", "running", "overdue", "unknown", *IN_A_HOOK, "undo_unknown", "paused",
+    "succeeded", "running", "overdue", "unknown", "reconciling", *COMPENSATING, "undo_unknown",
+    "paused",
 )  # fmt: skip
 # Nothing of the action remains, so it holds no key and the same call is decided afresh.
 VOID: frozenset[Phase] = frozenset(
@@ -96,7 +100,7 @@ _ROWS: list[tuple[Step, tuple[Phase, ...], Phase | None, Disposition | None]] = 
     ("deny", ("unknown", "paused"), None, None),
     ("ask", ("backing_off",), "not_applied", None),
     ("deny", ("backing_off",), "not_applied", None),
-    ("approve", ("awaiting",), "approved", "approved"),
+    ("approve", ("awaiting", "rejected"), "approved", "approved"),
     ("reject", ("awaiting", "approved"), "rejected", "rejected"),
     ("start", ("allowed", "backing_off"), "running", None),
     ("start", ("unknown",), "running", "retried"),
@@ -111,7 +115,7 @@ _ROWS: list[tuple[Step, tuple[Phase, ...], Phase | None, Disposition | None]] = 
     ("lose_track", ("running", "overdue"), "unknown", None),
     # The same, after its caller or its owner was given up on. A late success always counts.
     ("succeed", _UNREPORTED[1:], "succeeded", "none"),
-    ("succeed", ("backing_off", "dropped", "failed", "not_applied"), "succeeded", "none"),
+    ("succeed", ("backing_off", "dropped", *FAILED, "not_applied"), "succeeded", "none"),
     ("succeed", ("compensated",), "succeeded", "none"),
     ("fail", _UNREPORTED[1:], "failed", "none"),
     ("not_apply", _UNREPORTED[1:], "not_applied", "none"),
@@ -121,16 +125,22 @@ _ROWS: list[tuple[Step, tuple[Phase, ...], Phase | None, Disposition | None]] = 
     ("abandon", ("backing_off",), "not_applied", None),
     ("abandon", ("unknown",), "dropped", "abandoned"),
     ("abandon", ("reconciling",), "unknown", None),
+    ("abandon", ("rechecking",), "failed", None),
     ("abandon", ("compensating",), "succeeded", None),
     ("abandon", ("compensating_again",), "undo_unknown", None),
     ("lose_owner", ("allowed",), "abandoned", "abandoned"),
     ("lose_owner", ("backing_off",), "not_applied", None),
     ("lose_owner", ("running", "overdue", "reconciling"), "unknown", "none"),
+    ("lose_owner", ("rechecking",), "failed", None),
     ("lose_owner", COMPENSATING, "undo_unknown", "none"),
     # Recovery and rollback.
     ("reconcile", ("unknown",), "reconciling", None),
-    ("find_applied", ("reconciling", "unknown"), "succeeded", "reconciled"),
-    ("find_not_applied", ("reconciling",), "not_applied", "reconciled"),
+    ("reconcile", ("failed",), "rechecking", None),
+    ("find_applied", (*RECONCILING, "unknown", "failed"), "succeeded", "reconciled"),
+    ("find_not_applied", RECONCILING, "not_applied", "reconciled"),
+    ("find_too_early", ("rechecking",), "failed", None),
+    ("fail_hook", ("rechecking",), "failed", None),
+    ("supersede", ("unknown", "failed"), "succeeded", "retried"),
     ("find_too_early", ("reconciling",), "unknown", "settling"),
     ("fail_hook", ("reconciling",), "unknown", None),
     ("compensate", ("succeeded", "unknown"), "compensating", None),
@@ -142,6 +152,7 @@ _ROWS: list[tuple[Step, tuple[Phase, ...], Phase | None, Disposition | None]] = 
     # An operator's word.
     ("resolve_applied", ("unknown", "undo_unknown", "dropped", "failed"), "succeeded", "resolved"),
     ("resolve_not_applied", ("unknown", "dropped", "failed"), "not_applied", "resolved"),
+    ("resolve_not_applied", ("succeeded",), "not_applied", "resolved"),
     ("resolve_applied", ("paused",), "succeeded", "resolved"),
     ("resolve_not_applied", ("paused",), "not_applied", "resolved"),
     ("resolve_not_applied", ("undo_unknown",), "compensated", "resolved"),
@@ -233,6 +244,8 @@ def step_of(body: kinds.Body | None) -> tuple[Step, int | None] | None:
             return body.hook, body.attempt
         case kinds.HookEnded():
             return _FINDING_STEPS[body.verdict], body.attempt
+        case kinds.Superseded():
+            return "supersede", body.attempt
         case kinds.Deferred():
             return "defer", None
         case kinds.Quarantined():

@@ -76,7 +76,7 @@ async def enter(visit: Visit, request: m.Enter) -> m.Entered:
             raise visit.out_of_reach(f"the principal {request.principal!r}")
         request.principal = grant.principals[0]
         if request.unnamed and request.parent_entry is None:
-            request.run_id = grant.run or ""
+            request.run_id, request.naming = grant.run or "", "named"
     elif len(grant.principals) == 1 and is_literal(grant.principals[0]):
         request.user = grant.principals[0]
 

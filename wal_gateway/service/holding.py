@@ -6,8 +6,9 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
+from wal_gateway.authority.remote.wire import Forbidden
 from wal_gateway.errors import BadArguments
-from wal_gateway.gateway.names import MAX_TARGET_LENGTH
+from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
 from wal_gateway.gateway.schemas import argument_types
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.policy import ToolSettings, in_scope
@@ -46,6 +47,7 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
         raise BadArguments("A rerun's count cannot be negative.")
     if any(places.keys() != {"resolved", "typed"} for places in (request.paths or {}).values()):
         raise BadArguments("Each of paths has the lists `resolved` and `typed`.")
+    _hold_matching(visit, request, settings)
     if request.schemas:
         request.schemas = argument_types({"properties": request.schemas})
     if not request.from_stored_arguments:
@@ -60,6 +62,18 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
                 ) from None
     if len(request.target or "") > MAX_TARGET_LENGTH:
         raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
+
+
+def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> None:
+    if max(len(request.formerly), len(request.consents)) > MAX_FORMER_NAMES:
+        raise BadArguments(f"A call has at most {MAX_FORMER_NAMES} former names, or consents.")
+    for given in (*request.formerly, *(consent.by for consent in request.consents)):
+        name(given, "A tool's former name, or a person's,")
+    request.formerly = [*dict.fromkeys((*request.formerly, *settings.formerly))]
+    if settings.compare is not None:
+        request.compare = [*settings.compare]
+    if request.consents and visit.grant.role == "agent":
+        raise Forbidden("An agent's token cannot answer for a person. Ask an operator.")
 
 
 def paths_in(visit: Visit, request: m.Admit) -> list[str]:

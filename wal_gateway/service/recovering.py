@@ -59,7 +59,7 @@ async def aftermath(visit: Visit, request: Nothing) -> Aftermath:
 async def settle(visit: Visit, request: m.Settle) -> m.Permit | m.RunAgain | None:
     """Take recovery's next step on an unknown action. A permit is for one of its hooks."""
     request.owner = visit.owner(request.owner, request.request)
-    tool = (await visit.read(lambda view: visit.action(view, request.action_id))).tool
+    tool = await _current_name(visit, request)
     if request.abilities is not None:
         holding.hold_abilities(request.abilities, holding.settings_for(visit, tool))
     if not holding.may_call(visit, tool):
@@ -71,11 +71,19 @@ async def settle(visit: Visit, request: m.Settle) -> m.Permit | m.RunAgain | Non
 async def undo(visit: Visit, request: m.Undo) -> m.Permit | m.Refusal | None:
     """Ask to compensate an action that succeeded."""
     request.owner, request.by = visit.owner(request.owner, request.request), visit.grant.sub
-    tool = (await visit.read(lambda view: visit.action(view, request.action_id))).tool
+    tool = await _current_name(visit, request)
     holding.hold_abilities(m.Abilities(timeout=request.timeout), holding.settings_for(visit, tool))
     if not holding.may_call(visit, tool):
         raise Forbidden(f"This token's tools leave out {tool}. Roll back with one that has it.")
     return await visit.authority().undo(request, visit.pace)
+
+
+async def _current_name(visit: Visit, request: m.Settle | m.Undo) -> str:
+    """Of the action's tool. An agent's token is held to what the policy says of that."""
+    tool = (await visit.read(lambda view: visit.action(view, request.action_id))).tool
+    claimed = None if visit.grant.role == "agent" else name(request.tool, "A tool's name")
+    request.tool = claimed or holding.settings_for(visit, tool).renamed_to or tool
+    return request.tool
 
 
 @OPERATIONS.add(*CALLERS)

@@ -1,8 +1,10 @@
 """Look-ups in the indexes, through a cache that writes changed rows back."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from wal_gateway.records.holds import Side
 from wal_gateway.records.states import MAY_HAVE_APPLIED, Phase
 from wal_gateway.store import rows
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow
@@ -11,22 +13,24 @@ from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, Connection,
 _MAX_CACHED_ROWS = 4096
 _MAX_ID = 2**63 - 1
 
-# Actions that a call with this fingerprint may be a repeat of: those open or unsettled, less the
-# caller's own concurrent calls; those settled late; and the newest success in each cut-off entry.
-_LOOKALIKES = f"""
-SELECT id FROM actions WHERE watch > 0 AND watch = {rows.OPEN} AND fingerprint = ?1
-    AND NOT (phase = 'running' AND disposition = 'none' AND entry = ?2 AND request <> ?3)
-UNION ALL SELECT id FROM actions WHERE watch > 0 AND watch = {rows.UNSETTLED} AND fingerprint = ?1
-UNION ALL SELECT max(id) FROM actions WHERE watch > 0 AND watch = {rows.SETTLED_LATE}
-    AND fingerprint = ?1
-    AND (changed_at > ?5 OR (SELECT root FROM entries WHERE entries.id = entry) = ?4)
-UNION ALL SELECT (SELECT max(id) FROM actions
-        WHERE fingerprint = ?1 AND entry = e.id AND phase = 'succeeded')
-    FROM entries e WHERE root = ?4 AND state = 'cut_off' AND id <> ?2
-UNION ALL SELECT (SELECT max(id) FROM actions
-        WHERE fingerprint = ?1 AND entry = e.id AND phase = 'succeeded' AND changed_at > ?5)
-    FROM entries e WHERE principal = ?6 AND state = 'cut_off' AND left_at > ?5 AND id <> ?2
-"""
+
+def marks(parameters: Collection[Any]) -> str:
+    """The list that follows IN."""
+    return f"({', '.join('?' * len(parameters))})"
+
+
+def _tool_digest(tool: str) -> bytes:
+    """PostgreSQL cannot index a name of the longest length."""
+    return hashlib.sha256(tool.encode()).digest()[:16]
+
+
+def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
+    prints = [bytes.fromhex(digest) for digest in sorted(call.digests.equal)]
+    clause = (
+        f"WHERE fingerprint IN {marks(prints)} AND tool IN {marks(call.tools)} "
+        f"AND principal = ? AND phase IN {MAY_HAVE_APPLIED}"
+    )
+    return clause, (*prints, *call.tools, call.principal)
 
 
 class Index:
@@ -38,6 +42,7 @@ class Index:
         self._runs: dict[str, RunRow] = {}
         self._entries: dict[int, EntryRow] = {}
         self._owners: dict[str, OwnerRow] | None = None
+        self._first_actions: dict[str, int] = {}
         self._new_actions: dict[int, ActionRow] = {}
         self._changed_actions: dict[int, ActionRow] = {}
         self._changed_runs: dict[str, RunRow] = {}
@@ -51,7 +56,7 @@ class Index:
 
     def trim(self) -> None:
         """Bound the cache. It must hold no change that has yet to be flushed."""
-        for cache in (self._actions, self._runs, self._entries):
+        for cache in (self._actions, self._runs, self._entries, self._first_actions):
             if len(cache) > _MAX_CACHED_ROWS:
                 cache.clear()
 
@@ -78,6 +83,17 @@ class Index:
 
     def add_action(self, action: ActionRow) -> None:
         self._actions[action.id] = self._new_actions[action.id] = action
+        if self.first_action_of(action.tool) is None:
+            self.db.execute(
+                "INSERT INTO tools VALUES (?, ?)", (_tool_digest(action.tool), action.id)
+            )
+
+    def first_action_of(self, tool: str) -> int | None:
+        if tool not in self._first_actions:
+            query = "SELECT first_action FROM tools WHERE digest = ?"
+            for (action_id,) in self.db.execute(query, (_tool_digest(tool),)).fetchall():
+                self._first_actions[tool] = action_id
+        return self._first_actions.get(tool)
 
     def save_action(self, action: ActionRow) -> None:
         if action.id not in self._new_actions:
@@ -102,51 +118,83 @@ class Index:
                 (digest, action_id),
             )
 
-    def has_seen(self, fingerprint: bytes) -> bool:
+    def has_seen(self, digests: Collection[str]) -> bool:
+        """False if no action has arguments with any of these digests, whatever its tool."""
+        prints = list(map(bytes.fromhex, digests))
         # Pending rows are searched here, so that a batch of different calls is written at once.
-        if any(action.fingerprint == fingerprint for action in self._new_actions.values()):
-            return True
-        query = "SELECT 1 FROM actions WHERE fingerprint = ? LIMIT 1"
-        return bool(self.db.execute(query, (fingerprint,)).fetchall())
+        for action in self._new_actions.values():
+            if action.fingerprint in prints or action.loose_fingerprint in prints:
+                return True
+        among = marks(prints)
+        query = (
+            f"SELECT 1 FROM actions WHERE fingerprint IN {among} "
+            f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} "
+            f"UNION ALL SELECT 1 FROM holds WHERE digest IN {among} LIMIT 1"
+        )
+        return bool(self.db.execute(query, (*prints, *prints, *digests)).fetchall())
 
-    def lookalikes(
-        self, fingerprint: bytes, caller: EntryRow, request: str, since: int
+    def actions_of(self, entry: EntryRow, most: int) -> list[ActionRow]:
+        clause = "WHERE run_id = ? AND id > ? AND entry = ? ORDER BY id LIMIT ?"
+        made = self._select_actions(clause, (entry.run_id, entry.id, entry.id, most))
+        return [*map(self.action, entry.adopted), *made]
+
+    def newest_in_entries(
+        self,
+        condition: str,
+        parameters: Sequence[Any],
+        digests: Collection[str],
+        tools: Sequence[str],
+        phases: tuple[Phase, ...],
     ) -> list[ActionRow]:
+        """The newest action with each digest, in each entry that meets the condition."""
+        any_entry = f"SELECT 1 FROM entries WHERE {condition} LIMIT 1"
+        if not self.db.execute(any_entry, parameters).fetchall():
+            return []
         self._flush_actions()
-        found = self.db.execute(
-            _LOOKALIKES, (fingerprint, caller.id, request, caller.root, since, caller.principal)
-        )
-        return [self.action(i) for i in sorted({i for (i,) in found.fetchall() if i is not None})]
-
-    def earlier_calls(
-        self, fingerprint: bytes, rerun: EntryRow, since: int, skip: int
-    ) -> list[ActionRow]:
-        """The first call after `skip` others that a rerun is making again, if there is one."""
-        matching = f"WHERE fingerprint = ? AND phase IN {MAY_HAVE_APPLIED} AND "
-        in_tree = matching + "entry IN (SELECT id FROM entries WHERE root = ? AND id < ?)"
-        clause: str = in_tree
-        parameters: tuple[Any, ...] = (fingerprint, rerun.root, rerun.id)
-        if not self._select_actions(f"{clause} LIMIT 1", parameters):
-            clause = matching + (
-                "changed_at > ? AND entry IN (SELECT id FROM entries "
-                "WHERE state = 'cut_off' AND left_at > ? AND id < ?)"
+        found: set[int | None] = set()
+        for column in ("fingerprint", "loose_fingerprint"):
+            query = (
+                f"SELECT (SELECT max(id) FROM actions WHERE {column} = ? AND entry = e.id "
+                f"AND tool IN {marks(tools)} AND phase IN {phases}) "
+                f"FROM entries e WHERE {condition}"
             )
-            parameters = (fingerprint, since, since, rerun.id)
-        return self._select_actions(f"{clause} ORDER BY id LIMIT 1 OFFSET ?", (*parameters, skip))
+            for digest in digests:
+                newest = self.db.execute(query, (bytes.fromhex(digest), *tools, *parameters))
+                found.update(action_id for (action_id,) in newest.fetchall())
+        return [self.action(action_id) for action_id in found if action_id is not None]
 
-    def in_open_entries(self, fingerprint: bytes, owner: str) -> list[ActionRow]:
-        """One such call that may have applied, in a run that this owner is in."""
-        return self._select_actions(
-            f"WHERE fingerprint = ? AND phase IN {MAY_HAVE_APPLIED} AND entry IN "
-            "(SELECT id FROM entries WHERE state = 'open' AND owner = ?) LIMIT 1",
-            (fingerprint, owner),
-        )
+    def earlier_call(self, call: Side, rerun: EntryRow, since: int, skip: int) -> ActionRow | None:
+        """The first call after `skip` others that a rerun is making again, if there is one."""
+        matching, parameters = _equal_to(call)
+        clause = matching + " AND entry IN (SELECT id FROM entries WHERE root = ? AND id < ?)"
+        among: tuple[Any, ...] = (rerun.root, rerun.id)
+        if not self._select_actions(f"{clause} LIMIT 1", (*parameters, *among)):
+            clause = matching + (
+                " AND changed_at > ? AND entry IN (SELECT id FROM entries "
+                "WHERE principal = ? AND state = 'cut_off' AND left_at > ? AND id < ?)"
+            )
+            among = (since, call.principal, since, rerun.id)
+        clause += " ORDER BY id LIMIT 1 OFFSET ?"
+        return next(iter(self._select_actions(clause, (*parameters, *among, skip))), None)
 
-    def later_twins(self, action: ActionRow) -> list[ActionRow]:
-        return self._select_actions(
-            f"WHERE fingerprint = ? AND id > ? AND phase IN {MAY_HAVE_APPLIED} LIMIT 1",
-            (action.fingerprint, action.id),
+    def later_twin(self, call: Side, action: ActionRow) -> ActionRow | None:
+        matching, parameters = _equal_to(call)
+        found = self._select_actions(f"{matching} AND id > ? LIMIT 1", (*parameters, action.id))
+        return next(iter(found), None)
+
+    def has_other_wording(self, action: ActionRow, root: str) -> bool:
+        """Whether a tree of runs has made this call with another free text as well."""
+        clause = (
+            "WHERE loose_fingerprint = ? AND entry IN (SELECT id FROM entries WHERE root = ?) "
+            f"AND fingerprint <> ? AND tool = ? AND phase IN {MAY_HAVE_APPLIED} LIMIT 1"
         )
+        outline = action.loose_fingerprint or action.fingerprint
+        return bool(self._select_actions(clause, (outline, root, action.fingerprint, action.tool)))
+
+    def held_by(self, owner: str, request: str) -> list[ActionRow]:
+        """The open actions that this request holds, or held last."""
+        clause = f"WHERE watch > 0 AND watch = {rows.OPEN} AND owner = ? AND request = ?"
+        return self._select_actions(clause, (owner, request))
 
     def watched(self, watch: int, owner: str | None = None) -> list[ActionRow]:
         clause = "WHERE watch > 0 AND watch = ?"
@@ -185,7 +233,7 @@ class Index:
         conditions = [test for test, value in tests.items() if value is not None]
         parameters = [value for value in tests.values() if value is not None]
         if phases is not None:
-            conditions.append(f"phase IN ({', '.join('?' * len(phases))})")
+            conditions.append(f"phase IN {marks(phases)}")
             parameters.extend(phases)
         query = f"SELECT id FROM actions WHERE {' AND '.join(conditions) or 'TRUE'} "
         found = self.db.execute(

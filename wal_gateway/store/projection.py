@@ -4,27 +4,22 @@ This is the only code that changes them, and it reads nothing but records and th
 themselves. `verify` runs it again over the whole log and compares.
 """
 
-import hashlib
 from decimal import Decimal
 
 from wal_gateway.records import kinds, retention_kinds, states
+from wal_gateway.records.digests import short
 from wal_gateway.records.record import Record
-from wal_gateway.store import retained, rows, totals
+from wal_gateway.store import holds, retained, rows, totals
 from wal_gateway.store.index import Index
-from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow
+from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
 
-_MAX_TOLD_OWNERS = 64
+_MAX_REMEMBERED_TREES = 64
 _WATCH = {
     **dict.fromkeys(states.OPEN, rows.OPEN),
     **dict.fromkeys(states.UNSETTLED, rows.UNSETTLED),
 }
 _WITHOUT_EFFECT = ("abandoned", "not_applied")
-
-
-def fingerprint(principal: str, tool: str, args_hash: str) -> bytes:
-    """Equal for calls that would do the same thing on behalf of the same principal."""
-    return hashlib.sha256(f"{principal}\0{tool}\0{args_hash}".encode()).digest()[:16]
 
 
 def project(index: Index, record: Record) -> None:
@@ -48,6 +43,7 @@ def project(index: Index, record: Record) -> None:
 def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
     entry = index.entry(intent.entry)
     run = index.run(entry.run_id)
+    loose_hash = intent.compare_hash or intent.outline_hash
     index.add_action(
         ActionRow(
             record.seq,
@@ -58,18 +54,41 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
             intent.target,
             intent.effect,
             intent.args_hash,
-            fingerprint(run.principal, intent.tool, intent.args_hash),
+            bytes.fromhex(intent.equal_hash or short(intent.args_hash)),
+            None if loose_hash is None else bytes.fromhex(loose_hash),
             intent.idempotency_key,
             intent.key_hash,
             record.ts_monotonic,
             entry.owner,
             intent.request,
+            equal_hash=intent.equal_hash,
+            compare_hash=intent.compare_hash,
+            outline_hash=intent.outline_hash,
+            secrets_hash=intent.secrets_hash,
+            has_arguments=intent.has_arguments,
+            hidden_input=intent.hidden_input,
+            read_only=intent.read_only,
+            inherits=intent.inherits,
         )
     )
     index.name(intent.key_hash, record.seq)
     index.name(intent.call_hash, record.seq)
     run.new_results, run.last_intent = [], record.seq
     index.save_run(run)
+    for repeated in map(index.action, intent.repeats or ()):
+        _release(repeated, run.root)
+        _save(index, repeated)
+
+
+def _release(action: ActionRow, root: str) -> None:
+    action.released = [*action.released, root][-_MAX_REMEMBERED_TREES:]
+    action.has_held = False
+
+
+def _save(index: Index, action: ActionRow) -> None:
+    is_holding = action.phase == "failed" and action.has_held
+    action.watch = rows.HOLDING if is_holding else _WATCH.get(action.phase, rows.UNWATCHED)
+    index.save_action(action)
 
 
 def _advance(index: Index, record: Record, action: ActionRow) -> None:
@@ -95,13 +114,19 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
         case kinds.ApprovalDecided() as answer:
             action.approver, action.expires_at = answer.by, answer.expires
             action.changed_at = record.ts_monotonic
+            if before == "rejected" and action.key_hash is not None:
+                holder = index.named(action.key_hash)
+                if holder is not None and holder.phase in states.VOID:
+                    index.name(action.key_hash, action.id)
+        case kinds.Superseded() as superseded:
+            action.superseded_by = superseded.successor
         case kinds.Undelivered():
             action.undelivered = True
         case kinds.Lost() as lost:
             action.crashes_in_a_row += 1
             action.undelivered = True
             # A reconcile hook only looks, so losing one puts no new request in flight.
-            if before != "reconciling":
+            if before not in states.RECONCILING:
                 action.changed_at = record.ts_monotonic
                 action.may_be_running |= not lost.stopped
         case kinds.HookStarted() as hook:
@@ -117,12 +142,19 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
         _change_phase(index, record, action, before)
     if action.disposition != "quarantined":
         action.quarantine = None
-    late = action.phase == "succeeded" and action.undelivered and action.effect != "read"
-    action.watch = rows.SETTLED_LATE if late else _WATCH.get(action.phase, rows.UNWATCHED)
-    index.save_action(action)
+    if isinstance(record.body, kinds.Superseded):
+        root = index.entry(index.action(record.body.successor).entry).root
+        action.undelivered = root != index.entry(action.entry).root
+        _release(action, root)
+    _save(index, action)
+    if not isinstance(record.body, kinds.Repeated):
+        holds.refile(index, action, record.ts_monotonic)
 
 
 def _change_phase(index: Index, record: Record, action: ActionRow, before: states.Phase) -> None:
+    if {before, action.phase} <= {*states.FAILED}:
+        return  # asking the hook has changed nothing
+    action.told, action.released, action.has_held = {}, [], False
     if action.state == "completed":
         action.changed_at, action.may_be_running = record.ts_monotonic, False
     if action.phase == "succeeded" and before in states.VOID:
@@ -143,16 +175,28 @@ def _start(
     action.owner, action.request, action.deadline = started.owner, started.request, started.deadline
     action.undelivered = started.entry is None
     action.changed_at = record.ts_monotonic
+    action.keeps_key = False
     if started.entry is not None and started.entry != action.entry:
+        entry = index.entry(started.entry)
+        if len(entry.adopted) <= holds.MAX_FILED_ACTIONS:
+            entry.adopted.append(action.id)
+            ENTRIES.update(index.db, entry)
         # A request made in one run and first started in another is the second one's deed.
         run_id = index.entry(started.entry).run_id if first else action.run_id
         index.move_action(action, run_id, started.entry)
     index.name(started.call_hash, action.id)
+    index.name(started.key_hash, action.id)
+    action.key_hash = started.key_hash or action.key_hash
+    if action.inherits is not None and (heir_of := index.action(action.inherits)).keeps_key:
+        heir_of.keeps_key = False
+        holds.refile(index, heir_of, record.ts_monotonic)
+        index.save_action(heir_of)
     root = index.run(index.entry(action.entry).root)
     _label(index, root, started.labels)
     if first:
         action.started_at = record.ts_monotonic
-        root.calls[action.tool] = root.calls.get(action.tool, 0) + 1
+        tool = started.tool or action.tool
+        root.calls[tool] = root.calls.get(tool, 0) + 1
         index.save_run(root)
         action.charges, action.refunded = started.charges, False
         action.charged_at = record.ts_monotonic
@@ -169,7 +213,8 @@ def _end(
     if action.phase == before:
         return
     action.crashes_in_a_row = 0
-    action.error_type = ended.error_type
+    action.error_type, action.deferral = ended.error_type, ended.deferral
+    action.keeps_key = ended.keeps_key and action.phase in ("failed", "not_applied")
     action.changed_at = record.ts_monotonic
     if action.phase == "succeeded":
         action.result_seq = record.seq if ended.replayable else None
@@ -182,10 +227,20 @@ def _end(
 
 def _repeat(index: Index, record: Record, action: ActionRow, repeated: kinds.Repeated) -> None:
     index.name(repeated.call_hash, action.id)
-    if repeated.answer in ("result", "already_done") and record.run_id is not None:
-        if repeated.owner not in action.told:
-            told = [*action.told.items(), (repeated.owner, repeated.request)]
-            action.told = dict(told[-_MAX_TOLD_OWNERS:])
+    if repeated.entry is not None:
+        root = index.entry(repeated.entry).root
+        told = Told(
+            repeated.answer,
+            repeated.entry,
+            f"{repeated.owner}/{repeated.request}",
+            repeated.call_id_hash,
+            repeated.prompt_hash,
+        )
+        others = [pair for pair in action.told.items() if pair[0] != root]
+        action.told = dict([*others, (root, [*told])][-_MAX_REMEMBERED_TREES:])
+        action.has_held = True
+    is_quoted = repeated.answer in ("result", "already_done") and not repeated.withheld
+    if is_quoted and record.run_id is not None:
         run = index.run(record.run_id)
         _label(index, index.run(run.root), repeated.labels)
         if action.result_seq is not None and action.result_seq not in run.new_results:
@@ -227,11 +282,15 @@ def _enter(index: Index, record: Record, run_id: str, entered: kinds.RunEntered)
     run = index.find_run(run_id)
     if run is None:
         run = RunRow(run_id, entered.principal, run_id, [], [], entered.parent_step, scopes)
+        run.naming = entered.naming
+        run.is_script = outer is None and entered.script == "first" and run.naming != "named"
         if outer is not None:
             parent = index.run(outer.run_id)
             run.root, run.ancestors = parent.root, [*parent.ancestors, parent.id]
             run.outer_principals = [*parent.outer_principals, parent.principal]
         RUNS.insert(index.db, run)
+    if entered.script is not None:
+        _count_script_run(index, index.owners()[entered.owner], run, entered.script == "first")
     scopes = [*run.scopes, *(scope for scope in scopes if scope not in run.scopes)]
     ENTRIES.insert(
         index.db,
@@ -250,6 +309,16 @@ def _enter(index: Index, record: Record, run_id: str, entered: kinds.RunEntered)
     )
 
 
+def _count_script_run(index: Index, owner: OwnerRow, run: RunRow, is_first: bool) -> None:
+    if not is_first and owner.script_run is not None:
+        first = index.run(owner.script_run)
+        first.is_script = False
+        index.save_run(first)
+    if owner.script_run != (script_run := run.id if is_first and run.is_script else None):
+        owner.script_run = script_run
+        OWNERS.update(index.db, owner)
+
+
 def _leave(index: Index, entry: EntryRow, at: int, cut_off: bool) -> None:
     """A child that finished is cut off with its parent, whose restart would repeat its calls."""
     if entry.parent is not None and index.entry(entry.parent).state == "cut_off":
@@ -259,6 +328,8 @@ def _leave(index: Index, entry: EntryRow, at: int, cut_off: bool) -> None:
         entry = pending.pop()
         entry.state = "cut_off" if cut_off else "finished"
         entry.left_at, entry.unreported = at, int(cut_off)
+        if cut_off:
+            holds.file_cut_off(index, entry, at)
         ENTRIES.update(index.db, entry)
         if cut_off:
             pending += [child for child in index.child_entries(entry) if child.state == "finished"]

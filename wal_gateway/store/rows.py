@@ -1,13 +1,26 @@
 """The rows of the indexes. Every one of them can be rebuilt from the records."""
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
 from wal_gateway.records import kinds, states
+from wal_gateway.records.digests import Digests, short
 
 # Why admission and recovery need to find an action without knowing its id.
-UNWATCHED, OPEN, UNSETTLED, SETTLED_LATE = range(4)
+# `HOLDING` is a failed action that has held a call, and so waits for an operator.
+UNWATCHED, OPEN, UNSETTLED, HOLDING = range(4)
+
+
+class Told(NamedTuple):
+    """How a call was answered from an action, as its `tool.replayed` record has it."""
+
+    answer: kinds.RepeatAnswer
+    entry: int
+    # As `owner/request`.
+    request: str
+    call_id_hash: str | None
+    prompt_hash: str | None
 
 
 @attrs.define
@@ -21,7 +34,9 @@ class ActionRow:
     target: str | None
     effect: Literal["read", "idempotent", "write"]
     args_hash: str
+    # The digests of its equal arguments, and of its outline or compared ones, for look-ups.
     fingerprint: bytes
+    loose_fingerprint: bytes | None
     idempotency_key: str
     key_hash: str | None
     created_at: int
@@ -41,9 +56,10 @@ class ActionRow:
     may_be_running: bool = False
     crashes_in_a_row: int = 0
     quarantine: kinds.QuarantineReason | None = None
-    # Its caller was not handed the outcome; `told` has who has learnt it since, by which request.
+    # Its caller was not handed the outcome.
     undelivered: bool = False
-    told: dict[str, str] = attrs.field(factory=dict)
+    # By tree of runs: the fields of what it was last `Told`.
+    told: dict[str, list[Any]] = attrs.field(factory=dict)
     reported_attempt: int = 0
     result_seq: int | None = None
     error_type: str | None = None
@@ -54,6 +70,38 @@ class ActionRow:
     charges: list[list[str]] | None = None
     charged_at: int = 0
     refunded: bool = False
+    # As in its intent.
+    equal_hash: str | None = None
+    compare_hash: str | None = None
+    outline_hash: str | None = None
+    secrets_hash: str | None = None
+    has_arguments: bool = True
+    hidden_input: bool = False
+    read_only: bool = False
+    inherits: int | None = None
+    # The trees of runs that have repeated it on purpose, and that it holds no longer.
+    released: list[str] = attrs.field(factory=list)
+    has_held: bool = False
+    # It has rows in the index of holds.
+    is_filed: bool = False
+    keeps_key: bool = False
+    deferral: kinds.Deferral | None = None
+    superseded_by: int | None = None
+
+    @property
+    def is_read(self) -> bool:
+        return self.effect == "read" or self.read_only
+
+    @property
+    def digests(self) -> Digests:
+        return Digests(
+            self.args_hash,
+            self.equal_hash or short(self.args_hash),
+            self.compare_hash,
+            self.outline_hash,
+            self.secrets_hash,
+            self.has_arguments,
+        )
 
     @property
     def state(self) -> states.State:
@@ -77,6 +125,9 @@ class RunRow:
     new_results: list[int] = attrs.field(factory=list)
     last_intent: int = 0
     last_context: int = 0
+    naming: kinds.Naming = "named"
+    # It is the only outermost run of a process that is no server.
+    is_script: bool = False
 
 
 @attrs.define
@@ -95,6 +146,10 @@ class EntryRow:
     state: Literal["open", "finished", "cut_off"] = "open"
     left_at: int = 0
     unreported: int = 0
+    # It was cut off with too many actions to file them in the index of holds.
+    unfiled: int = 0
+    # Actions that were made elsewhere and started here.
+    adopted: list[int] = attrs.field(factory=list)
 
 
 @attrs.define
@@ -108,6 +163,8 @@ class OwnerRow:
     policy_digest: str | None = None
     # The record that says why the rule files do not load.
     stale_seq: int | None = None
+    # The run of its own that has `is_script`.
+    script_run: str | None = None
 
 
 @attrs.define

@@ -10,7 +10,7 @@ import attrs
 from wal_gateway.records.record import ascii_json
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow, SegmentRow
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 LOG_SCHEMA = """
 CREATE TABLE records (seq INTEGER PRIMARY KEY, action_id INTEGER, hash BLOB NOT NULL,
@@ -23,19 +23,32 @@ CREATE TABLE leases (owner TEXT PRIMARY KEY, renewed_at INTEGER, micros INTEGER)
 INDEX_SCHEMA = """
 CREATE TABLE actions (id INTEGER PRIMARY KEY, run_id TEXT, principal TEXT, tool TEXT,
     fingerprint BLOB, created_at INTEGER, entry INTEGER, phase TEXT, disposition TEXT,
-    watch INTEGER, owner TEXT, request TEXT, changed_at INTEGER, detail TEXT);
+    watch INTEGER, owner TEXT, request TEXT, changed_at INTEGER, detail TEXT,
+    loose_fingerprint BLOB);
 CREATE INDEX actions_by_run ON actions (run_id);
 CREATE INDEX actions_by_fingerprint ON actions (fingerprint, entry);
-CREATE INDEX actions_watched ON actions (watch, fingerprint) WHERE watch > 0;
+CREATE INDEX actions_by_loose_fingerprint ON actions (loose_fingerprint, entry)
+    WHERE loose_fingerprint IS NOT NULL;
+CREATE INDEX actions_watched ON actions (watch, owner, request) WHERE watch > 0;
+
+CREATE TABLE holds (slot BLOB, until INTEGER, action_id INTEGER, digest TEXT,
+    PRIMARY KEY (slot, until, action_id)) WITHOUT ROWID;
+CREATE INDEX holds_by_action ON holds (action_id);
+CREATE INDEX holds_by_digest ON holds (digest, until);
+
+CREATE TABLE tools (digest BLOB PRIMARY KEY, first_action INTEGER) WITHOUT ROWID;
 CREATE TABLE names (digest TEXT PRIMARY KEY, action_id INTEGER) WITHOUT ROWID;
 CREATE TABLE runs (id TEXT PRIMARY KEY, root TEXT, detail TEXT);
 CREATE INDEX runs_by_root ON runs (root);
 CREATE TABLE entries (id INTEGER PRIMARY KEY, run_id TEXT, root TEXT, principal TEXT, owner TEXT,
-    request TEXT, parent INTEGER, state TEXT, left_at INTEGER, unreported INTEGER, detail TEXT);
+    request TEXT, parent INTEGER, state TEXT, left_at INTEGER, unreported INTEGER, detail TEXT,
+    unfiled INTEGER);
 CREATE INDEX entries_by_root ON entries (root, state);
 CREATE INDEX entries_by_parent ON entries (parent) WHERE parent IS NOT NULL;
 CREATE INDEX entries_open ON entries (owner, request) WHERE state = 'open';
 CREATE INDEX entries_cut_off ON entries (principal, left_at) WHERE state = 'cut_off';
+CREATE INDEX entries_unfiled ON entries (principal, left_at) WHERE unfiled = 1;
+CREATE INDEX entries_unfiled_by_root ON entries (root) WHERE unfiled = 1;
 CREATE INDEX entries_unreported ON entries (id) WHERE unreported = 1;
 CREATE TABLE owners (id TEXT PRIMARY KEY, detail TEXT);
 CREATE TABLE policies (digest TEXT PRIMARY KEY, seq INTEGER);
@@ -50,6 +63,8 @@ CREATE TABLE erased (first_seq INTEGER PRIMARY KEY, last_seq INTEGER);
 # Each index table with the columns that order it.
 INDEX_TABLES = {
     "actions": "id",
+    "holds": "slot, until, action_id",
+    "tools": "digest",
     "names": "digest",
     "runs": "id",
     "entries": "id",
@@ -135,7 +150,7 @@ class Table(Generic[Row]):
 ACTIONS = Table(
     "actions",
     ActionRow,
-    "id run_id principal tool fingerprint created_at entry",
+    "id run_id principal tool fingerprint loose_fingerprint created_at entry",
     "phase disposition watch owner request changed_at",
 )
 RUNS = Table("runs", RunRow, "id root")
@@ -143,7 +158,7 @@ ENTRIES = Table(
     "entries",
     EntryRow,
     "id run_id root principal owner request parent",
-    "state left_at unreported",
+    "state left_at unreported unfiled",
 )
 OWNERS = Table("owners", OwnerRow, "id")
 SEGMENTS = Table("segments", SegmentRow, "id last_seq earlier")

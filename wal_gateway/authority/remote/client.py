@@ -119,9 +119,12 @@ class RemoteAuthority:
         by: str,
         reason: str | None,
         pace: Pace,
+        *,
+        overturn: bool = False,
     ) -> None:
         verb = "approve" if answer == "approved" else "reject"
-        await self._ask(verb, {"action_id": action_id, "reason": reason}, pace)
+        body = {"action_id": action_id, "reason": reason}
+        await self._ask(verb, body | ({"overturn": True} if overturn else {}), pace)
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:
         body = {"action_id": action_id, "with_values": with_values}

@@ -52,7 +52,7 @@ _ERRORS: dict[str, type[errors.GatewayError]] = {
         errors.RecordedFailure,
     )
 }
-_ERROR_DETAILS = ("action_id", "rule", "error_type")
+_ERROR_DETAILS = ("action_id", "rule", "error_type", "hold", "for_model")
 
 
 def _exactly(value: Any, kind: type) -> Any:
@@ -148,10 +148,13 @@ def write_error(error: errors.GatewayError) -> Json:
     known = next(kind for kind in type(error).__mro__ if _ERRORS.get(kind.__name__) is kind)
     details = {name: getattr(error, name, None) for name in _ERROR_DETAILS}
     given = {name: value for name, value in details.items() if value is not None}
+    if given["for_model"] == str(error):
+        del given["for_model"]
     return {"type": known.__name__, "message": str(error), **given}
 
 
 def read_error(body: Json) -> errors.GatewayError:
     error = _ERRORS.get(body["type"], errors.GatewayError)(body["message"])
-    vars(error).update({name: body[name] for name in _ERROR_DETAILS if name in body})
+    for name in body.keys() & _ERROR_DETAILS:
+        setattr(error, name, body[name])
     return error

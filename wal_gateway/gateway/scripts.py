@@ -1,0 +1,63 @@
+"""Telling a script from a server.
+
+A script that is started again is the same caller, though its run has no name. A server's next
+request may be anybody's. Where this cannot tell, it says server, which only withholds a result.
+"""
+
+import os
+import socket
+import stat
+import sys
+import threading
+from typing import Literal
+
+# By log: this process's first outermost run, or None if the process is a server.
+_first_runs: dict[str, str | None] = {}
+_is_forked = False
+
+
+def place(log: object, run_id: str, serves: bool) -> Literal["first", "later"] | None:
+    """Where an outermost run stands among those of its process. None in a server."""
+    name = str(log)
+    if name not in _first_runs:
+        _first_runs.setdefault(name, None if serves or _is_server() else run_id)
+    first = _first_runs[name]
+    return None if first is None else "first" if first == run_id else "later"
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _is_server() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    if _is_forked or (multiprocessing and multiprocessing.parent_process()):
+        return True
+    try:
+        return any(_is_listening(int(descriptor)) for descriptor in os.listdir("/dev/fd"))
+    except OSError:
+        return True
+
+
+def _is_listening(descriptor: int) -> bool:
+    try:
+        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            return False
+        # Told that it does not block, Python leaves the descriptor's own mode alone.
+        kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+        borrowed = socket.socket(type=kind, fileno=descriptor)
+    except OSError:  # it has been closed since it was listed
+        return False
+    try:
+        return bool(borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+    finally:
+        borrowed.detach()
+
+
+def _become_worker() -> None:
+    global _is_forked
+    _is_forked = True
+    _first_runs.clear()
+
+
+os.register_at_fork(after_in_child=_become_worker)

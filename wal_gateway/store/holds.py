@@ -1,0 +1,146 @@
+"""The index of holds: each action under the slots that `records.holds` gives it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from wal_gateway.records import holds, states
+from wal_gateway.records.holds import Side, Standing
+from wal_gateway.store.index import Index, marks
+from wal_gateway.store.rows import ActionRow, EntryRow
+
+# A longer entry is searched when a call comes, as filing it would hold the log's lock too long.
+MAX_FILED_ACTIONS = 1000
+
+_IN_DOUBT = ("overdue", "unknown", "reconciling", *states.COMPENSATING, "undo_unknown")
+# What holds calls only, or more widely, once its run is cut off.
+_AFFECTED_BY_CUT_OFF: tuple[states.Phase, ...] = ("running", "succeeded", "failed")
+
+
+def standings(action: ActionRow, is_cut_off: bool) -> list[Standing]:
+    phase = action.phase
+    if phase in states.PENDING or phase == "paused":
+        return ["waiting"]
+    if phase == "rejected":
+        return ["rejected"] if action.expires_at else []
+    if action.is_read:
+        return []
+    if phase in _IN_DOUBT or (phase == "running" and (action.in_doubt or is_cut_off)):
+        return ["unknown"]
+    if phase == "succeeded":
+        return ["unseen", "late"] if action.undelivered else ["unseen"] if is_cut_off else []
+    found: list[Standing] = ["unsent"] if action.keeps_key else []
+    # Format 1 promised nothing of a failure, and recorded no digests for it.
+    if phase in states.FAILED and action.equal_hash is not None:
+        found.append("failed")
+    return found
+
+
+def side_of(index: Index, action: ActionRow, *, is_cut_off: bool = False) -> Side:
+    entry = index.entry(action.entry)
+    root = index.run(entry.root)
+    return Side(
+        (action.tool,),
+        action.digests,
+        action.key_hash is not None,
+        action.hidden_input,
+        action.principal,
+        root.id,
+        root.naming,
+        root.is_script,
+        is_cut_off or entry.state == "cut_off",
+    )
+
+
+def filings(index: Index, action: ActionRow, is_cut_off: bool) -> dict[bytes, tuple[str, int]]:
+    """By slot: the digest, and when it lapses."""
+    if not (found := standings(action, is_cut_off)):
+        return {}
+    side = side_of(index, action, is_cut_off=is_cut_off)
+    expires = None if action.phase == "paused" else action.expires_at
+    return {
+        slot: (digest, until)
+        for row in holds.TABLE
+        if row.earlier in found
+        for slot, digest, until in holds.filings(row, side, action.changed_at, expires)
+    }
+
+
+def refile(index: Index, action: ActionRow, now: int) -> None:
+    wanted = filings(index, action, index.entry(action.entry).state == "cut_off")
+    if not (wanted or action.is_filed):
+        return
+    if action.is_filed:
+        index.db.execute("DELETE FROM holds WHERE action_id = ?", (action.id,))
+    live = [(slot, at, action.id, digest) for slot, (digest, at) in wanted.items() if at > now]
+    index.db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?)", live)
+    action.is_filed = bool(live)
+    index.save_action(action)
+
+
+def file_cut_off(index: Index, entry: EntryRow, now: int) -> None:
+    """File what an entry did, or mark it `unfiled`. The caller stores the entry."""
+    made = index.actions_of(entry, MAX_FILED_ACTIONS + 1)
+    entry.unfiled = int(len(made) > MAX_FILED_ACTIONS)
+    for action in () if entry.unfiled else made:
+        refile(index, action, now)
+
+
+class Search:
+    """The actions that one call may be a repeat of, by row of the table."""
+
+    def __init__(self, index: Index, call: Side, now: int) -> None:
+        self._index, self._call, self._now = index, call, now
+        self._digests = sorted(call.digests.equal | call.digests.reworded)
+        query = f"SELECT 1 FROM holds WHERE digest IN {marks(self._digests)} AND until > ? LIMIT 1"
+        self._has_filed = bool(index.db.execute(query, (*self._digests, now)).fetchall())
+        self._unfiled = self._if_cut_off(
+            "id IN (SELECT id FROM entries WHERE unfiled = 1 AND root = ? UNION ALL "
+            "SELECT id FROM entries WHERE unfiled = 1 AND principal = ? AND left_at > ?)",
+            (call.root, call.principal, now - holds.HOUR),
+        )
+
+    def matches(self, row: holds.Row, most: int) -> list[ActionRow]:
+        """The newest few of each slot, nearest slot first."""
+        if not (self._has_filed or self._unfiled):
+            return []
+        slots = list(holds.probes(row, self._call))
+        filed = dict(self._filed(slots, most)) if self._has_filed else {}
+        found: dict[int, None] = {}
+        for slot in slots:
+            ids = {*filed.get(slot, ()), *self._unfiled.get(slot, ())}
+            found.update(dict.fromkeys(sorted(ids, reverse=True)[:most]))
+        return [self._index.action(action_id) for action_id in found]
+
+    def match_if_cut_off(self, owner: str) -> ActionRow | None:
+        """An action that would hold the call if this owner's open entries were cut off."""
+        filed = self._if_cut_off("state = 'open' AND owner = ?", (owner,))
+        slots = (slot for row in holds.TABLE if row.error for slot in holds.probes(row, self._call))
+        found = (filed[slot][0] for slot in slots if slot in filed) if filed else iter(())
+        return next(map(self._index.action, found), None)
+
+    def _if_cut_off(self, condition: str, parameters: Sequence[Any]) -> dict[bytes, list[int]]:
+        """What would be filed under each slot if the entries that meet a condition were."""
+        found: dict[bytes, list[int]] = {}
+        for action in self._index.newest_in_entries(
+            condition, parameters, self._digests, self._call.tools, _AFFECTED_BY_CUT_OFF
+        ):
+            for slot, (_, until) in filings(self._index, action, True).items():
+                if until > self._now:
+                    found.setdefault(slot, []).append(action.id)
+        return found
+
+    def _filed(self, slots: Collection[bytes], most: int) -> Iterator[tuple[bytes, list[int]]]:
+        """Most slots are empty and a few may be very full, so the full ones are sought first."""
+        db, left = self._index.db, list(slots)
+        while left:
+            query = f"SELECT slot FROM holds WHERE slot IN {marks(left)} AND until > ? LIMIT 1"
+            if not (hit := db.execute(query, (*left, self._now)).fetchall()):
+                return
+            slot = hit[0][0]
+            left = [other for other in left if other != slot]
+            newest = db.execute(
+                "SELECT action_id FROM holds WHERE slot = ? AND until > ? "
+                "ORDER BY until DESC, action_id DESC LIMIT ?",
+                (slot, self._now, most),
+            )
+            yield slot, [action_id for (action_id,) in newest.fetchall()]
