@@ -71,12 +71,16 @@ class Run:
         lasting: bool = False,
         anonymous: bool = False,
         kind: Literal["own", "request", "recovery"] = "own",
+        is_turn: bool = False,
     ) -> None:
-        """`anonymous` says that the id was made up. A `request` is a server's run."""
+        """`anonymous` says that the id was made up. A `request` is a server's run.
+
+        A turn is entered by its first call, as a lasting run is, but only its own end finishes it.
+        """
         self.id = f"run-{os.urandom(8).hex()}" if id is None else checked_name(id, "A run's id")
         self._unnamed = id is None
         self._naming: kinds.Naming = "anonymous" if anonymous or id is None else "named"
-        self._kind = kind
+        self._kind, self._is_turn = kind, is_turn
         self._principal = None if principal is None else checked_name(principal, "A principal")
         self._tools = None
         if tools is not None:
@@ -199,7 +203,7 @@ class Run:
                 self.id,
                 self.principal,
                 tools=self._tools,
-                lasting=lasting,
+                lasting=lasting and not self._is_turn,
                 rerun=self._rerun,
                 unnamed=self._unnamed,
                 naming=self._naming,

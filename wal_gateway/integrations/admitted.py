@@ -52,7 +52,7 @@ class Decorated:
         if inspect.ismethod(function):
             args = (function.__self__, *args)
         tool = getattr(function, FINDS_TOOL)(args, kwargs)
-        with guard.inside(position, request.call_id):
+        with guard.inside(position, request):
             return await Call.open(
                 guard.gateway._caller, tool, args, kwargs, COOPERATIVE, request.working_directory
             )
@@ -91,7 +91,7 @@ class Admitted:
         if self._decorated:
             token = current.admitted.set(self._hand_over)
             try:
-                with self._guard.inside(self._position, self.request.call_id):
+                with self._guard.inside(self._position, self.request):
                     return await run_decorated(body, interpret, COOPERATIVE)
             finally:
                 current.admitted.reset(token)
@@ -142,11 +142,12 @@ async def record_refusal(
     context: Any,
 ) -> None:
     """A framework names only the call that a person refused. Admitting it finds the request."""
+    attempt = functools.partial(admit, guard, position, request, decorated)
     try:
-        admitted = await admit(guard, position, request, decorated)
+        admitted = await attempt()
     except ApprovalRequired as asked:
         assert asked.action_id is not None
-        await guard.record_answer(position, asked.action_id, answer, context, COOPERATIVE)
+        await guard.decline(position, asked.action_id, answer, attempt, context, COOPERATIVE)
     except GatewayError:
         return  # nothing is waiting
     else:

@@ -1,23 +1,27 @@
 """What agent loops need beyond the core: whose run it is, prompts, answers, decorated tools."""
 
 import contextlib
+import contextvars
 import logging
 import os
 import warnings
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 
+from wal_gateway.authority.messages import Admission, Consent, Permit
+from wal_gateway.authority.remote.wire import Forbidden
 from wal_gateway.errors import ApprovalRequired, Denied, GatewayError, LogUnavailable
 from wal_gateway.gateway import current
-from wal_gateway.gateway.gateway import Gateway
+from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending, invoke
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined
+from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
 from wal_gateway.pace import Pace
+from wal_gateway.records import holds
 
 T = TypeVar("T")
 
@@ -28,6 +32,9 @@ Interpret = Callable[[Ending], Ending]
 PROVIDER_RUNS_THESE = "The model's provider runs these. Use function tools in their place."
 
 _log = logging.getLogger("wal_gateway")
+_permit_watchers: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar(
+    "wal_gateway.permit_watchers", default=()
+)
 
 
 @attrs.frozen
@@ -40,6 +47,7 @@ class Answer:
 
 
 Ask = Callable[[ApprovalRequired], Awaitable[Answer | None]]
+AskAboutHold = Callable[[GatewayError], Awaitable[Answer | None]]
 
 
 class Conversations(Guard):
@@ -50,18 +58,36 @@ class Conversations(Guard):
             if given is not None and not callable(given):
                 checked_name(given, f"{option}=, unless it is a function,")
         self._may_trust = True
+        if _tell_of_permit not in gateway._caller.watchers:
+            gateway._caller.watchers.append(_tell_of_permit)
 
     def name(self, option: str, context: Any) -> str | None:
         given = self._names[option]
         return _checked(given(context), f"What {option}= returns") if callable(given) else given
 
-    async def locate(self, context: Any, own_run: str, pace: Pace) -> Position:
-        """`own_run` is the framework's name for the conversation."""
+    async def locate(
+        self,
+        context: Any,
+        own_run: str,
+        pace: Pace,
+        *,
+        anonymous: bool = False,
+        kind: Literal["own", "request"] = "own",
+        turn: Hashable = None,
+    ) -> Position:
+        """`own_run` is the framework's name for the conversation. `position` explains the rest."""
         if position := self.gateway._runs.position.get():
             return position
         given, principal = self.name("run", context), self.name("principal", context)
-        run_id = given or _checked(own_run, "The conversation's id")
-        return await self.position(run_id, principal, pace, is_users_name=given is not None)
+        return await self.position(
+            given or _checked(own_run, "The conversation's id"),
+            principal,
+            pace,
+            is_users_name=given is not None,
+            anonymous=anonymous,
+            kind=kind,
+            turn=turn,
+        )
 
     async def declare_prompts(self, position: Position, texts: Iterable[str], pace: Pace) -> None:
         if position.action_id is not None or current.running.get() is not None:
@@ -78,17 +104,60 @@ class Conversations(Guard):
                 return
 
     async def record_answer(
-        self, position: Position, action_id: int, answer: Answer, context: Any, pace: Pace
+        self,
+        position: Position,
+        action_id: int,
+        answer: Answer,
+        context: Any,
+        pace: Pace,
+        *,
+        overturn: bool = False,
     ) -> str | None:
         """Why the log did not take the answer, or None if it did."""
         try:
-            by = answer.by if answer.by is not None else self.name("approver", context)
-            by = position.run.principal if by is None else _checked(by, "Who answered")
-            await self.answer(action_id, answer.approved, by, answer.reason, pace)
+            by = self._who_gave(answer, position, context)
+            await self.answer(
+                action_id, answer.approved, by, answer.reason, pace, overturn=overturn
+            )
         except GatewayError as error:
             _log.warning("An answer was not recorded: %s", error)
             return str(error)
         return None
+
+    def _who_gave(self, answer: Answer, position: Position, context: Any) -> str | None:
+        by = answer.by if answer.by is not None else self.name("approver", context)
+        return position.run.principal if by is None else _checked(by, "Who answered")
+
+    async def decline(
+        self,
+        position: Position,
+        action_id: int,
+        answer: Answer,
+        attempt: Callable[[], Awaitable[object]],
+        context: Any,
+        pace: Pace,
+    ) -> None:
+        """Record a person's no, and that the model is told of it. `attempt` never gets to run."""
+        if await self.record_answer(position, action_id, answer, context, pace) is None:
+            await only_admit(attempt)
+
+    async def consent(
+        self,
+        position: Position,
+        request: ToolCall,
+        hold: GatewayError,
+        answer: Answer,
+        context: Any,
+        pace: Pace,
+    ) -> None:
+        """A person was shown the hold and said yes, so the request's next attempt carries that."""
+        assert hold.action_id is not None
+        if hold.hold == "rejected" and not await self.record_answer(
+            position, hold.action_id, answer, context, pace, overturn=True
+        ):
+            return
+        by = operator_name(self._who_gave(answer, position, context))
+        request.consents += (Consent(hold.action_id, by),)
 
     async def asking(
         self,
@@ -97,21 +166,40 @@ class Conversations(Guard):
         ask: Ask,
         context: Any,
         pace: Pace,
+        *,
+        request: ToolCall | None = None,
+        ask_about_hold: AskAboutHold | None = None,
     ) -> T:
-        """If the call needs approval and `ask` has an answer, record it and try once more."""
-        try:
-            return await attempt()
-        except ApprovalRequired as request:
-            if (answer := await ask(request)) is None:
-                raise
-            assert request.action_id is not None
-            objection = await self.record_answer(position, request.action_id, answer, context, pace)
-            if not answer.approved:
-                raise declined(request.action_id, request.rule, answer.reason) from None
-        try:
-            return await attempt()
-        except ApprovalRequired as request:
-            raise with_objection(request, objection) from None
+        """Try again for as long as a person has answers: once to approval, and once to each hold.
+
+        Holds are asked about only with `ask_about_hold` and the `request` that `attempt` makes.
+        """
+        has_answered, objection = False, None
+        shown: dict[int | None, GatewayError] = {}
+        while True:
+            try:
+                return await attempt()
+            except ApprovalRequired as asked:
+                if has_answered or (answer := await ask(asked)) is None:
+                    raise with_objection(asked, objection) from None
+                assert asked.action_id is not None
+                if not answer.approved:
+                    await self.decline(position, asked.action_id, answer, attempt, context, pace)
+                    raise declined(asked.action_id, asked.rule, answer.reason) from None
+                has_answered = True
+                objection = await self.record_answer(
+                    position, asked.action_id, answer, context, pace
+                )
+            except GatewayError as error:
+                if shown and refuses_consent(error):
+                    raise next(iter(shown.values())) from None
+                is_open = holds.a_person_may_release(error.hold) and error.action_id not in shown
+                if not is_open or request is None or ask_about_hold is None:
+                    raise
+                if (answer := await ask_about_hold(error)) is None or not answer.approved:
+                    raise
+                shown[error.action_id] = error
+                await self.consent(position, request, error, answer, context, pace)
 
     async def call(
         self,
@@ -126,8 +214,43 @@ class Conversations(Guard):
         if not self.guards_itself(function):
             with inner_refusals(interpret) as watched:
                 return await self.perform(position, request, body, watched, pace)
-        with self.inside(position, request.call_id):
-            return await run_decorated(body, interpret, pace)
+        permits: list[None] = []
+        with self.inside(position, request), _on_permit(lambda: permits.append(None)):
+            try:
+                return await run_decorated(body, interpret, pace)
+            except GatewayError as error:
+                raise (_from_inside(error) if permits else error) from error.__cause__
+
+
+async def only_admit(attempt: Callable[[], Awaitable[object]]) -> None:
+    """Let the log refuse a call, and so learn that its model was told. A permit is withdrawn."""
+
+    def stop() -> None:
+        raise declined(None)
+
+    with _on_permit(stop), contextlib.suppress(GatewayError):
+        await attempt()
+
+
+def refuses_consent(error: GatewayError) -> bool:
+    """Given the error of a call with a consent: whether its token may not answer for a person."""
+    return isinstance(error, Forbidden)
+
+
+@contextlib.contextmanager
+def _on_permit(watcher: Callable[[], None]) -> Iterator[None]:
+    """It sees a decorated tool's admission too, which happens deep inside its framework."""
+    token = _permit_watchers.set((*_permit_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _permit_watchers.reset(token)
+
+
+def _tell_of_permit(answer: Admission) -> None:
+    if isinstance(answer, Permit) and answer.hook is None:
+        for watcher in _permit_watchers.get():
+            watcher()
 
 
 async def run_decorated(body: Callable[[], Any], interpret: Interpret, pace: Pace) -> Ending:
@@ -148,15 +271,22 @@ def inner_refusals(interpret: Interpret) -> Iterator[Interpret]:
         return seen
 
     yield watched
-    error = errors[-1]
-    if isinstance(error, ApprovalRequired):  # no pause: resuming would run the tool's start again
-        raise GatewayError(str(error), action_id=error.action_id)
-    if isinstance(error, GatewayError):
-        raise error
+    if isinstance(error := errors[-1], GatewayError):
+        raise _from_inside(error)
+
+
+def _from_inside(error: GatewayError) -> GatewayError:
+    """Nobody is asked about it: trying again would run the outer tool's start again."""
+    if not isinstance(error, ApprovalRequired) and error.hold is None:
+        return error
+    plain = GatewayError(str(error), action_id=error.action_id)
+    plain.for_model = for_model(error)
+    return plain
 
 
 def with_objection(request: ApprovalRequired, objection: str | None) -> ApprovalRequired:
     if objection:
+        request.for_model = f"{objection} {request.for_model}"
         request.args = (f"{objection} {request}",)
     return request
 

@@ -3,18 +3,15 @@
 Methods take a `Pace`. A sync hook passes `BLOCKING` and drives them with `run_blocking`.
 """
 
-import collections
 import contextlib
 import functools
 import hashlib
-import threading
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import attrs
 
-from wal_gateway.authority.messages import Withdraw
+from wal_gateway.authority.messages import Consent, Withdraw
 from wal_gateway.errors import (
     AlreadyDone,
     BadArguments,
@@ -33,11 +30,11 @@ from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.tools import Tool
 from wal_gateway.gateway.wrappers import GUARDED_BY
+from wal_gateway.integrations.turns import Turns
 from wal_gateway.pace import Pace
 from wal_gateway.records import values
 
-# Beyond this, the run that was used longest ago is ended. It is entered again if it goes on.
-MAX_OPEN_RUNS = 10_000
+_MAX_REMEMBERED_PROMPTS = 100_000
 _MAX_CACHED_TOOLS = 10_000
 _MAX_QUOTED_LENGTH = 4000
 
@@ -64,6 +61,24 @@ class ToolCall:
     working_directory: str | None = "."
     # The classes that a recorded result may be rebuilt from.
     result_type: Any = Any
+    # The framework gives the tool its context, which may say who the user is.
+    takes_context: bool = False
+    # The tool's server says that it changes nothing.
+    read_only: bool = False
+    # Any text that changes with each new message of the user. `prompt_mark` makes one.
+    prompt: str | None = None
+    consents: tuple[Consent, ...] = ()
+
+    @property
+    def origin(self) -> current.Origin:
+        return current.Origin(
+            self.call_id or None,
+            from_model=True,
+            prompt=self.prompt,
+            takes_context=self.takes_context,
+            read_only=self.read_only,
+            consents=self.consents,
+        )
 
 
 @attrs.define
@@ -78,44 +93,63 @@ class Guard:
         if not isinstance(gateway, Gateway):
             raise TypeError(f"Give a wal_gateway.Gateway, not {type(gateway).__name__}.")
         self.gateway = gateway
-        self._open: collections.OrderedDict[tuple[str, str | None], Run] = collections.OrderedDict()
-        self._declared: weakref.WeakKeyDictionary[Run, set[tuple[str, bytes]]]
-        self._declared = weakref.WeakKeyDictionary()
-        self._mutex = threading.Lock()
+        self.turns = Turns()
+        self._declared: set[tuple[str, str, bytes]] = set()
         self._tools: dict[str, tuple[Mapping[str, Any] | None, Tool]] = {}
 
     async def position(
-        self, run_id: str, principal: str | None, pace: Pace, *, is_users_name: bool = False
+        self,
+        run_id: str,
+        principal: str | None,
+        pace: Pace,
+        *,
+        is_users_name: bool = False,
+        anonymous: bool = False,
+        kind: Literal["own", "request"] = "own",
+        turn: Hashable = None,
     ) -> Position:
-        """The run that the user has opened around the agent, or else the framework's own."""
-        if position := self.gateway._runs.position.get():
+        """The run that the user has opened around the agent, or else the framework's own.
+
+        `anonymous` says that we or the framework made the id up, and a `request` is a server's run.
+        `turn` is any name for the turn under way, by which `turns.end` will end it.
+        """
+        runs = self.gateway._runs
+        if position := runs.position.get():
             return position
-        with self._mutex:
-            run = self._open.pop((run_id, principal), None)
-            run = run or Run(self.gateway._runs, run_id, principal, lasting=True)
+
+        def make() -> Run:
+            run = Run(
+                runs,
+                run_id,
+                principal,
+                lasting=True,
+                anonymous=anonymous and not is_users_name,
+                kind=kind,
+                is_turn=turn is not None,
+            )
             # A token that is bound to one run has the last word on a name that the user never gave.
             run._unnamed = not is_users_name
-            self._open[run_id, principal] = run
-            oldest = self._open.popitem(last=False) if len(self._open) > MAX_OPEN_RUNS else None
-        if oldest is not None:
-            await oldest[1]._leave(False, pace)
-        return Position(run)
+            return run
+
+        return Position(self.turns.run(turn, (run_id, principal), make))
 
     async def declare_prompt(self, position: Position, id: str, content: str, pace: Pace) -> None:
         """As trusted context. Declaring the same text in the same run again costs no commit."""
         run, session = position.run, await self.gateway._runs.opener.session(pace)
+        await run._entry(session, pace)  # a token may change the run's id
         digest = hashlib.sha256(content.encode("utf-8", "surrogatepass")).digest()
-        declared = self._declared.setdefault(run, set())
-        if (session.owner, digest) not in declared:
+        if (mark := (session.owner, run.id, digest)) not in self._declared:
             await run._add_context(id, content, "user", True, pace)
-            declared.add((session.owner, digest))
+            if len(self._declared) >= _MAX_REMEMBERED_PROMPTS:
+                self._declared.clear()
+            self._declared.add(mark)
 
     @contextlib.contextmanager
-    def inside(self, position: Position, call_id: str | None = None) -> Iterator[None]:
-        """Put the next guarded call in that run, under that id."""
+    def inside(self, position: Position, request: ToolCall) -> Iterator[None]:
+        """Make the next guarded call that request, in that run."""
         token = self.gateway._runs.position.set(position)
         try:
-            with current.call_id(call_id) if call_id else contextlib.nullcontext():
+            with current.originating(request.origin):
                 yield
         finally:
             self.gateway._runs.position.reset(token)
@@ -129,7 +163,7 @@ class Guard:
     async def open(self, position: Position, request: ToolCall, pace: Pace) -> Call:
         """For a call that starts in one hook and ends in another: `begin`, `end`, `release`."""
         tool = self._tool(request)
-        with self.inside(position, request.call_id):
+        with self.inside(position, request):
             return await Call.open(
                 self.gateway._caller, tool, (request.args,), {}, pace, request.working_directory
             )
@@ -156,12 +190,23 @@ class Guard:
             call.release()
 
     async def answer(
-        self, action_id: int, approved: bool, by: str | None, reason: str | None, pace: Pace
+        self,
+        action_id: int,
+        approved: bool,
+        by: str | None,
+        reason: str | None,
+        pace: Pace,
+        *,
+        overturn: bool = False,
     ) -> None:
-        """Record the answer that a person gave through the framework's own prompt."""
+        """Record the answer that a person gave through the framework's own prompt.
+
+        `overturn` is only for a person who was shown that the request had been rejected.
+        """
         session = await self.gateway._runs.opener.session(pace)
+        given: Literal["approved", "rejected"] = "approved" if approved else "rejected"
         await session.authority.answer(
-            action_id, "approved" if approved else "rejected", operator_name(by), reason, pace
+            action_id, given, operator_name(by), reason, pace, overturn=overturn
         )
 
     def _tool(self, request: ToolCall) -> Tool:
@@ -219,13 +264,20 @@ def for_model(error: GatewayError, result: Any = None) -> str:
     if isinstance(error, AlreadyDone | OutcomeNotRecorded) and result is None:
         result = error.result
     if result is None:
-        return str(error)
+        return error.for_model
     try:
         text = as_text(result)
     except values.Unconvertible:
-        return str(error)
+        return error.for_model
     cut = " [cut short]" if len(text) > _MAX_QUOTED_LENGTH else ""
-    return f"{error} Its result was: {text[:_MAX_QUOTED_LENGTH]}{cut}"
+    return f"{error.for_model} Its result was: {text[:_MAX_QUOTED_LENGTH]}{cut}"
+
+
+def prompt_mark(messages: Sequence[object]) -> str | None:
+    """For `ToolCall.prompt`, given the user's messages so far."""
+    if not messages:
+        return None
+    return hashlib.sha256(ascii([len(messages), messages[-1]]).encode()).hexdigest()
 
 
 def as_text(result: Any) -> str:

@@ -1,0 +1,65 @@
+"""The runs that conversations are in, from a turn's first use of the log until that turn ends.
+
+A turn is the work between a message of the user and the answer, or a pause. Each has an entry of
+its own in the conversation's run, so one that ended stays finished whatever becomes of the others.
+"""
+
+import collections
+import threading
+from collections.abc import Callable, Hashable
+
+from wal_gateway.authority.messages import Leave
+from wal_gateway.gateway.runs import Run
+from wal_gateway.pace import Pace
+
+# Beyond this, the turn that was used longest ago is ended. Its run is entered again if it goes on.
+MAX_OPEN_TURNS = 10_000
+
+# A run's id and its principal.
+Conversation = tuple[str, str | None]
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._open: collections.OrderedDict[Hashable, dict[Conversation, Run]]
+        self._open = collections.OrderedDict()
+        # The garbage collector may end a turn on a thread that is in here.
+        self._mutex = threading.RLock()
+
+    def run(self, turn: Hashable, conversation: Conversation, make: Callable[[], Run]) -> Run:
+        """Without a turn, the conversation is in its run for as long as the process lives."""
+        key = conversation if turn is None else turn
+        with self._mutex:
+            runs = self._open[key] = self._open.pop(key, {})
+            if conversation not in runs:
+                runs[conversation] = make()
+            if len(self._open) > MAX_OPEN_TURNS:
+                for oldest in self._open.popitem(last=False)[1].values():
+                    _post_leave(oldest, cut_off=oldest._is_turn)
+            return runs[conversation]
+
+    async def end(self, turn: Hashable, pace: Pace, *, cut_off: bool = False) -> None:
+        """It costs no commit if the turn never used the log, or has ended already."""
+        runs = self._take(turn)
+        try:
+            while runs:
+                await runs.pop()._leave(cut_off, pace)
+        finally:
+            for run in runs:
+                _post_leave(run, cut_off=cut_off)
+
+    def cut_off(self, turn: Hashable) -> None:
+        """For code that cannot wait. The log is told ahead of this process's next call."""
+        for run in self._take(turn):
+            _post_leave(run, cut_off=True)
+
+    def _take(self, turn: Hashable) -> list[Run]:
+        with self._mutex:
+            return list(self._open.pop(turn, {}).values())
+
+
+def _post_leave(run: Run, *, cut_off: bool) -> None:
+    session = run._runs.opener.current
+    if session is not None and session.owner in run._entries:
+        leave = Leave(session.owner, run._request, "exception" if cut_off else "finished")
+        session.outbox.post(leave)
