@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from wal_gateway import exits as _exits
 from wal_gateway.errors import (
     AlreadyDone,
     ApprovalRequired,
@@ -88,3 +89,6 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return __all__
+
+
+_exits.watch_program()

@@ -13,6 +13,7 @@ from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.remote.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, LogUnavailable
+from wal_gateway.exits import is_failure
 from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.calls import Caller
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
@@ -127,7 +128,7 @@ class Gateway:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._runs.opener.close(cut_off=kind is not None)
+        self._runs.opener.close(cut_off=is_failure(error))
 
     # Guarding
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import BadArguments, Denied, GatewayError
+from wal_gateway.exits import is_failure
 from wal_gateway.gateway import scripts
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
@@ -117,7 +118,7 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        run_blocking(self._exit(kind is not None, BLOCKING))
+        run_blocking(self._exit(is_failure(error), BLOCKING))
 
     async def __aexit__(
         self,
@@ -125,7 +126,7 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._exit(kind is not None, COOPERATIVE)
+        await self._exit(is_failure(error), COOPERATIVE)
 
     def add_context(
         self, id: str, content: object, source: str | None = None, trusted: bool = False

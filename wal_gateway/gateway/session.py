@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import itertools
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
+from wal_gateway import exits
 from wal_gateway.authority import embedded
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.messages import Report
@@ -64,7 +64,7 @@ class Session:
         self._calls: set[object] = set()
         self._calls_ended = threading.Event()
         _open.add(self)
-        _close_when_worker_ends()
+        exits.watch_worker(_close_all)
 
     def new_request(self) -> str:
         return str(next(self._requests))
@@ -168,41 +168,25 @@ class Opener:
                 session.authority.adopt(watcher)
             return session
 
-    def close(self, *, cut_off: bool = False) -> None:
+    def close(self, *, cut_off: bool | None = None) -> None:
+        """Unless told, it cuts runs off if an exception or a failing exit is under way."""
         self.telemetry.drain()
         if session := self.current:
-            session.close(cut_off=cut_off)
+            session.close(cut_off=exits.is_failing() if cut_off is None else cut_off)
 
 
 _open: set[Session] = set()
 _opening: weakref.WeakKeyDictionary[Opener, threading.Lock] = weakref.WeakKeyDictionary()
 
 
-@atexit.register
 def _close_all() -> None:
-    """A process that ends on an uncaught exception, or in mid-call, has not ended normally."""
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    """A session in mid-call stays open, and is found dead."""
+    cut_off = exits.has_failed()
     for opener in list(_opening):
         opener.telemetry.drain()
     for session in list(_open):
         if not session._calls:
-            session.close(cut_off=crashed)
-
-
-def _close_when_worker_ends() -> None:
-    """A multiprocessing worker leaves by `os._exit`, which runs no `atexit` function."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is None or multiprocessing.parent_process() is None:
-        return
-    from multiprocessing.util import Finalize
-
-    def close() -> None:
-        # This runs in a `finally`, so the worker's uncaught exception is the one in hand.
-        if not isinstance(sys.exception(), Exception | KeyboardInterrupt):
-            _close_all()
-        _open.clear()
-
-    Finalize(None, close, exitpriority=0)
+            session.close(cut_off=cut_off)
 
 
 def _start_afresh_in_child() -> None:
@@ -210,4 +194,5 @@ def _start_afresh_in_child() -> None:
     _open.clear()
 
 
+atexit.register(_close_all)
 os.register_at_fork(after_in_child=_start_afresh_in_child)
