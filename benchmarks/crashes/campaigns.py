@@ -13,7 +13,7 @@ from .trial import Trial
 
 
 def kills(trial: Trial, count: int) -> None:
-    for share in _shares(count, 100):
+    for share in shares(count, 100):
         place = Place(*trial.next_place(), alter=trial.build)
         with trial.judging(place), Crew(place, 2, trial.tally) as crew:
             for _ in range(share):
@@ -23,7 +23,7 @@ def kills(trial: Trial, count: int) -> None:
 def served(trial: Trial, count: int) -> None:
     """`count` agents and operators are killed, and replicas and PostgreSQL besides."""
     with PostgresServer() as server:
-        for share in _shares(count, 100):
+        for share in shares(count, 100):
             place = ServedPlace(*trial.next_place(), server)
             chance = random.Random(place.seed)
             with trial.judging(place), Crew(place, 4, trial.tally) as crew:
@@ -44,7 +44,7 @@ def served(trial: Trial, count: int) -> None:
 
 
 def full_disk(trial: Trial, count: int) -> None:
-    for share in _shares(count, 10):
+    for share in shares(count, 10):
         with _on_a_disk(trial) as (disk, crew, chance):
             for _ in range(share):
                 disk.fill(chance.randrange(1 << 19))
@@ -57,7 +57,7 @@ def full_disk(trial: Trial, count: int) -> None:
 
 
 def power_loss(trial: Trial, count: int) -> None:
-    for share in _shares(count, 20):
+    for share in shares(count, 20):
         with _on_a_disk(trial) as (disk, crew, chance):
             for _ in range(share):
                 for _ in range(chance.randrange(4)):
@@ -81,7 +81,7 @@ def _on_a_disk(trial: Trial) -> Iterator[tuple[Disk, Crew, random.Random]]:
             yield disk, crew, random.Random(seed)
 
 
-def _shares(count: int, most: int) -> list[int]:
+def shares(count: int, most: int) -> list[int]:
     """Each share gets a new log, so that judging stays quick and a violation is easy to study."""
     return [min(most, count - done) for done in range(0, count, most)]
 

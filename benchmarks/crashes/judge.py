@@ -21,10 +21,23 @@ REPEATED = "a write repeated blindly"
 MISREPORTED = "a wrong not_started or completed"
 LOST = "an acknowledged record lost"
 OVERSPENT = "a limit or approval spent twice"
+LEAKED = "another caller's result"
+USURPED = "another caller's approval"
 STUCK = "an action stuck with no way out"
 BROKEN = "a process that failed, or a log that does not verify"
 MISREAD = "an input that ends in neither a result nor one of our errors"
-PROMISES = (UNRECORDED, REPEATED, MISREPORTED, LOST, OVERSPENT, STUCK, BROKEN, MISREAD)
+PROMISES = (
+    UNRECORDED,
+    REPEATED,
+    MISREPORTED,
+    LOST,
+    OVERSPENT,
+    LEAKED,
+    USURPED,
+    STUCK,
+    BROKEN,
+    MISREAD,
+)
 
 _CLEARING_SECONDS = 120
 

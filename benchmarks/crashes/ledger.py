@@ -3,11 +3,9 @@
 import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
-
-# A line never straddles two pages, so no kill can tear one.
-LINE_BYTES = 256
+from typing import Any, NamedTuple, Self
 
 
 class Entry(NamedTuple):
@@ -34,11 +32,43 @@ class Entry(NamedTuple):
     attempt: int = 0
 
 
-class Ledger:
+class LedgerFile:
+    entry_type: Callable[..., tuple]
+    # A line never straddles two pages, so no kill can tear one.
+    line_bytes: int
+
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._mutex = threading.Lock()
-        self.entries: list[Entry] = []
+        self.entries: list[Any] = []
+
+    def add(self, *fields: object, **named: object) -> None:
+        entry = self.entry_type(*fields, **named)
+        line = json.dumps(entry).ljust(self.line_bytes - 1).encode() + b"\n"
+        assert len(line) == self.line_bytes, line
+        # The log never uses writev, so faults can be injected into its calls alone.
+        os.writev(self._file, [line])
+
+    def read(self) -> Self:
+        with self._mutex:
+            start = len(self.entries) * self.line_bytes
+            whole = (os.fstat(self._file).st_size - start) // self.line_bytes * self.line_bytes
+            for line in os.pread(self._file, whole, start).splitlines():
+                self._take(self.entry_type(*json.loads(line)))
+        return self
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _take(self, entry: Any) -> None:
+        self.entries.append(entry)
+
+
+class Ledger(LedgerFile):
+    entry_type, line_bytes = Entry, 256
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         # By idempotency key, the position at which each first happened.
         self.applied: dict[str, int] = {}
         self.undone: dict[str, int] = {}
@@ -47,25 +77,8 @@ class Ledger:
         self.asked: dict[tuple[str, str], Entry] = {}
         self.unanswered: dict[tuple[str, str], Entry] = {}
 
-    def add(self, *fields: object, **named: object) -> None:
-        line = json.dumps(Entry(*fields, **named)).ljust(LINE_BYTES - 1).encode() + b"\n"
-        assert len(line) == LINE_BYTES, line
-        # The log never uses writev, so faults can be injected into its calls alone.
-        os.writev(self._file, [line])
-
-    def read(self) -> "Ledger":
-        with self._mutex:
-            start = len(self.entries) * LINE_BYTES
-            whole = (os.fstat(self._file).st_size - start) // LINE_BYTES * LINE_BYTES
-            for line in os.pread(self._file, whole, start).splitlines():
-                self._take(Entry(*json.loads(line)))
-        return self
-
     def stands(self, key: str) -> bool:
         return key in self.applied and key not in self.undone
-
-    def close(self) -> None:
-        os.close(self._file)
 
     def _take(self, entry: Entry) -> None:
         position, call = len(self.entries), (entry.tool, entry.order)

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import services
 import urllib3
@@ -18,7 +19,7 @@ from wal_gateway.evidence.retention.erasing import Selection, erase
 from . import shop
 from .ledger import Ledger
 
-_LEASE = "0.5s"
+LEASE_SECONDS = 0.5
 _DROPPED_REPLIES = 0.02
 
 
@@ -31,6 +32,7 @@ class Place(Site):
         seed: str,
         log: Path | str | None = None,
         alter: Callable[[], None] = lambda: None,
+        policy: str = shop.POLICY,
     ) -> None:
         folder.mkdir()
         super().__init__(folder, log)
@@ -39,10 +41,13 @@ class Place(Site):
         self.seed, self.alter = seed, alter
         self.ledger = Ledger(folder / "ledger")
         self.cleanup.callback(self.ledger.close)
-        self.policy(shop.POLICY)
+        self.policy(policy)
+
+    def address(self) -> dict[str, Any]:
+        return {"log": self.log, "policies": self.rules, "keys": self.keys}
 
     def _make(self) -> Gateway:
-        return Gateway(self.log, self.rules, self.keys, providers={"safe": shop.safe})
+        return Gateway(**self.address(), providers={"safe": shop.safe})
 
     def erase(self, seconds_old: float) -> None:
         with self.store() as store:
@@ -64,20 +69,25 @@ class Place(Site):
 class ServedPlace(Place):
     """Two replicas of the log service on PostgreSQL, some of whose replies are dropped."""
 
-    def __init__(self, folder: Path, seed: str, server: PostgresServer) -> None:
-        super().__init__(folder, seed, server.url(), _drop_some_replies)
+    def __init__(
+        self, folder: Path, seed: str, server: PostgresServer, policy: str = shop.POLICY
+    ) -> None:
+        super().__init__(folder, seed, server.url(), _drop_some_replies, policy)
         services.require_service()
         services.PROVIDERS["safe"] = shop.safe
         self._orchestrators = services.issue(self, "orchestrator", principals=["*"])
         self._operators_token = services.issue(self, "operator", name="olga")
-        options = ("--providers=services:PROVIDERS", "--lease", _LEASE)
+        options = ("--providers=services:PROVIDERS", "--lease", f"{LEASE_SECONDS}s")
         with contextlib.ExitStack() as unless_started:
             unless_started.push(self)
             self.replicas = [services.Replica(self, *options).start() for _ in range(2)]
             unless_started.pop_all()
 
+    def address(self) -> dict[str, Any]:
+        return {"url": self._urls(), "token": self._orchestrators}
+
     def _make(self) -> Gateway:
-        return Gateway.connect(self._urls(), self._orchestrators)
+        return Gateway.connect(**self.address())
 
     def _make_operator(self, name: str) -> Gateway:
         return Gateway.connect(self._urls(), self._operators_token)

@@ -1,0 +1,1 @@
+"""A world that varies: several users, imperfect retries, deploys and exits of every kind."""

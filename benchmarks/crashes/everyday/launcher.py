@@ -1,0 +1,108 @@
+"""Lives are forked from the top level of a warm interpreter, so that each exits as programs do."""
+
+import contextvars
+import gc
+import logging
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+import wal_gateway
+
+from .events import Call
+from .program import FATES, Crash, Plan, Program, Step, Turn
+from .tools import POLICY, TOOLS, Deploy
+
+_MAX_LIFE_SECONDS = 90
+_START = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import wal_gateway
+sys.path[0] = sys.argv[2]
+from benchmarks.crashes.everyday.launcher import launch_each
+launch_each()
+"""
+
+
+class Launcher:
+    def __init__(self) -> None:
+        folders = Path(wal_gateway.__file__).parents[1], Path(__file__).parents[3]
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, *folders],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def __enter__(self) -> "Launcher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()
+
+    def live(self, plan: Plan) -> int:
+        """Gives the life's exit status."""
+        pickle.dump(plan, self._process.stdin)
+        self._process.stdin.flush()
+        return int(self._process.stdout.readline())
+
+
+def launch_each() -> None:
+    contextvars.copy_context().run(_warm_up)
+    gc.collect()
+    gc.freeze()
+    while sys.stdin.buffer.peek(1):
+        plan = pickle.load(sys.stdin.buffer)
+        if not (pid := os.fork()):
+            return _live(plan)
+        ended = os.pidfd_open(pid)
+        if not select.select([ended], [], [], plan.killed_after or _MAX_LIFE_SECONDS)[0]:
+            os.kill(pid, signal.SIGKILL)
+        os.close(ended)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    return None
+
+
+def _live(plan: Plan) -> None:
+    output = os.open(plan.ledger.with_name("output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    program = Program(plan)
+
+    def report(kind: type, error: BaseException, trace: TracebackType | None) -> None:
+        if kind is not Crash:
+            traceback.print_exception(error)
+            program.events.add("problem", note=f"a life raised {error!a}"[:200])
+
+    sys.excepthook = report
+    threading.excepthook = lambda failure: report(*failure[:3])
+    program.live()
+
+
+def _warm_up() -> None:
+    """Make the lazy imports and fill the caches once, so that no life has to."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "policy.yaml").write_text(f"    version: 1{POLICY}")
+        steps = []
+        for tool in TOOLS:
+            for fate in FATES.keys() - {"outlasts its timeout"}:
+                call = Call(
+                    0, 0, tool, fate, "", None, "named", "run", 0, "", [], False, "a b", "", False
+                )
+                steps.append(Step(call, fate, has_retry_decorator=True))
+        address = {"log": folder / "wal", "policies": folder / "policy.yaml"}
+        program = Program(Plan(folder / "ledger", address, Deploy(), "script", [Turn(steps)], True))
+        logging.disable()
+        with program.gateway:
+            program.take_turns()
+            program.gateway.recover()
+        logging.disable(logging.NOTSET)
+        program.events.close()
