@@ -1,6 +1,7 @@
 """Lives are forked from the top level of a warm interpreter, so that each exits as programs do."""
 
 import contextvars
+import ctypes
 import gc
 import logging
 import os
@@ -56,11 +57,16 @@ class Launcher:
 
 def launch_each() -> None:
     contextvars.copy_context().run(_warm_up)
+    # Python's own fork tells its child, which a gateway then takes for a server's worker.
+    fork = ctypes.PyDLL(None).fork
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join(10)
+    assert threading.active_count() == 1, threading.enumerate()
     gc.collect()
     gc.freeze()
     while sys.stdin.buffer.peek(1):
         plan = pickle.load(sys.stdin.buffer)
-        if not (pid := os.fork()):
+        if not (pid := fork()):
             return _live(plan)
         ended = os.pidfd_open(pid)
         if not select.select([ended], [], [], plan.killed_after or _MAX_LIFE_SECONDS)[0]:

@@ -179,7 +179,10 @@ class People:
         return Caller(user, "named", f"{user}-{chance.randrange(2)}")
 
     def _new_operation(self, caller: Caller) -> Operation:
-        number, tool = len(self._operations), self._chance.choice(self._tools)
+        """Nobody wants two things at once that even they could not tell apart."""
+        wanted = {(each.caller.user, each.tool, each.subject) for each in self.unfinished}
+        tools = [tool for tool in self._tools if (caller.user, tool, "lobby") not in wanted]
+        number, tool = len(self._operations), self._chance.choice(tools or ["refund"])
         subject = f"A-{number}" if "order" in TOOLS[tool].parameters else "lobby"
         self._operations.append(Operation(number, tool, subject, caller))
         return self._operations[-1]
