@@ -5,6 +5,7 @@ import math
 import attrs
 
 SETTLE_AFTER, TIMEOUT, APPROVAL_LASTS, LIMIT, MAX_CRASHES = 30, 600, 3600, 3, 3
+PENDING = ("awaiting", "approved", "rejected")
 
 
 @attrs.frozen
@@ -19,7 +20,7 @@ class Setup:
 
 @attrs.define
 class Action:
-    phase: str = "free"  # or awaiting, approved, unknown, half undone, succeeded, failed
+    phase: str = "free"  # or awaiting, approved, rejected, unknown, half undone, succeeded, failed
     attempts: int = 0
     crashes: int = 0
     expires: float = math.inf
@@ -47,12 +48,20 @@ class Model:
                 return self._attempt(fate)
             if setup.kind == "reconciled":
                 self._reconcile(stands)
+        elif action.phase == "failed" and setup.kind == "reconciled":
+            self._reconcile(stands)
         if action.phase in ("unknown", "half undone"):
             return "OutcomeUnknown"
-        if action.phase == "succeeded" and (setup.has_key or action.caller_may_not_know):
-            return "result" if setup.has_key else "AlreadyDone"
-        if action.phase == "failed" and setup.has_key:
+        if action.phase == "succeeded" and setup.has_key:
+            return "result"
+        if action.phase == "succeeded" and action.caller_may_not_know:
+            # An idempotent tool would only fetch that result again, so its caller now knows.
+            action.caller_may_not_know = setup.kind != "idempotent"
+            return "AlreadyDone" if action.caller_may_not_know else "result"
+        if action.phase == "failed" and setup.kind not in ("idempotent", "read"):
             return "RecordedFailure"
+        if action.phase == "rejected":
+            return "Denied"
         if action.phase not in ("awaiting", "approved"):
             action = self.action = Action(expires=self.now + APPROVAL_LASTS)
         if self.spent >= LIMIT:
@@ -95,18 +104,18 @@ class Model:
 
     def resolve(self, stands: bool) -> bool:
         self.catch_up()
-        if self.action.phase not in ("unknown", "half undone", "failed"):
+        if self.action.phase not in ("unknown", "half undone", "failed", "succeeded"):
             return False
         self._settle(stands)
         return True
 
     def answer(self, approved: bool) -> bool:
         action = self.action
-        if action.phase not in ("awaiting", "approved") or self.now >= action.expires:
+        if action.phase not in PENDING or self.now >= action.expires:
             return False
         if not approved:
-            action.phase = "free"
-        elif action.phase == "awaiting":
+            action.phase = "rejected"
+        elif action.phase != "approved":
             action.phase, action.expires = "approved", self.now + APPROVAL_LASTS
         return True
 
@@ -127,7 +136,7 @@ class Model:
         if loss in ("killed", "lapsed"):
             action.changed = self.now
             action.may_be_running |= loss == "lapsed" or self.setup.has_leases
-        if action.phase in ("awaiting", "approved") and self.now >= action.expires:
+        if action.phase in PENDING and self.now >= action.expires:
             action.phase = "free"
 
     def _attempt(self, fate: str) -> str:

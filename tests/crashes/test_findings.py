@@ -10,7 +10,7 @@ import pytest
 from crashes.test_model import LOST_REPLIES, lose_one_reply
 from sites import Site, die
 
-from wal_gateway import AlreadyDone, Applied, LogUnavailable, PolicyError
+from wal_gateway import AlreadyDone, Applied, LogUnavailable, PolicyError, again
 from wal_gateway.observe.replay import replay
 from wal_gateway.policy import load_policy
 from wal_gateway.store.derived import derived_index
@@ -38,7 +38,8 @@ def test_a_caller_who_never_heard_already_done_is_told_again(site):
     with pytest.raises(AlreadyDone):
         mail("ann")
     assert site.ledger.entries == ["ann"]
-    mail("ann")
+    with again():
+        mail("ann")
     assert site.ledger.entries == ["ann", "ann"]
 
 
@@ -120,3 +121,18 @@ def test_a_full_disk_under_a_derived_index_names_its_cause(site):
     site.gateway().actions()
     with site.store() as store, pytest.raises(LogUnavailable, match="disk is full"):
         derived_index(store, "test", "CREATE TABLE rows (data BLOB)", absorb).__enter__()
+
+
+def test_an_idempotent_tools_result_that_was_never_heard_is_given_again(site):
+    def stocker(gateway):
+        return gateway.tool("stock", effect="idempotent")(lambda item: site.ledger.add(item))
+
+    site.crash(lambda: (stocker(site.gateway())("nails"), die()))
+    gateway = site.gateway()
+    stock = stocker(gateway)
+    lose_one_reply(gateway, *LOST_REPLIES["loses an answer"])
+
+    with pytest.raises(LogUnavailable):
+        stock("nails")
+    stock("nails")
+    assert site.ledger.entries == ["nails"]

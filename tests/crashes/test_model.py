@@ -145,7 +145,10 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: not self.in_flight and not self.sleeper)
     @rule()
     def resolve(self):
-        action, stands = self.newest(), self.stands()
+        action = self.newest()
+        if self.model.action.phase == "succeeded":  # as by a transaction that was rolled back
+            self.ledger.add("undo", key=action.idempotency_key)
+        stands = self.stands()
         is_open = self.model.resolve(stands)
         with refused_unless(is_open):
             self.operator.resolve(
@@ -197,8 +200,10 @@ class Machine(RuleBasedStateMachine):
         entered = {entry.key for entry in ledger.entries if entry.what == "enter"}
         started = {each.idempotency_key for each in actions if each.state != "not_started"}
         assert entered <= started
+        holders = {each.idempotency_key: each for each in actions if each.state != "not_started"}
         for action in actions:
-            if action.state == "completed":
+            # An idempotent tool runs under the key of an action that failed.
+            if action.state == "completed" and action is holders[action.idempotency_key]:
                 assert ledger.stands(action.idempotency_key) == (action.outcome == "succeeded")
         if self.setup.kind != "read":
             assert len(ledger.applied) <= model.LIMIT

@@ -19,7 +19,7 @@ from .judge import judge
 from .launcher import Launcher
 from .people import People
 from .program import EXITS, Plan, Turn
-from .tools import POLICY
+from .tools import CHANGES, POLICY
 
 _LIVES_A_LOG = 50
 _MAX_CLEARING_ROUNDS = 20
@@ -74,7 +74,8 @@ class _World:
     def go_on(self) -> None:
         chance, people = self._chance, self._people
         if chance.random() < 0.12:
-            self._tally[f"deploys: {people.deploy.change(chance)}"] += 1
+            people.deploy.make(change := chance.choice(CHANGES))
+            self._tally[f"deploys: {change}"] += 1
         if chance.random() < 0.015 and not self._has_leases:
             self._place.pass_time(4000)
             self.events.add("wait")
@@ -109,8 +110,11 @@ class _World:
         shape = "script" if is_script else self._chance.choice(_SERVERS)
         return Plan(self._ledger, self._place.address(), self._people.deploy, shape, turns)
 
-    def _live(self, plan: Plan) -> int:
+    def _live(self, plan: Plan) -> int | None:
+        t0 = time.time()
         status = self._launcher.live(plan)
+        if time.time() - t0 > 2:
+            print("SLOW", time.time() - t0, plan)
         if status != EXITS[plan.exit] and not (plan.killed_after and status == -signal.SIGKILL):
             self.events.add("problem", note=f"{plan.exit} ended a life with status {status}")
         if self._has_leases and (status or plan.exit != "a normal end"):

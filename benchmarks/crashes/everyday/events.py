@@ -24,7 +24,7 @@ class Call(NamedTuple):
     has_key: bool
     text: str
     secret: str
-    is_deliberate: bool
+    is_deliberate: bool = False
 
 
 class Event(NamedTuple):

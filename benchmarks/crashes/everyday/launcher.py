@@ -3,6 +3,7 @@
 import contextvars
 import ctypes
 import gc
+import json
 import logging
 import os
 import pickle
@@ -18,7 +19,7 @@ from types import TracebackType
 
 import wal_gateway
 
-from .events import Call
+from .people import Caller
 from .program import FATES, Crash, Plan, Program, Step, Turn
 from .tools import POLICY, TOOLS, Deploy
 
@@ -48,11 +49,11 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self._process.communicate()
 
-    def live(self, plan: Plan) -> int:
-        """Gives the life's exit status."""
+    def live(self, plan: Plan) -> int | None:
+        """Gives the life's exit status, or None if it hung."""
         pickle.dump(plan, self._process.stdin)
         self._process.stdin.flush()
-        return int(self._process.stdout.readline())
+        return json.loads(self._process.stdout.readline())
 
 
 def launch_each() -> None:
@@ -69,10 +70,12 @@ def launch_each() -> None:
         if not (pid := fork()):
             return _live(plan)
         ended = os.pidfd_open(pid)
-        if not select.select([ended], [], [], plan.killed_after or _MAX_LIFE_SECONDS)[0]:
+        has_ended = select.select([ended], [], [], plan.killed_after or _MAX_LIFE_SECONDS)[0]
+        if not has_ended:
             os.kill(pid, signal.SIGKILL)
         os.close(ended)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        print(json.dumps(status if has_ended or plan.killed_after else None), flush=True)
     return None
 
 
@@ -100,9 +103,7 @@ def _warm_up() -> None:
         steps = []
         for tool in TOOLS:
             for fate in FATES.keys() - {"outlasts its timeout"}:
-                call = Call(
-                    0, 0, tool, fate, "", None, "named", "run", 0, "", [], False, "a b", "", False
-                )
+                call = Caller("ann", "named", "run").call(0, 0, Deploy(), 0, tool, fate, 0)
                 steps.append(Step(call, fate, has_retry_decorator=True))
         address = {"log": folder / "wal", "policies": folder / "policy.yaml"}
         program = Program(Plan(folder / "ledger", address, Deploy(), "script", [Turn(steps)], True))

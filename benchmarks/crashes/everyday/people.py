@@ -31,6 +31,35 @@ class Caller:
     def principal(self) -> str | None:
         return self.user if self.user == "colleague" else None
 
+    def call(
+        self,
+        number: int,
+        turn: int,
+        deploy: Deploy,
+        operation: int,
+        tool: str,
+        subject: str,
+        wording: int,
+    ) -> Call:
+        parameters = TOOLS[tool].parameters
+        secret = f"token-{deploy.rotations}" if "token" in parameters else ""
+        return Call(
+            number,
+            operation,
+            tool,
+            subject,
+            self.user,
+            self.principal,
+            self.style,
+            self.run or f"turn-{turn}",
+            turn,
+            deploy.name(tool),
+            deploy.formerly(tool),
+            "key" in deploy.options(tool),
+            f"Wording {wording} of the note" if "text" in parameters else "",
+            f"password-{operation}" if "password" in parameters else secret,
+        )
+
 
 @attrs.define
 class Operation:
@@ -220,26 +249,9 @@ class People:
         return Turn(steps)
 
     def _call(self, operation: Operation, turn: int) -> Call:
-        caller, deploy, tool = operation.caller, self.deploy, operation.tool
-        parameters = TOOLS[tool].parameters
-        secret = f"token-{deploy.rotations}" if "token" in parameters else ""
-        return Call(
-            next(self._numbers),
-            operation.number,
-            tool,
-            operation.subject,
-            caller.user,
-            caller.principal,
-            caller.style,
-            caller.run or f"turn-{turn}",
-            turn,
-            deploy.name(tool),
-            deploy.formerly(tool),
-            "key" in deploy.options(tool),
-            f"Wording {operation.wording} of the note" if "text" in parameters else "",
-            f"password-{operation.number}" if "password" in parameters else secret,
-            operation.is_deliberate,
-        )
+        intent = operation.number, operation.tool, operation.subject, operation.wording
+        call = operation.caller.call(next(self._numbers), turn, self.deploy, *intent)
+        return call._replace(is_deliberate=operation.is_deliberate)
 
     def _toss(self, likelihood: float) -> bool:
         return self._chance.random() < likelihood

@@ -17,7 +17,15 @@ import attrs
 import tenacity
 
 import wal_gateway
-from wal_gateway import Action, AlreadyDone, Applied, Gateway, NotApplied, OutcomeUnknown, current_call
+from wal_gateway import (
+    Action,
+    AlreadyDone,
+    Applied,
+    Gateway,
+    NotApplied,
+    OutcomeUnknown,
+    current_call,
+)
 
 from .events import Call, Events, receipt, receipts_in
 from .tools import TOOLS, Deploy
@@ -60,7 +68,7 @@ class Step:
     has_retry_decorator: bool = False
     # It is made only if the step before it raised.
     is_a_retry: bool = False
-    # Where the life ends: before the request, after the request, or after the answer.
+    # Where the life ends: before the request, after the request, or else after the answer.
     exit_at: str | None = None
 
 
@@ -126,7 +134,8 @@ class Program:
                 for step in turn.steps:
                     if has_raised or not step.is_a_retry:
                         has_raised = not self._take(step)
-                    self._exit_if(step, "after the answer")
+                    if step.exit_at:
+                        self._exit_if(step, step.exit_at)
                 if turn.fails:
                     raise InterruptedError
                 self.events.add("deliver", turn=call.turn)

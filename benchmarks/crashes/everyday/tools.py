@@ -1,7 +1,6 @@
 """The tools of the program, and how deploys change them."""
 
 import inspect
-import random
 from typing import Any, NamedTuple
 
 import attrs
@@ -58,6 +57,7 @@ POLICY = f"""
       - {{id: all, allow: "*"}}
       - {{id: risky, ask: {_ASKED}, expires: 30d}}
 """
+CHANGES = ("a new parameter", "a rename", "a rename with formerly=", "a new secret", "key=")
 _ADDED_PARAMETERS = (("reason", None), ("channel", "web"), ("copies", 1))
 
 
@@ -72,10 +72,7 @@ class Deploy:
     rotations: int = 0
     has_keys: bool = False
 
-    def change(self, chance: random.Random) -> str:
-        change = chance.choice(
-            ["a new parameter", "a rename", "a rename with formerly=", "a new secret", "key="]
-        )
+    def make(self, change: str) -> None:
         if change == "a new parameter":
             self.added += 1
         elif change == "a new secret":
@@ -85,7 +82,6 @@ class Deploy:
         else:
             self.renames += 1
             self.remembered = self.remembered + 1 if HAS_FORMERLY and "formerly" in change else 0
-        return change
 
     def name(self, tool: str) -> str:
         return f"{tool}_{self.renames}"
