@@ -125,14 +125,21 @@ def test_a_full_disk_under_a_derived_index_names_its_cause(site):
 
 def test_an_idempotent_tools_result_that_was_never_heard_is_given_again(site):
     def stocker(gateway):
-        return gateway.tool("stock", effect="idempotent")(lambda item: site.ledger.add(item))
+        return gateway.tool("stock", effect="idempotent")(lambda item: site.ledger.add(item) or 1)
 
-    site.crash(lambda: (stocker(site.gateway())("nails"), die()))
+    def first_life():
+        gateway = site.gateway()
+        with gateway.run("night"):
+            stocker(gateway)("nails")
+            die()
+
+    site.crash(first_life)
     gateway = site.gateway()
     stock = stocker(gateway)
     lose_one_reply(gateway, *LOST_REPLIES["loses an answer"])
 
-    with pytest.raises(LogUnavailable):
+    with gateway.run("night"):
+        with pytest.raises(LogUnavailable):
+            stock("nails")
         stock("nails")
-    stock("nails")
     assert site.ledger.entries == ["nails"]

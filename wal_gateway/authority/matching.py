@@ -238,7 +238,7 @@ class Matcher:
         if self.caller.root in match.action.released:
             return True
         told = self._told(match.action)
-        if told is None or match.action.phase != "succeeded" or told.request == self._asker:
+        if told is None or match.action.phase != "succeeded" or not self._has_heard(told):
             return False
         # Having been told of that very call, a caller that goes on to another text means it.
         return told.answer == "result" or (told.answer == "already_done" and not match.is_equal)
@@ -276,9 +276,11 @@ class Matcher:
         if request.call_id is not None:
             return told.call_id_hash != self.call_id_hash
         is_same_process = self._index.entry(told.entry).owner == request.owner
-        # The request that was told may be this one, sent again because its reply was lost.
-        has_heard = told.request != self._asker and not request.unheard
-        return request.from_model and is_same_process and has_heard
+        return request.from_model and is_same_process and self._has_heard(told)
+
+    def _has_heard(self, told: Told) -> bool:
+        """The reply may have been lost, and this be the same request or call made again."""
+        return told.request != self._asker and not self._request.unheard
 
     @property
     def _asker(self) -> str:
