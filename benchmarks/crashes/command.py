@@ -28,7 +28,7 @@ CAMPAIGNS = {
     "power-loss": (campaigns.power_loss, 300),
     "parsers": (parsers, 3000),
 }
-_SHOWN_VIOLATIONS = 20
+_SHOWN_VIOLATIONS = 10
 
 
 def main(source: argparse.ArgumentParser) -> int:

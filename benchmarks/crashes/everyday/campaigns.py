@@ -111,10 +111,7 @@ class _World:
         return Plan(self._ledger, self._place.address(), self._people.deploy, shape, turns)
 
     def _live(self, plan: Plan) -> int | None:
-        t0 = time.time()
         status = self._launcher.live(plan)
-        if time.time() - t0 > 2:
-            print("SLOW", time.time() - t0, plan)
         if status != EXITS[plan.exit] and not (plan.killed_after and status == -signal.SIGKILL):
             self.events.add("problem", note=f"{plan.exit} ended a life with status {status}")
         if self._has_leases and (status or plan.exit != "a normal end"):

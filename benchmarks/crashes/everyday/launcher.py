@@ -3,6 +3,7 @@
 import contextvars
 import ctypes
 import gc
+import itertools
 import json
 import logging
 import os
@@ -101,10 +102,10 @@ def _warm_up() -> None:
         folder = Path(name)
         (folder / "policy.yaml").write_text(f"    version: 1{POLICY}")
         steps = []
-        for tool in TOOLS:
-            for fate in FATES.keys() - {"outlasts its timeout"}:
-                call = Caller("ann", "named", "run").call(0, 0, Deploy(), 0, tool, fate, 0)
-                steps.append(Step(call, fate, has_retry_decorator=True))
+        fates = itertools.cycle(fate for fate in FATES if fate != "outlasts its timeout")
+        for tool, fate in zip(TOOLS, fates, strict=False):
+            call = Caller("ann", "named", "run").call(0, 0, Deploy(), 0, tool, fate, 0)
+            steps.append(Step(call, fate, has_retry_decorator=True))
         address = {"log": folder / "wal", "policies": folder / "policy.yaml"}
         program = Program(Plan(folder / "ledger", address, Deploy(), "script", [Turn(steps)], True))
         logging.disable()
