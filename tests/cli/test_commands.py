@@ -146,5 +146,5 @@ def test_the_demo_pays_twice_only_without_the_gateway(tmp_path):
     guarded, unguarded = shown.split("without the gateway")
     for words in ("not_started", "started_unknown", "completed", "denied", "each order paid once"):
         assert words in guarded
-    assert "B-2 and C-3 paid twice" in unguarded
+    assert "B-2, C-3, G-7, H-8 paid twice" in unguarded
     cli("verify", "--log", tmp_path / "wal")

@@ -10,7 +10,7 @@ import typer
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say
-from wal_gateway.errors import GatewayError
+from wal_gateway.cli.resolving import resolve
 
 if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
@@ -50,37 +50,7 @@ def recover(
     raise typer.Exit(output.FINDING if unsettled else 0)
 
 
-@commands.command()
-def resolve(
-    action_id: o.ActionId,
-    applied: Annotated[bool, typer.Option("--applied", help="It took effect.")] = False,
-    not_applied: Annotated[
-        bool, typer.Option("--not-applied", help="It had no effect, and may be made again.")
-    ] = False,
-    result: Annotated[
-        str | None, typer.Option(metavar="JSON", help="With --applied: what a repeat returns.")
-    ] = None,
-    by: o.By = None,
-    reason: o.Reason = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
-) -> None:
-    """Say what became of an unknown or failed action, once you have checked."""
-    from wal_gateway.gateway.tools import Applied, NotApplied
-
-    if applied == not_applied:
-        raise GatewayError("Say what happened: give either --applied or --not-applied.")
-    if not_applied and result is not None:
-        raise GatewayError("--result goes with --applied: an action without effect has none.")
-    verdict: Applied | NotApplied = NotApplied()
-    if applied:
-        verdict = Applied() if result is None else Applied(o.parse_json(result, "--result"))
-    with _gateway(None, log, policies, keys) as gateway:
-        gateway.resolve(action_id, verdict, by=o.operator(by), reason=reason)
-        sequel = "A repeat will not run." if applied else "The call may be made again."
-        _confirm(gateway, action_id, f"is resolved. {sequel}", json)
+commands.command()(resolve)
 
 
 @commands.command()
@@ -122,7 +92,7 @@ def _add_answer(verb: Literal["approve", "reject"], help: str, sequel: str) -> N
 
 _add_answer(
     "approve",
-    "Let a waiting call run once. This runs nothing itself.",
+    "Let a waiting or a rejected call run once. This runs nothing itself.",
     "is approved. It runs when the agent makes the call again, or resumes it.",
 )
 _add_answer("reject", "Refuse a waiting call, or take back an unused approval.", "is rejected.")

@@ -51,6 +51,15 @@ By = Annotated[
     str | None, typer.Option("--by", metavar="NAME", help="Who decides. [default: the OS user]")
 ]
 Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why, for the log.")]
+OfRun = Annotated[str | None, typer.Option("--run", metavar="ID", help="Only this run.")]
+OfPrincipal = Annotated[
+    str | None, typer.Option("--principal", metavar="NAME", help="Only this principal.")
+]
+OfTools = Annotated[str | None, typer.Option("--tool", metavar="GLOB", help="Only these tools.")]
+Since = Annotated[
+    str | None, typer.Option("--since", metavar="TIME", help="An ISO time, or an age such as 2h.")
+]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="The same.")]
 APP_OPTION = typer.Option(
     "--app", metavar="MODULE:GATEWAY", help="The program's gateway, with its tools and hooks."
 )
@@ -146,6 +155,19 @@ def parse_time(text: str | None, option: str) -> int | None:
             f"90s, 2h or 7d, not {text!r}."
         ) from None
     return int(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() * 1e6)
+
+
+def selection(
+    run: str | None, principal: str | None, tool: str | None, since: str | None, until: str | None
+) -> dict[str, Any]:
+    """As the desk's queries take it."""
+    return {
+        "run_id": run,
+        "principal": principal,
+        "tool": tool,
+        "since": parse_time(since, "--since"),
+        "until": parse_time(until, "--until"),
+    }
 
 
 def parse_json(text: str, option: str) -> Any:

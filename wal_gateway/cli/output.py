@@ -23,6 +23,7 @@ _COLOURS = {
     "quarantined": "red",
     "ask": "yellow",
     "awaiting_approval": "yellow",
+    "holding": "yellow",
     "settling": "yellow",
     "started_unknown": "yellow",
     "unknown": "yellow",
@@ -82,12 +83,23 @@ def action_table(actions: Iterable[Mapping[str, Any]]) -> None:
                 action["id"],
                 short_time(action["created_at"]),
                 *(action[name] for name in ("run_id", "tool", "state", "outcome")),
-                None if action["disposition"] == "none" else action["disposition"],
+                _disposition(action),
                 action["target"],
             )
             for action in actions
         ),
     )
+
+
+def _disposition(action: Mapping[str, Any]) -> str | None:
+    words = [] if action["disposition"] == "none" else [action["disposition"]]
+    if action.get("superseded_by"):
+        words = [f"retried as {action['superseded_by']}"]
+    if action.get("holding"):
+        words.append("holding")
+    if action.get("repeats"):
+        words.append(f"repeats {' '.join(map(str, action['repeats']))}")
+    return ", ".join(words) or None
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from wal_gateway.cli import deploying, output
 from wal_gateway.cli import options as o
-from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say, say_lines
 from wal_gateway.errors import GatewayError
 
@@ -31,18 +31,33 @@ def check(
     policies: o.Policies = None,
     keys: o.KeyFile = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    other_tool: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GLOB", help="Tools in the log that --app is not meant to have. Repeatable."
+        ),
+    ] = None,
     json: o.AsJson = False,
 ) -> None:
-    """Show every error and warning. With --app or --log, check names against the real tools."""
+    """Show every error and warning. With --app or --log, check names against the real tools.
+
+    With --app, also name the open actions and keys in its log whose tool it no longer has.
+    """
     from wal_gateway.authoring.check import check as warnings_for
     from wal_gateway.policy import InvalidPolicy
 
     tools = _known_tools(app, log, keys)
+    in_log = None
     try:
-        problems = warnings_for(_load(path or policies, app), tools)
+        policy = _load(path or policies, app)
     except InvalidPolicy as invalid:
         problems = invalid.problems
+    else:
+        problems = warnings_for(policy, tools)
+        if app is not None:
+            in_log = deploying.check_log(app, policy, log, keys, other_tool or ())
     errors = sum(problem.severity == "error" for problem in problems)
+    warnings = len(problems) - errors + (len(in_log["missing_tools"]) if in_log else 0)
     if json:
         listed = [
             {
@@ -51,13 +66,17 @@ def check(
             }
             for problem in problems
         ]
-        output.print_json({"ok": not errors, "problems": listed})
+        output.print_json(
+            {"ok": not errors, "problems": listed} | ({"log": in_log} if in_log else {})
+        )
     else:
         for problem in problems:
             say_lines(f"{problem}\n")
-        totals = f"{count(errors, 'error')}, {count(len(problems) - errors, 'warning')}."
-        say(totals if problems else "OK: no errors and no warnings.")
-    raise typer.Exit(output.FINDING if errors or (strict and problems) else 0)
+        if in_log:
+            deploying.tell(in_log)
+        totals = f"{count(errors, 'error')}, {count(warnings, 'warning')}."
+        say(totals if errors or warnings else "OK: no errors and no warnings.")
+    raise typer.Exit(output.FINDING if errors or (strict and warnings) else 0)
 
 
 @commands.command()

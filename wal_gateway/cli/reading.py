@@ -26,10 +26,12 @@ class State(enum.StrEnum):
 def status(
     log: o.Log = None, policies: o.Policies = None, keys: o.KeyFile = None, json: o.AsJson = False
 ) -> None:
-    """Say what needs attention: unknown outcomes, approvals, a stale policy."""
+    """Say what needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
     with o.open_desk(log, keys) as desk:
         found = desk.ask("status")
-    needs_attention = found["unknown"] or found["awaiting_approval"] or found["stale_policy"]
+    needs_attention = any(
+        found[name] for name in ("unknown", "holding", "awaiting_approval", "stale_policy")
+    )
     if json:
         output.print_json(found)
     else:
@@ -58,6 +60,7 @@ def _print_status(found: dict[str, Any]) -> None:
         ("running", "Running, or paused for a person:"),
         ("awaiting_approval", "Waiting for approval (see `wal-gateway approvals`):"),
         ("unknown", "Unknown outcome (`wal-gateway show ID` says what to do):"),
+        ("holding", "Failed, and has held a repeat (`wal-gateway show ID` says what to do):"),
     ):
         if found[name]:
             say()
@@ -67,16 +70,12 @@ def _print_status(found: dict[str, Any]) -> None:
 
 @commands.command("log")
 def list_actions(
-    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
-    principal: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this principal.")
-    ] = None,
-    tool: Annotated[str | None, typer.Option(metavar="GLOB", help="Only these tools.")] = None,
+    run: o.OfRun = None,
+    principal: o.OfPrincipal = None,
+    tool: o.OfTools = None,
     state: Annotated[State | None, typer.Option(help="Only this state.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="An ISO time, or an age such as 2h.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="The same.")] = None,
+    since: o.Since = None,
+    until: o.Until = None,
     limit: Annotated[
         int | None,
         typer.Option(min=0, help="The newest so many; 0 for all. [default: 100; all with --json]"),
@@ -88,14 +87,7 @@ def list_actions(
 ) -> None:
     """List actions, oldest first."""
     newest = (100 if limit is None and not json else limit) or sys.maxsize
-    wanted = {
-        "run_id": run,
-        "principal": principal,
-        "tool": tool,
-        "state": state and state.value,
-        "since": o.parse_time(since, "--since"),
-        "until": o.parse_time(until, "--until"),
-    }
+    wanted = o.selection(run, principal, tool, since, until) | {"state": state and state.value}
     found: list[dict[str, Any]] = []
     with o.open_desk(log, keys) as desk:
         while size := min(newest - len(found), _PAGE):

@@ -4,8 +4,8 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
-from wal_gateway.cli.output import as_text, say, table
-from wal_gateway.observe.narration import narrate
+from wal_gateway.cli.output import as_text, count, say, table
+from wal_gateway.observe.narration import deliberate, is_hold, narrate
 
 Fields = Mapping[str, Any]
 
@@ -19,6 +19,8 @@ def tell(story: Fields) -> None:
         "principal": story["principal"],
         "target": story["target"],
         "idempotency key": story["idempotency_key"],
+        "repeats": deliberate(story["records"][0]),
+        "has held": count(held, "call") if (held := sum(map(is_hold, story["records"]))) else None,
     }
     for name, label in (("args", "arguments"), ("result", "result")):
         if story.get(name) is not None:
@@ -48,6 +50,14 @@ def _time(record: Fields) -> str:
 def _advice(story: Fields) -> str | None:
     if story["disposition"] == "awaiting_approval":
         return f"Answer with `wal-gateway approve {story['id']}` or `reject {story['id']}`."
+    if story["disposition"] == "rejected":
+        return f"Until the request expires, `wal-gateway approve {story['id']}` overturns this."
+    if story["holding"]:
+        return (
+            "The tool raised, but may have acted first. Look for its effect, and then run "
+            f"`wal-gateway resolve {story['id']} --applied` or `--not-applied`. If its errors "
+            "never have an effect, say so with `no_effect_on=` or the policy's `errors: no_effect`."
+        )
     if story["state"] == "started_unknown" and story["disposition"] != "abandoned":
         return (
             "Unless it is still running, look for its effect, by its idempotency key if the "

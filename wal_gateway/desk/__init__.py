@@ -50,7 +50,13 @@ class RemoteDesk:
         self._connection = Connection(endpoint)
 
     def ask(self, query: str, /, **arguments: Any) -> Any:
-        sent = {name: value for name, value in arguments.items() if name not in Query.NOT_SENT}
+        from wal_gateway.authority.remote import wire
+
+        sent = {
+            name: wire.to_json(value) if attrs.has(type(value)) else value
+            for name, value in arguments.items()
+            if name not in Query.NOT_SENT
+        }
         return self._connection.ask(query, sent, seconds=None)
 
     def close(self) -> None:

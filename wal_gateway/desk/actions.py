@@ -6,7 +6,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.desk.catalog import Query
 from wal_gateway.errors import BadArguments
-from wal_gateway.observe import queries
+from wal_gateway.observe import attention, queries, resolving
 from wal_gateway.observe.queries import Answer
 from wal_gateway.pace import BLOCKING, run_blocking
 from wal_gateway.records import states, values
@@ -14,9 +14,9 @@ from wal_gateway.store import Store, leases
 
 
 def status(store: Store) -> Answer:
-    """What needs attention: unknown outcomes, approvals, a stale policy."""
+    """What needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
     with store.read() as view:
-        return queries.status(view, store.is_alive, leases.clock(view.db))
+        return queries.status(view, store.is_alive, attention.watched(store, view))
 
 
 def list_actions(
@@ -72,6 +72,36 @@ def reject(store: Store, *, action_id: int, by: str, reason: str | None = None) 
     return _answer(store, action_id, "rejected", by, reason)
 
 
+def resolvable(
+    store: Store,
+    *,
+    applied: bool,
+    action_ids: list[int] | None = None,
+    run_id: str | None = None,
+    principal: str | None = None,
+    tool: str | None = None,
+    since: int | None = None,
+    until: int | None = None,
+    after_id: int = 0,
+) -> list[Answer]:
+    """The actions with these ids, or those that match and wait for an operator, oldest first.
+
+    Each has the `plan` that `resolve` would follow. A selection gives 10,000 after `after_id`.
+    """
+    selectors = {
+        "run_id": run_id,
+        "principal": principal,
+        "tool": tool,
+        "since": since,
+        "until": until,
+    }
+    if action_ids is None:
+        return resolving.selected(store, selectors, applied, after_id)
+    if any(value is not None for value in selectors.values()):
+        raise BadArguments("Give either action_ids or a selection.")
+    return resolving.named(store, action_ids, applied)
+
+
 def resolve(
     store: Store,
     *,
@@ -82,7 +112,7 @@ def resolve(
     reason: str | None = None,
     corrects_success: bool = False,
 ) -> Answer:
-    """Say what became of an unknown or failed action."""
+    """Say what became of an unknown or failed action, or that a success was undone elsewhere."""
     if result is not None:
         if not applied:
             raise BadArguments("An action without effect has no result. Leave it out.")
@@ -121,5 +151,6 @@ QUERIES = {
     "approvals": Query(approvals, reveals=lambda waiting: [each["id"] for each in waiting]),
     "approve": Query(approve),
     "reject": Query(reject),
+    "resolvable": Query(resolvable),
     "resolve": Query(resolve),
 }

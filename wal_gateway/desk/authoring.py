@@ -46,9 +46,25 @@ def policy_tools(store: Store, *, progress: Progress | None = None) -> dict[str,
     return tools_in(store, progress)
 
 
+def policy_tool_names(store: Store) -> list[str]:
+    """The name of each tool that was called. No value is read."""
+    from wal_gateway.authoring.deploys import tool_names
+
+    return tool_names(store)
+
+
+def policy_dependents(store: Store, *, tools: list[str]) -> list[dict[str, Any]]:
+    """How many open actions and keys each of these tools has, with the first ids of each."""
+    from wal_gateway.authoring.deploys import dependents
+
+    return dependents(store, tools)
+
+
 QUERIES = {
     "policy_explain": Query(policy_explain, reveals=lambda found: [found["action_id"]]),
     "policy_diff": Query(policy_diff),
     "policy_suggest": Query(policy_suggest, reveals=lambda found: found["examples"]),
     "policy_tools": Query(policy_tools),
+    "policy_tool_names": Query(policy_tool_names),
+    "policy_dependents": Query(policy_dependents),
 }

@@ -14,6 +14,8 @@ from wal_gateway.store.rows import ActionRow
 
 MAX_IDS = 1000
 UNSETTLED = ("unknown", "settling", "quarantined")
+# Only an operator's `resolve` is sure to end these. `holding` is a failure that has held a call.
+TO_RESOLVE = (*UNSETTLED, "holding")
 
 _WORDS: dict[states.Phase, str] = {
     "awaiting": "waiting",
@@ -37,20 +39,29 @@ class Standings:
             return "expired"
         if action.phase in states.UNSETTLED:
             return action.disposition if action.disposition in UNSETTLED else "unknown"
-        if action.phase in states.OWNED and not self._is_alive(action.owner):
+        is_orphan = action.phase in states.OWNED and not self._is_alive(action.owner)
+        if action.phase == "failed" or (is_orphan and action.phase == "rechecking"):
+            return "holding" if action.has_held else "failed"
+        if is_orphan:
             return "unknown" if action.state == "started_unknown" else "abandoned"
         return _WORDS.get(action.phase, action.phase)
 
 
 def waiting(store: Store) -> list[Json]:
     with store.read() as view:
-        standing = Standings(store, view)
-        watched = [*view.index.watched(rows.OPEN), *view.index.watched(rows.UNSETTLED)]
         return [
             {"id": action.id, "standing": word, "version": version(action)}
-            for action in sorted(watched, key=lambda action: action.id)
-            if (word := standing.of(action)) in ("waiting", *UNSETTLED)
+            for action, word in watched(store, view)
+            if word in ("waiting", *TO_RESOLVE)
         ]
+
+
+def watched(store: Store, view: View) -> list[tuple[ActionRow, str]]:
+    """Every action that is open, unsettled or holding, oldest first, with its standing."""
+    standing = Standings(store, view)
+    watches = (rows.OPEN, rows.UNSETTLED, rows.HOLDING)
+    found = [action for watch in watches for action in view.index.watched(watch)]
+    return [(action, standing.of(action)) for action in sorted(found, key=lambda each: each.id)]
 
 
 def action_in(view: View, action_id: int) -> ActionRow:

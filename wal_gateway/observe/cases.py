@@ -37,7 +37,7 @@ def cases(store: Store, action_ids: list[int], by: str, brief: bool, max_bytes: 
                 "args": _value(view, action.id, max_bytes),
                 "decision": attrs.asdict(decided),
                 "explanation": _explanation(view, action, decided, standings.now, brief),
-                "request": _request(view, action, decided, by),
+                "request": _request(view, action, decided, by, standings.now),
                 "may_be_running": action.may_be_running,
                 "error_type": action.error_type,
             }
@@ -66,8 +66,10 @@ def _history(view: View, action: ActionRow, max_bytes: int) -> Json:
     }
 
 
-def _request(view: View, action: ActionRow, decided: kinds.Decided, by: str) -> Json | None:
-    if action.phase not in states.PENDING:
+def _request(
+    view: View, action: ActionRow, decided: kinds.Decided, by: str, now: int
+) -> Json | None:
+    if action.phase not in (*states.PENDING, "rejected"):
         return None
     terms = [ApprovalTerms(**term) for term in decided.constraints["approvals"]]
     requesters = (*view.index.run(action.run_id).outer_principals, action.principal)
@@ -75,6 +77,7 @@ def _request(view: View, action: ActionRow, decided: kinds.Decided, by: str) -> 
         "approvers": [list(term.approvers) for term in terms if term.approvers],
         "self_approval": all(term.self_approval for term in terms),
         "expires_at": queries.timestamp(action.expires_at),
+        "has_expired": now >= (action.expires_at or 0),
         "cannot_approve": may_approve(terms, by, requesters),
         "cannot_reject": may_approve(terms, by, ()),
     }

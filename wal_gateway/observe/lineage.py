@@ -121,7 +121,7 @@ def storable(name: str) -> str:
 def _outcome(phase: states.Phase) -> str | None:
     if states.STATES[phase] != "completed":
         return None if states.STATES[phase] == "not_started" else "unknown"
-    return "not_applied" if phase == "backing_off" else phase
+    return {"backing_off": "not_applied", "rechecking": "failed"}.get(phase, phase)
 
 
 def _absorb(db: sqlite3.Connection, batch: list[tuple[int, bytes]]) -> None:
@@ -166,7 +166,7 @@ def _absorb_action(db: sqlite3.Connection, record: Record) -> None:
         detail = {"tool": body.tool, "target": body.target, "parent_step": body.parent_step}
         _add(db, record, "action", code=body.effect, detail=detail)
     elif isinstance(body, kinds.Repeated):
-        _add(db, record, "repeat", code=body.answer)
+        _add(db, record, "repeat", code="result_withheld" if body.withheld else body.answer)
     elif moved := states.step_of(body):
         fields = parse(record.raw)
         if isinstance(body, kinds.Started) and body.entry is not None:

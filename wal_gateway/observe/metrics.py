@@ -35,6 +35,7 @@ class Metrics:
     open_approvals: int | None = _metric("gauge", "Calls that wait for an approval.")
     unknown_actions: int | None = _metric("gauge", "Actions whose outcome nobody knows.")
     quarantined_actions: int | None = _metric("gauge", "Actions that wait for an operator.")
+    holding_actions: int | None = _metric("gauge", "Failed actions that have held a call.")
     limit_use: float | None = _metric("gauge", "The share that is spent of the fullest limit.")
     limits_exceeded: int | None = _metric("counter", "Decisions made because of a limit.")
     events_recorded: int | None = _metric("counter", "Events, which is to say records.")

@@ -8,6 +8,7 @@ import attrs
 
 from wal_gateway.authority import approvals
 from wal_gateway.authority.actions import Summary, moment, phases_in, require_action
+from wal_gateway.observe import attention
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import View, rows
@@ -24,7 +25,10 @@ def timestamp(microseconds: int | None) -> str | None:
 
 
 def summary(action: ActionRow) -> Answer:
-    return attrs.asdict(Summary.of(action), recurse=False)
+    return attrs.asdict(Summary.of(action), recurse=False) | {
+        "holding": action.phase in states.FAILED and action.has_held,
+        "superseded_by": action.superseded_by,
+    }
 
 
 def actions(
@@ -58,33 +62,38 @@ def actions(
 def summaries(view: View, action_ids: list[int]) -> list[Answer]:
     found = []
     for action_id in action_ids:
-        found.append(summary(view.index.action(action_id)))
+        found.append(summary(view.index.action(action_id)) | {"repeats": _repeats(view, action_id)})
         view.index.trim()
     return found
 
 
-def status(view: View, is_alive: IsAlive, now: int) -> Answer:
+def _repeats(view: View, action_id: int) -> list[int] | None:
+    """The actions that it repeats on purpose. None if only an archive could tell."""
+    for seq, raw in view.stored_after(action_id - 1, 1):
+        if seq == action_id:
+            return list(json.loads(raw).get("repeats", ())) if b'"repeats"' in raw else []
+    return None
+
+
+def status(view: View, is_alive: IsAlive, watched: list[tuple[ActionRow, str]]) -> Answer:
     index = view.index
     owners = index.owners()
     alive = {owner for owner in owners if is_alive(owner)}
-    unknown = index.watched(rows.UNSETTLED)
-    running: list[ActionRow] = []
-    waiting = []
-    for action in index.watched(rows.OPEN):
-        if action.phase == "awaiting" and not approvals.has_lapsed(action, now):
-            waiting.append(action)
-        elif action.state == "started_unknown":
-            is_in_hand = action.owner in alive or action.phase == "paused"
-            (running if is_in_hand else unknown).append(action)
+
+    def standing(*words: str) -> list[Answer]:
+        return [summary(action) for action, word in watched if word in words]
+
+    in_hand = standing("running", "recovering", "paused")
     counts = dict.fromkeys(("not_started", "started_unknown", "completed"), 0)
     for phase, count in index.phase_counts().items():
         counts[states.STATES[phase]] += count
     return {
         "records": view.last_seq(),
         "actions": counts,
-        "unknown": [summary(action) for action in sorted(unknown, key=lambda each: each.id)],
-        "running": [summary(action) for action in running],
-        "awaiting_approval": [summary(action) for action in waiting],
+        "unknown": standing(*attention.UNSETTLED),
+        "holding": standing("holding"),
+        "running": [action for action in in_hand if action["state"] == "started_unknown"],
+        "awaiting_approval": standing("waiting"),
         "owners": [
             {
                 "id": owner.id,

@@ -34,6 +34,7 @@ _STEPS: dict[tuple[str, ...], states.Step] = {
     ("recovery", "too_early"): "find_too_early",
     ("recovery", "compensated"): "find_compensated",
     ("recovery", "hook_failed"): "fail_hook",
+    ("recovery", "superseded"): "supersede",
     ("recovery", "settling"): "defer",
     ("recovery", "quarantined"): "quarantine",
     ("recovery", "resolved", "applied"): "resolve_applied",

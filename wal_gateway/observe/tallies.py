@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from wal_gateway.authority import approvals
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe import reading, vocabulary
+from wal_gateway.observe import attention, reading, vocabulary
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.indexing import SharedIndex
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.translating import POLICY_RESULTS, TOOL_OUTCOMES, Translator, parse
+from wal_gateway.records import states
 from wal_gateway.store import Store, View, leases, rows, totals
 from wal_gateway.store.derived import Progress
 
@@ -70,7 +70,7 @@ def snapshot(store: Store, progress: Progress | None = None) -> Metrics:
             # The clock by which calls are decided, which never goes back.
             now = max(leases.clock(view.db), view.record(view.last_seq()).ts_monotonic)
             live = [owner for owner in view.index.owners().values() if store.is_alive(owner.id)]
-            standing = _standing(view, live, now)
+            standing = _standing(view, live, attention.watched(store, view))
             limit_use = _limit_use(db, view, live, now)
     return attrs.evolve(
         standing,
@@ -115,22 +115,21 @@ def activity(
     ]
 
 
-def _standing(view: View, live: list[rows.OwnerRow], now: int) -> Metrics:
+def _standing(
+    view: View, live: list[rows.OwnerRow], watched: list[tuple[rows.ActionRow, str]]
+) -> Metrics:
     index, alive = view.index, {owner.id for owner in live}
-    opened, unsettled = index.watched(rows.OPEN), index.watched(rows.UNSETTLED)
-    held = [action for action in opened if action.phase not in ("awaiting", "approved")]
-    orphans = [a for a in held if a.owner not in alive and a.state == "started_unknown"]
+    standings = collections.Counter(word for _, word in watched)
+    held = [a for a, _ in watched if a.watch == rows.OPEN and a.phase not in states.PENDING]
     return Metrics(
         ready=bool(live),
         stale_policy=any(owner.stale_seq is not None for owner in live),
         active_runs=len({entry.run_id for owner in alive for entry in index.open_entries(owner)}),
         active_calls=sum(action.owner in alive for action in held),
-        open_approvals=sum(
-            action.phase == "awaiting" and not approvals.has_lapsed(action, now)
-            for action in opened
-        ),
-        unknown_actions=len(unsettled) + len(orphans),
-        quarantined_actions=sum(action.disposition == "quarantined" for action in unsettled),
+        open_approvals=standings["waiting"],
+        unknown_actions=sum(standings[word] for word in attention.UNSETTLED),
+        quarantined_actions=standings["quarantined"],
+        holding_actions=standings["holding"],
         events_recorded=view.last_seq(),
     )
 

@@ -13,7 +13,7 @@ import orjson
 from wal_gateway.observe import vocabulary
 from wal_gateway.observe.event import SCHEMA_VERSION, Json
 from wal_gateway.observe.pseudonyms import Pseudonyms
-from wal_gateway.records import kinds, record
+from wal_gateway.records import holds, kinds, record
 
 POLICY_RESULTS = {"allow": "allowed", "ask": "approval_required", "deny": "denied"}
 TOOL_OUTCOMES: tuple[str, ...] = get_args(kinds.Outcome)
@@ -28,6 +28,7 @@ _POLICY_REASONS = {
 _CODES = frozenset(
     {"closed", "died", "vanished", "finished", "exception", "owner_gone", "approved", "rejected"}
     | {"read", "idempotent", "write", "withdrawn", "no_credential", "expired"}
+    | {*holds.ROWS, holds.KEY, *get_args(kinds.Release)}
 ).union(
     *map(
         get_args,
@@ -147,7 +148,20 @@ class Translator:
             "keyed": "key_hash" in fields,
             "new_context": len(fields["context_refs"]),
         }
-        return "proposed", None, details
+        if "repeats" in fields:
+            details["repeats"] = len(fields["repeats"])
+        if "released_by" in fields:
+            details["by"] = self._pseudonym("principal", fields["released_by"])
+        if "inherits" in fields:
+            details["inherits"] = self._pseudonym("action", fields["inherits"])
+        return "proposed", _code(fields["release"]) if "release" in fields else None, details
+
+    def _repeated(self, fields: Json) -> _Details:
+        details = {"hold": _code(fields["hold"])} if "hold" in fields else {}
+        return "replayed", _code(fields["answer"]), details
+
+    def _superseded(self, fields: Json) -> _Details:
+        return "superseded", None, {"successor": self._pseudonym("action", fields["successor"])}
 
     def _decision(self, fields: Json) -> _Details:
         details = {
@@ -213,7 +227,8 @@ _DETAILS: Mapping[str, Callable[[Translator, Json], _Details]] = {
     "context.added": Translator._context,
     "approval.decided": Translator._approval,
     "owner.closed": _because("owner_closed", "ending"),
-    "tool.replayed": _because("replayed", "answer"),
+    "tool.replayed": Translator._repeated,
+    "recovery.superseded": Translator._superseded,
     "tool.abandoned": _because("abandoned", "reason"),
     "recovery.started": _because("started", "hook"),
     "recovery.verdict": lambda _, fields: (_code(fields["verdict"]), None, {}),

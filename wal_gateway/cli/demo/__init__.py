@@ -1,12 +1,15 @@
-"""The demo: a real agent process, killed at three moments of a refund."""
+"""The demo: a real agent process, killed around a payment and started again."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
+from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.demo.bank import Bank
 from wal_gateway.errors import GatewayError
@@ -17,6 +20,12 @@ _CRASHES = (
     ("A-1", 20, "/token", "before the refund starts, while it fetches its credential"),
     ("B-2", 35, "/refund", "in the middle: the bank has paid, and its reply is on the way"),
     ("C-3", 50, _AFTER_REFUND, "after the refund, before it has finished the ticket"),
+)
+_NOTE = "Sorry for the delay"
+# An order, its amount, what has changed by the time of the retry, and how that is told.
+_CHANGES: tuple[tuple[str, int, dict[str, Any], str], ...] = (
+    ("G-7", 15, {"note": "With our apologies"}, "the model words its note differently"),
+    ("H-8", 10, {"version": 2}, "a deploy has added a parameter to the tool"),
 )
 
 
@@ -31,7 +40,7 @@ def play(log: Path, *, quiet: bool) -> dict[str, list[str]]:
         ledgers[name] = orders = [row["order_id"] for row in bank.ledger]
         paid = sum(row["amount"] for row in bank.ledger)
         twice = sorted({order for order in orders if orders.count(order) > 1})
-        verdict = f"{' and '.join(twice)} paid twice" if twice else "each order paid once"
+        verdict = f"{', '.join(twice)} paid twice" if twice else "each order paid once"
         say(f"  The bank paid {paid:g} in all: {verdict}.", colour="red" if twice else "green")
         say()
     return ledgers
@@ -51,6 +60,23 @@ class _Stage:
         if self.log is not None:
             self.say("  Refund 5000 for D-4, which the policy does not allow.")
             self._show("D-4", "agent", self._run_agent("D-4", 5000))
+        for order, amount, change, how in _CHANGES:
+            self.say(f"  Credit {amount} for {order}. SIGKILL in the middle, and then {how}.")
+            self._run_agent(order, amount, kill_at="/refund", note=_NOTE)
+            retry = {"note": _NOTE, **change}
+            self._show(order, "restarted", self._run_agent(order, amount, **retry)[-1:])
+            if self.log is not None:
+                self._resolve(self.log)
+
+    def _resolve(self, log: Path) -> None:
+        """As an operator would: look each unknown action up at the bank, and say what was found."""
+        with o.open_desk(str(log), str(log / "keys.json")) as desk:
+            for action in desk.ask("status")["unknown"]:
+                key = action["idempotency_key"]
+                paid = any(row["request_id"] == key for row in self.bank.ledger)
+                desk.ask("resolve", action_id=action["id"], applied=paid, by=o.operator(None))
+                verdict = "--applied" if paid else "--not-applied"
+                self.say(f"    operator:      wal-gateway resolve {action['id']} {verdict}")
 
     def _show(self, order: str, speaker: str, lines: list[str]) -> None:
         rows = [row for row in self.bank.ledger if row["order_id"] == order]
@@ -58,9 +84,14 @@ class _Stage:
         self.say(f"    {speaker + ':':<15}{'; '.join(lines)}")
         self.say(f"    bank's ledger: {ledger or 'nothing'}")
 
-    def _run_agent(self, order: str, amount: int, kill_at: str | None = None) -> list[str]:
+    def _run_agent(
+        self, order: str, amount: int, kill_at: str | None = None, **more: Any
+    ) -> list[str]:
+        ticket = {"order_id": order, "amount": float(amount), **more}
+        if self.log is not None:
+            ticket["log"] = str(self.log)
         command = [sys.executable, "-m", "wal_gateway.cli.demo.agent"]
-        command += map(str, filter(None, (self.bank.server_port, order, amount, self.log)))
+        command += [str(self.bank.server_port), json.dumps(ticket)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as agent:
             assert agent.stdin is not None and agent.stdout is not None

@@ -1,11 +1,13 @@
 """The demo's agent: one refund a ticket. After a crash it simply starts its ticket again.
 
-Arguments: the bank's port, the order, the amount, and the log if it is to use the gateway.
+Arguments: the bank's port, and the ticket as JSON. A ticket has an order and an amount, the log if
+the gateway is to be used and, for a credit, the model's note and the version of the program.
 """
 
 import http.client
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,19 @@ def tell_customer(receipt: str) -> None:
     sys.stdin.read()
 
 
-def work_with_gateway(order_id: str, amount: float, log: str) -> None:
-    from wal_gateway import Action, Applied, Denied, Gateway, NotApplied, current_call
+def work_with_gateway(
+    order_id: str, amount: float, log: str, note: str | None = None, version: int = 1
+) -> None:
+    from wal_gateway import (
+        Action,
+        Applied,
+        Denied,
+        Gateway,
+        NotApplied,
+        OutcomeUnknown,
+        current_call,
+    )
+    from wal_gateway.observe.narration import HOLD_REASONS
 
     policy = Path(__file__).with_name("policy.yaml")
     gateway = Gateway(
@@ -45,19 +58,32 @@ def work_with_gateway(order_id: str, amount: float, log: str) -> None:
         receipt = bank("/lookup", token=token, request_id=action.idempotency_key)
         return Applied(receipt) if receipt else NotApplied()
 
+    # A credit has no key and no hook, so nothing but its arguments can show a repeat.
+    def credit_1(order_id: str, amount: float, note: str) -> Any:
+        call = current_call()
+        return pay(order_id, amount, call.credential.secret, call.idempotency_key)
+
+    def credit_2(order_id: str, amount: float, note: str, reason: str | None = None) -> Any:
+        return credit_1(order_id, amount, note)
+
+    function: Callable[..., Any] = credit_1 if version == 1 else credit_2
+    credit = gateway.tool("payments.credit", effect="write", target="order/{order_id}")(function)
+
     report = gateway.recover()
     for action in (*report.not_started, *report.started_unknown, *report.completed):
         print(f"recovery found {action.state}, disposition {action.disposition}", flush=True)
     with gateway.run(f"ticket-{order_id}", principal="support:alice"):
         try:
-            tell_customer(refund(order_id, amount))
+            tell_customer(credit(order_id, amount, note) if note else refund(order_id, amount))
         except Denied as denied:
             print(denied)
+        except OutcomeUnknown as held:
+            print(f"held by action {held.action_id}: {HOLD_REASONS[held.hold or '']}")
 
 
 if __name__ == "__main__":
-    order, amount, *log = sys.argv[2:]
-    if log:
-        work_with_gateway(order, float(amount), log[0])
+    ticket = json.loads(sys.argv[2])
+    if "log" in ticket:
+        work_with_gateway(**ticket)
     else:
-        tell_customer(pay(order, float(amount), bank("/token"), None))
+        tell_customer(pay(ticket["order_id"], ticket["amount"], bank("/token"), None))

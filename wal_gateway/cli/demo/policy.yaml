@@ -2,7 +2,7 @@ version: 1
 
 rules:
   - id: refunds.small
-    allow: payments.refund
+    allow: [payments.refund, payments.credit]
     principals: ["support:*"]
     when: args.amount > 0 && args.amount <= 100
   - id: refunds.too-large

@@ -33,6 +33,7 @@ class Ticker:
                 "action": ids.get("action_id"),
                 "tool": self._tools.get(ids.get("action_id")),
                 "rule": fields.get("rule"),
+                "hold": fields.get("hold"),
             }
             named = (f"{name}={_short(value)}" for name, value in about.items() if value)
             head = f"{_time(event['unix_millis'])[11:]} {event['event_id']:>7}"

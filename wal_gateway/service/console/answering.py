@@ -15,6 +15,8 @@ MAX_REASON = 2000
 
 _VERBS: dict[str, tuple[str, dict[str, Any]]] = {
     "approve": ("approve", {}),
+    # Only the page of a rejected action has this button, so whoever presses it has seen that.
+    "overturn": ("approve", {"overturn": True}),
     "reject": ("reject", {}),
     "applied": ("resolve", {"applied": True}),
     "not_applied": ("resolve", {"applied": False}),

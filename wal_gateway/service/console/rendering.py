@@ -15,6 +15,7 @@ _BADGES = {
     "waiting": ("Needs approval", "warn"),
     "awaiting_approval": ("Needs approval", "warn"),
     "unknown": ("Outcome unknown", "bad"),
+    "holding": ("Failed, holds repeats", "bad"),
     "started_unknown": ("Started, no outcome", "warn"),
     "not_applied": ("No effect", "plain"),
     "compensated": ("Undone", "plain"),

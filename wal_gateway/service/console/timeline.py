@@ -24,7 +24,7 @@ _STEPS: dict[str, tuple[str | None, str | None]] = {
         ("defer", "quarantine", "fail_hook", "find_too_early"), ("recovery", "unknown")
     ),
     **dict.fromkeys(("find_applied", "find_not_applied", "find_compensated"), ("recovery", None)),
-    **dict.fromkeys(("resolve_applied", "resolve_not_applied"), ("recovery", None)),
+    **dict.fromkeys(("resolve_applied", "resolve_not_applied", "supersede"), ("recovery", None)),
 }
 _GOING_ON = ("waiting", "approved", "running", "paused", "unknown", "settling", "quarantined")
 
