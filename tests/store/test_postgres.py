@@ -174,42 +174,23 @@ def test_a_killed_server_loses_nothing_and_the_gateway_carries_on(site, postgres
     assert site.records("recovery.lost") == []
 
 
-# Migrations
+# Versions. tests/formats has the migration.
 
 
-def test_a_new_schema_version_shuts_out_the_old_code_and_is_applied_once(
-    site, postgres, payer, monkeypatch
-):
-    from wal_gateway.store.postgres import layout
-
-    pay, address = payer(site.gateway()), log_place(site.log)
+def test_a_newer_schema_version_shuts_this_code_out(site, postgres, payer):
+    pay, schema = payer(site.gateway()), log_place(site.log).schema
     pay("A")
-    with monkeypatch.context() as newer:
-        newer.setattr(layout, "MIGRATIONS", [*layout.MIGRATIONS, ["CREATE TABLE added ()"]])
-        with pytest.raises(LogUnavailable, match="Run `wal-gateway migrate`"):
-            payer(site.gateway())("B")
-        with ThreadPoolExecutor(2) as pool:
-            versions = pool.map(lambda _: layout.migrate(address, None, []), range(2))
-        assert sorted(versions) == [(1, 2), (2, 2)]
-        assert pay("A") == "paid A"
-
+    postgres.sql(f"UPDATE {schema}.head SET version = version + 1")
     with pytest.raises(LogUnavailable, match="Upgrade wal-gateway"):
         pay("B")
+    assert "Upgrade wal-gateway" in cli("migrate", "--log", site.log, expect=2).stderr
     assert site.ledger.entries == ["A"]
-    postgres.sql(f"UPDATE {address.schema}.head SET version = 1")  # so that it can be verified
+    postgres.sql(f"UPDATE {schema}.head SET version = version - 1")  # so that it can be verified
 
 
-def test_a_migration_that_fails_changes_nothing(site, postgres, name, monkeypatch):
-    from wal_gateway.store.postgres import layout
-
-    assert cli_json("migrate", "--log", site.log, "--keys", site.keys)["from_version"] == 0
-    broken = ["CREATE TABLE added ()", "SELECT 1 / 0"]
-    monkeypatch.setattr(layout, "MIGRATIONS", [*layout.MIGRATIONS, broken])
-
-    with pytest.raises(LogUnavailable, match="cannot be migrated"):
-        layout.migrate(log_place(site.log), None, [])
-    state = f"SELECT version, to_regclass('wal_{name}.added') FROM wal_{name}.head"
-    assert postgres.sql(state) == [(1, None)]
+def test_migrate_makes_a_log_once(site):
+    options = ("migrate", "--log", site.log, "--keys", site.keys)
+    assert [cli_json(*options)["from_version"] for _ in range(2)] == [0, 2]
 
 
 # Leases

@@ -1,4 +1,4 @@
-"""Commands that set up a log in PostgreSQL, and move one into it."""
+"""Commands that migrate a log, set one up in PostgreSQL, and move one there."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,23 +33,37 @@ def migrate(
     writer: Writers = None,
     json: o.AsJson = False,
 ) -> None:
-    """Make a log in PostgreSQL or update its schema, and let roles write to it."""
+    """Bring a log to this release's format. In PostgreSQL, also make it and add writers."""
+    from wal_gateway.store import Store
+    from wal_gateway.store.address import Address
+    from wal_gateway.store.folder import NoLog
     from wal_gateway.store.places import key_file
-    from wal_gateway.store.postgres import layout
+    from wal_gateway.store.schema import FORMAT_VERSION
 
-    address, writers = _address(log, "--log"), writer or []
-    before, after = layout.migrate(address, key_file(keys), writers)
+    place, writers = o.store_place(log), writer or []
+    if writers and not isinstance(place, Address):
+        raise GatewayError("--writer is for a log in PostgreSQL. Name its URL with --log.")
+    try:
+        with Store(place, key_file(keys), takes_over=True) as store:
+            before = 1 if store.migrate() else FORMAT_VERSION
+    except NoLog:
+        if not isinstance(place, Address):
+            raise
+        before = 0
+    if isinstance(place, Address):
+        from wal_gateway.store.postgres import layout
+
+        layout.ensure_log(place, key_file(keys), writers)
     if json:
-        output.print_json(
-            {"log": address.shown, "from_version": before, "version": after, "writers": writers}
-        )
+        versions = {"from_version": before, "version": FORMAT_VERSION}
+        output.print_json({"log": str(place), **versions, "writers": writers})
         return
     if before == 0:
-        say(f"Made the log {address}. Back up its key file, {key_file(keys)}.")
-    elif before < after:
-        say(f"Migrated the log {address} from schema version {before} to {after}.")
+        say(f"Made the log {place}. Back up its key file, {key_file(keys)}.")
+    elif before < FORMAT_VERSION:
+        say(f"Migrated the log {place} from format {before} to {FORMAT_VERSION}.")
     else:
-        say(f"The log {address} already has schema version {after}.")
+        say(f"The log {place} already has format {FORMAT_VERSION}.")
     _say_writers(writers)
 
 

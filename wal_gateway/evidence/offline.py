@@ -16,7 +16,7 @@ MAX_LINE_BYTES = 16 * 2**20
 
 _BLOCK_BYTES = 2**18
 _BUNDLE = re.compile(rb'\s*\{\s*"bundle_version"')
-_REFORMATTED = re.compile(rb'\s*(\[\s*\{|\{\r?\n\s+"|\{"schema_version": 1, ")')
+_REFORMATTED = re.compile(rb'\s*(\[\s*\{|\{\r?\n\s+"|\{"schema_version": \d+, ")')
 
 
 def require_signed(checkpoints: Sequence[Checkpoint], verifiers: Sequence[Verifier]) -> None:

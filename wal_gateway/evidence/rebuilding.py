@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from wal_gateway.errors import GatewayError
 from wal_gateway.evidence.problems import bad_record
 from wal_gateway.records.record import Record
+from wal_gateway.store import View, format_1
 from wal_gateway.store.index import Index
 from wal_gateway.store.projection import project
 from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, Connection
@@ -42,18 +43,21 @@ class Rebuilt:
             if not record.seq % _BATCH_RECORDS:
                 self._index.flush()
 
-    def differences(self, stored: Connection) -> dict[str, object]:
-        """Each table of `stored` that differs, with the key of the first row that does."""
+    def differences(self, view: View) -> dict[str, object]:
+        """Each stored table that differs, with the key of the first row that does."""
         found: dict[str, object] = {}
+        is_old = view.version == 1
         for table, order in INDEX_TABLES.items():
+            if is_old and table not in format_1.TABLES:
+                continue
             query = f"SELECT * FROM {table} ORDER BY {order}"
             try:
-                rows = stored.execute(query)
+                rows = view.db.execute(query)
             except sqlite3.OperationalError:  # the table is gone
                 found[table] = None
                 continue
             for row, expected in itertools.zip_longest(rows, self._flushed().execute(query)):
-                if row != expected:
+                if row != expected and not (is_old and format_1.agree(table, row, expected)):
                     found[table] = (expected or row)[0]
                     break
         return found

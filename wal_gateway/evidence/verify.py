@@ -39,7 +39,7 @@ def verify(
             if record.seq % _REPORTED_EVERY == 0:
                 progress(record.seq, total)
         chain.finish()
-        for table, key in rebuilt.differences(view.db).items():
+        for table, key in rebuilt.differences(view).items():
             where = "" if key is None else f", from its row {key!r}"
             raise Problem(
                 f"The index `{table}` does not match the records{where}. The records themselves "

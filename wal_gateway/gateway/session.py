@@ -122,7 +122,7 @@ def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
         return remote, ServiceSource(remote.connection)
     from wal_gateway.observe.source import StoreSource
 
-    store = Store(setup.log, setup.keys, create=setup.create)
+    store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.create)
     try:
         local = embedded.Authority(store, setup.providers, setup.mode == "enforce")
     except BaseException:

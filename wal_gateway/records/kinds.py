@@ -54,6 +54,14 @@ class LogCreated(Body):
 
 
 @attrs.define
+class LogMigrated(Body):
+    """The records before this one are of an earlier format."""
+
+    kind = "log.migrated"
+    from_version: int
+
+
+@attrs.define
 class OwnerOpened(Body):
     kind = "owner.opened"
     owner: str
@@ -150,6 +158,18 @@ class Intent(Body):
     released_by: str | None = None
     # The action whose idempotency key it carries.
     inherits: int | None = None
+
+
+@attrs.define
+class Digested(Body):
+    """What the intent lacks, of an action of format 1 that was open when its log was migrated."""
+
+    kind = "tool.digested"
+    equal_hash: str
+    outline_hash: str | None = None
+    secrets_hash: str | None = None
+    has_arguments: bool = True
+    hidden_input: bool = False
 
 
 @attrs.define

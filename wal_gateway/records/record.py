@@ -54,6 +54,10 @@ class Record:
         fields: dict[str, Any] = json.loads(self.raw)
         return fields
 
+    @property
+    def is_of_format_1(self) -> bool:
+        return bool(self.fields["schema_version"] == 1)
+
 
 def leaf_hash(raw: bytes) -> bytes:
     """RFC 6962, section 2.1."""

@@ -87,6 +87,12 @@ class _Api:
         visit = self._visit(request, operation.roles, name)
         if operation.begins and self._service.draining:
             raise Refused(503, "The service is shutting down. Use another replica, or wait.")
+        if operation.begins and _is_of_first_release(request):
+            raise Refused(
+                400,
+                "This program's wal-gateway is of an earlier release than the log service, and "
+                "does not say all that is needed to tell a repeat. No tool ran. Upgrade it.",
+            )
         async with self._bounds.body(visit.grant.jti, request) as body:
             is_query = operation.answer is Any
             if len(body) <= _INLINE_BYTES and not is_query:
@@ -159,6 +165,11 @@ class _Api:
             )
         process = request.headers.get(wire.PROCESS_HEADER, "")
         return Visit(self._service, grant, process, COOPERATIVE)
+
+
+def _is_of_first_release(request: Request) -> bool:
+    """Such a client may still report on the calls that it has begun."""
+    return wire.PROCESS_HEADER in request.headers and wire.FORMAT_HEADER not in request.headers
 
 
 async def _perform(operation: Operation, visit: Visit, body: bytearray) -> Response:

@@ -28,7 +28,7 @@ class Service:
     ) -> None:
         # First, so that a service without a policy leaves no log behind.
         watcher = PolicyWatcher(policies)
-        self.store = Store(log, keys, create=True)
+        self.store = Store(log, keys, create=True, takes_over=True)
         self.owner = f"service-{os.urandom(8).hex()}"
         self.authority = Authority(self.store, providers, enforcing)
         self.authority.adopt(watcher)

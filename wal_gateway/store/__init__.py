@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from wal_gateway.pace import Pace
-from wal_gateway.store import leases, retained
+from wal_gateway.store import format_1, leases, migration, retained
 from wal_gateway.store.archive import Archive, ArchiveNeeded, Fetched, NotFetched
 from wal_gateway.store.commit import GroupCommit
 from wal_gateway.store.database import Database
+from wal_gateway.store.index import Index
 from wal_gateway.store.places import Place
 from wal_gateway.store.reclaiming import Reclaimer, SqliteReclaimer
+from wal_gateway.store.schema import FORMAT_VERSION, Connection
 from wal_gateway.store.sqlite import SqliteDatabase
 from wal_gateway.store.transaction import Transaction, View
 
@@ -23,9 +25,21 @@ _BATCH_RECORDS = 5000
 
 
 class Store:
-    """An open log. `transact` writes to it and `read` gives a consistent view of it."""
+    """An open log. `transact` writes to it and `read` gives a consistent view of it.
 
-    def __init__(self, place: Place, key_file: Path | None = None, *, create: bool = False) -> None:
+    A log of an earlier format is migrated before the first write. While processes of the earlier
+    release use it, only a store that `takes_over` does that, since it stops them.
+    """
+
+    def __init__(
+        self,
+        place: Place,
+        key_file: Path | None = None,
+        *,
+        create: bool = False,
+        takes_over: bool = False,
+    ) -> None:
+        self._takes_over = takes_over
         self._database, self.reclaimer = _open(place, key_file, create)
         self._committer = GroupCommit(self._database)
         self.log_id = self._database.identity.log_id
@@ -36,6 +50,7 @@ class Store:
         self.archive = Archive(self.log_id)
         self.keys = self._database.keys
         self.file_problems = self._database.file_problems
+        self._is_current = self._database.opened_version == FORMAT_VERSION
 
     @property
     def key_file(self) -> Path:
@@ -47,15 +62,40 @@ class Store:
         with self._database.read() as view:
             view.archive = self.archive
             self.reclaimer.pin(view.db)
+            if not self._is_current:
+                self._adapt(view)
             try:
                 yield view
             except ArchiveNeeded as needed:
                 needed.first_available_seq = retained.archived_through(view.db) + 1
                 raise
 
+    def _adapt(self, view: View) -> None:
+        view.version = self._database.version(view.db)
+        if view.version == FORMAT_VERSION:
+            self._is_current = True
+        else:
+            view.index = self._old_index(view.db)
+
+    def _old_index(self, db: Connection) -> Index:
+        return Index(format_1.Adapted(db, self._database.namespace))
+
+    def migrate(self, refill: migration.Refill | None = None) -> bool:
+        """False if the log has today's format already."""
+
+        def check(db: Connection) -> None:
+            if not self._takes_over:
+                migration.require_no_owner(self.place, self._old_index(db), self.owner_locks.probe)
+
+        is_migrated = not self._is_current and self._database.migrate(check, refill)
+        self._is_current = True
+        return is_migrated
+
     async def transact(self, work: Callable[[Transaction], T], pace: Pace) -> T:
         """As `GroupCommit.transact`. No archive is read under the log's lock: work that needs one
         is undone, and run again once that has been fetched."""
+        if not self._is_current and await pace.offload(self.migrate):
+            migration.announce(self.place)
         fetched = Fetched()
 
         def job(transaction: Transaction) -> T:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -10,6 +11,7 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.records.keys import Keys
 from wal_gateway.store.keyfile import read_keys
+from wal_gateway.store.migration import Refill
 from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import Transaction, View
 
@@ -37,6 +39,9 @@ class Database(abc.ABC):
     identity: kinds.LogCreated
     presence: Presence
     cache_folder: Path
+    # What SQL calls the schema that has the log's tables.
+    namespace: str
+    opened_version: int
     # Whoever calls `begin`, `commit` or `rollback` holds it.
     write_mutex: threading.Lock
     _keys: Keys | None = None
@@ -58,6 +63,14 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def read(self) -> contextlib.AbstractContextManager[View]:
         """A thread that is already reading gets the same state again."""
+
+    @abc.abstractmethod
+    def version(self, db: Connection) -> int:
+        """The format of the log, as a reader's connection sees it."""
+
+    @abc.abstractmethod
+    def migrate(self, check: Callable[[Connection], None], refill: Refill | None) -> bool:
+        """False if it was done already. `check` may refuse, under the log's lock."""
 
     @abc.abstractmethod
     def begin(self) -> Transaction:

@@ -3,18 +3,20 @@
 import contextlib
 import os
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store.keyfile import ensure_key_file, read_keys
 from wal_gateway.store.locks import OWNERS_FOLDER, FolderLock, sync_path
-from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA
+from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA, Connection
 from wal_gateway.store.transaction import Transaction
 
 DATABASE = "log.db"
 KEY_FILE = "keys.json"
 LOCK_WAIT_SECONDS = 5.0
+_MIGRATION = ".migration"
 _DRAFT = ".log.db.new"
 _APPLICATION_ID = int.from_bytes(b"WALG")
 
@@ -55,15 +57,29 @@ def find_or_create(folder: Path, key_file: Path, *, create: bool) -> None:
             lock.release()
 
 
-def check_format(db: sqlite3.Connection, folder: Path) -> None:
+def read_format(db: Connection, folder: Path) -> int:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise not_a_log(folder)
-    version = db.execute("PRAGMA user_version").fetchone()[0]
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise LogUnavailable(
             f"The log {folder} has format version {version}, which is newer than the "
             f"{FORMAT_VERSION} that this wal-gateway reads. Upgrade wal-gateway."
         )
+    return version
+
+
+@contextlib.contextmanager
+def migrating_alone(folder: Path, seconds: float) -> Iterator[None]:
+    """Others wait here for a migration, which may take longer than they wait for a commit."""
+    (folder / _MIGRATION).touch(0o644)
+    with contextlib.closing(FolderLock(folder / _MIGRATION, flags=0)) as lock:
+        if not lock.acquire(seconds):
+            raise LogUnavailable(
+                f"Another process has been migrating the log {folder} for {seconds:g} seconds. "
+                "Let it end, or resume it if it is stopped, then try again."
+            )
+        yield
 
 
 def not_a_log(folder: Path) -> LogUnavailable:

@@ -83,10 +83,11 @@ class Index:
 
     def add_action(self, action: ActionRow) -> None:
         self._actions[action.id] = self._new_actions[action.id] = action
-        if self.first_action_of(action.tool) is None:
-            self.db.execute(
-                "INSERT INTO tools VALUES (?, ?)", (_tool_digest(action.tool), action.id)
-            )
+        self.note_tool(action.tool, action.id)
+
+    def note_tool(self, tool: str, action_id: int) -> None:
+        if self.first_action_of(tool) is None:
+            self.db.execute("INSERT INTO tools VALUES (?, ?)", (_tool_digest(tool), action_id))
 
     def first_action_of(self, tool: str) -> int | None:
         if tool not in self._first_actions:
@@ -104,6 +105,18 @@ class Index:
         self.db.execute(
             "UPDATE actions SET run_id = ?, entry = ? WHERE id = ?", (run_id, entry, action.id)
         )
+
+    def set_fingerprints(self, action: ActionRow) -> None:
+        digests = action.digests
+        action.fingerprint = bytes.fromhex(digests.equal_hash)
+        action.loose_fingerprint = bytes.fromhex(digests.loose_hash or "") or None
+        self.db.execute(
+            "UPDATE actions SET fingerprint = ?, loose_fingerprint = ? WHERE id = ?",
+            (action.fingerprint, action.loose_fingerprint, action.id),
+        )
+
+    def actions_between(self, first: int, last: int) -> list[ActionRow]:
+        return self._select_actions("WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
 
     def named(self, digest: str) -> ActionRow | None:
         """The action that a business key or a call id stood for last."""
@@ -265,6 +278,10 @@ class Index:
             raise LookupError(f"run {run_id!r} was never entered")
         return run
 
+    def runs_between(self, first: str, last: str) -> list[RunRow]:
+        found = RUNS.select(self.db, "WHERE id BETWEEN ? AND ?", (first, last))
+        return [self._runs.setdefault(run.id, run) for run in found]
+
     def save_run(self, run: RunRow) -> None:
         self._changed_runs[run.id] = run
 
@@ -298,6 +315,9 @@ class Index:
         if request is None:
             return sorted(self._select_entries(clause, (owner,)), key=lambda entry: entry.id)
         return self._select_entries(clause + " AND request = ?", (owner, request))
+
+    def entries_between(self, first: int, last: int) -> list[EntryRow]:
+        return self._select_entries("WHERE id BETWEEN ? AND ?", (first, last))
 
     def child_entries(self, entry: EntryRow) -> list[EntryRow]:
         return self._select_entries("WHERE parent = ?", (entry.id,))

@@ -25,8 +25,8 @@ _POLL_SECONDS = 0.001
 class FolderLock:
     """Locks the log's folder itself, so there is no lock file to lose or to leave behind."""
 
-    def __init__(self, folder: Path) -> None:
-        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    def __init__(self, folder: Path, flags: int = os.O_DIRECTORY) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY | flags)
 
     def acquire(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds

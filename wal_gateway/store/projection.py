@@ -6,10 +6,12 @@ themselves. `verify` runs it again over the whole log and compares.
 
 from decimal import Decimal
 
+import attrs
+
 from wal_gateway.records import kinds, retention_kinds, states
 from wal_gateway.records.digests import short
 from wal_gateway.records.record import Record
-from wal_gateway.store import holds, retained, rows, totals
+from wal_gateway.store import deriving, holds, retained, rows, totals
 from wal_gateway.store.index import Index
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
@@ -31,6 +33,8 @@ def project(index: Index, record: Record) -> None:
             retained.note_erased(index.db, body)
     elif isinstance(body, kinds.Intent):
         _propose(index, record, body)
+    elif isinstance(body, kinds.LogMigrated):
+        deriving.derive(index, record.ts_monotonic)
     elif record.action_id is not None:
         if not isinstance(body, kinds.CredentialResolved | None):
             _advance(index, record, index.action(record.action_id))
@@ -93,7 +97,10 @@ def _save(index: Index, action: ActionRow) -> None:
 
 def _advance(index: Index, record: Record, action: ActionRow) -> None:
     before = action.phase
-    if step := states.step_of(record.body):
+    step = states.step_of(record.body)
+    if step and step[0] == "find_applied" and before == "failed" and record.is_of_format_1:
+        step = None  # there, a finding that came after a failure changed nothing
+    if step:
         progress = states.Progress(before, action.disposition, action.attempt, action.in_doubt)
         action.phase, action.disposition, action.attempt, action.in_doubt = states.advance(
             progress, *step
@@ -120,6 +127,10 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
                     index.name(action.key_hash, action.id)
         case kinds.Superseded() as superseded:
             action.superseded_by = superseded.successor
+        case kinds.Digested() as digested:
+            for name, value in attrs.asdict(digested).items():
+                setattr(action, name, value)
+            index.set_fingerprints(action)
         case kinds.Undelivered():
             action.undelivered = True
         case kinds.Lost() as lost:

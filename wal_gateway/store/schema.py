@@ -112,8 +112,8 @@ class Table(Generic[Row]):
     def __init__(self, name: str, row_type: type[Row], fixed: str, changing: str = "") -> None:
         self._row_type: type[Row] = row_type
         self._columns = [*fixed.split(), *changing.split()]
-        self._details = [f.name for f in attrs.fields(row_type) if f.name not in self._columns]
-        self._get_details = operator.attrgetter(*self._details)
+        self.details = [f.name for f in attrs.fields(row_type) if f.name not in self._columns]
+        self._get_details = operator.attrgetter(*self.details)
         self._get_inserted = self._getter(self._columns)
         self._get_updated = self._getter([*changing.split(), "id"])
         listed = ", ".join(["detail", *self._columns])
@@ -128,11 +128,16 @@ class Table(Generic[Row]):
         get = operator.attrgetter(*names)
         return get if len(names) > 1 else lambda row: (get(row),)
 
+    def default(self, field: str) -> Any:
+        """None for a field that has none."""
+        default: Any = attrs.fields_dict(self._row_type)[field].default
+        return None if default is attrs.NOTHING else getattr(default, "factory", lambda: default)()
+
     def select(self, db: Connection, clause: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return [
             self._row_type(
                 **dict(zip(self._columns, columns, strict=True)),
-                **dict(zip(self._details, json.loads(detail), strict=True)),
+                **dict(zip(self.details, json.loads(detail), strict=True)),
             )
             for detail, *columns in db.execute(self._select + clause, parameters).fetchall()
         ]

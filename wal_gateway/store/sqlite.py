@@ -5,16 +5,17 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store import folder as log_folder
-from wal_gateway.store import leases, moved
+from wal_gateway.store import format_1, leases, migration, moved
 from wal_gateway.store.database import Database
 from wal_gateway.store.folder import DATABASE, KEY_FILE, LOCK_WAIT_SECONDS
 from wal_gateway.store.locks import FolderLock, OwnerLocks
+from wal_gateway.store.schema import FORMAT_VERSION, Connection
 from wal_gateway.store.transaction import Transaction, View, local_clock
 
 _REMEDIES = {
@@ -33,6 +34,8 @@ class SqliteDatabase(Database):
     Nothing else in the process may open the database's files: closing any descriptor of them
     drops the POSIX locks that SQLite relies on.
     """
+
+    namespace = "main"
 
     def __init__(self, folder: Path, key_file: Path | None, *, create: bool) -> None:
         self.folder = folder
@@ -54,6 +57,7 @@ class SqliteDatabase(Database):
             _databases.add(self)
         try:
             with self.read() as view:
+                self.opened_version = self.version(view.db)
                 first = view.record(1).body
             if not isinstance(first, kinds.LogCreated):
                 raise log_folder.not_a_log(folder)
@@ -83,6 +87,32 @@ class SqliteDatabase(Database):
             finally:
                 if outermost and db is self._reader:
                     db.rollback()
+
+    def version(self, db: Connection) -> int:
+        return log_folder.read_format(db, self.folder)
+
+    def migrate(self, check: Callable[[Connection], None], refill: migration.Refill | None) -> bool:
+        with (
+            self.write_mutex,
+            self._explained("migrated"),
+            log_folder.migrating_alone(self.folder, migration.WAIT_SECONDS),
+        ):
+            try:
+                transaction = self.begin()
+                db = transaction.db
+                if self.version(db) == FORMAT_VERSION:
+                    return False
+                check(db)
+                migration.migrate(
+                    self.place,
+                    transaction,
+                    lambda: refill(transaction) if refill else format_1.reshape(db, db.execute),
+                )
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self.commit(transaction)
+            finally:
+                self.rollback()
+        return True
 
     def begin(self) -> Transaction:
         writer = self._locked_writer()
@@ -198,7 +228,7 @@ class SqliteDatabase(Database):
             cached_statements=256,
         )
         try:
-            log_folder.check_format(db, self.folder)
+            log_folder.read_format(db, self.folder)
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")
             db.execute("PRAGMA secure_delete = ON")

@@ -20,7 +20,7 @@ from wal_gateway.store.archive import Archive, Source
 from wal_gateway.store.index import Index
 from wal_gateway.store.projection import project
 from wal_gateway.store.rows import ActionRow
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.schema import FORMAT_VERSION, Connection
 
 # Bytes are read as bytes even if someone's edit has turned them into text.
 _BODY = "CAST(body AS BLOB)"
@@ -46,6 +46,8 @@ class View:
     """
 
     archive: Source = Archive("")
+    # A log of an earlier format is read as it is, until something is to be written to it.
+    version = FORMAT_VERSION
 
     def __init__(self, db: Connection, keys: Callable[[], Keys]) -> None:
         self.db = db

@@ -13,6 +13,7 @@ from urllib3.connection import HTTPConnection
 from wal_gateway.authority.remote import wire
 from wal_gateway.authority.remote.endpoint import Endpoint
 from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.records.record import SCHEMA_VERSION
 
 MAX_CONNECTIONS = 64
 RETRY_SECONDS = 10.0
@@ -83,6 +84,7 @@ class Connection:
             "Authorization": f"Bearer {self.endpoint.bearer()}",
             "Content-Type": "application/json",
             wire.PROCESS_HEADER: self._process,
+            wire.FORMAT_HEADER: str(SCHEMA_VERSION),
         }
         timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds or 60), read=seconds)
         try:
@@ -120,6 +122,11 @@ class Connection:
             )
         if status in _PASSING_STATUSES:
             raise _Unanswered(str(error))
+        if status == 400 and "extra fields found" in str(error):
+            raise LogUnavailable(
+                f"The log service at {self.endpoint} is of an earlier release than this "
+                "wal-gateway, and cannot take its calls. Upgrade the service."
+            ) from error
         raise error
 
     def _fail_over(self, replica: int) -> None:

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 PREFIX = "/v1/"
 # `pid@host`, for the record that an owner has opened.
 PROCESS_HEADER = "Wal-Process"
+# Our own client sends both headers, and one of the first release sent only the other.
+FORMAT_HEADER = "Wal-Format"
 
 REPORTS: dict[type, str] = {
     m.Finish: "finish",

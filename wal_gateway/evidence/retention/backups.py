@@ -15,6 +15,7 @@ from wal_gateway.records.retention_kinds import BackedUp
 from wal_gateway.store import Store, retained
 from wal_gateway.store.folder import DATABASE, KEY_FILE
 from wal_gateway.store.locks import sync_path
+from wal_gateway.store.schema import FORMAT_VERSION
 
 
 def backup(
@@ -22,6 +23,8 @@ def backup(
 ) -> dict[str, Any]:
     """The folder appears whole, and is a log. It gets the key file only if the log's has it."""
     with store.read() as view:
+        # A record would migrate the log, and a backup is what one takes before that.
+        is_recorded = not dry_run and view.version == FORMAT_VERSION
         if not isinstance(view.db, sqlite3.Connection):
             raise GatewayError(
                 "backup copies an embedded log. Back up one in PostgreSQL with pg_dump, or with "
@@ -39,7 +42,7 @@ def backup(
     # Alone, or the copy could take a segment that is being written for one that was abandoned.
     with store.reclaimer.alone():
         found = _describe(store) if dry_run else _copy(store, folder, with_keys)
-        if not dry_run:
+        if is_recorded:
             steps.append(store, BackedUp(by, found["records"], found["head"]))
     return {"dry_run": dry_run, "folder": str(folder), **found, "keys": with_keys}
 

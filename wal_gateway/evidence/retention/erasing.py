@@ -208,7 +208,9 @@ def _selected_runs(view: View, selection: Selection) -> set[str] | None:
                 f"This log has no run of the principal {name!r}. `wal-gateway log --json` shows "
                 "each action's."
             )
-        trees = (run for root in roots for run in RUNS.select(view.db, "WHERE root = ?", root))
+        trees = (
+            run for root in roots for run in RUNS.select(view.index.db, "WHERE root = ?", root)
+        )
         found.append({run.id for run in trees if name in (run.principal, *run.outer_principals)})
     return set.intersection(*found) if found else None
 

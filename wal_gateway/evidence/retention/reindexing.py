@@ -28,10 +28,13 @@ def reindex(
                 chain.add(raw)
                 rebuilt.add(decoded(seq, raw))
 
-    def replace(transaction: Transaction) -> None:
+    def refill(transaction: Transaction) -> None:
         catch_up(transaction)
         store.reclaimer.empty_indexes(transaction.db)
         rebuilt.copy_to(transaction.db)
+
+    def replace(transaction: Transaction) -> None:
+        refill(transaction)
         transaction.index = Index(transaction.db)
         transaction.append(Reindexed(by, repaired))
 
@@ -43,16 +46,17 @@ def reindex(
                 if record.seq % _BATCH_RECORDS == 0:
                     progress(record.seq, total)
             chain.finish()
-            repaired = list(rebuilt.differences(view.db))
+            repaired = list(rebuilt.differences(view))
         if not repaired and store.file_problems():
             repaired = ["database"]
         if not dry_run:
-            if repaired:
+            # Damaged indexes of an earlier format may not bear being migrated as they are.
+            if repaired and not store.migrate(refill):
                 with store.read() as view:
                     catch_up(view)
                 steps.commit(store, replace)
             else:
-                steps.append(store, Reindexed(by, []))
+                steps.append(store, Reindexed(by, repaired))
             _renew_caches(store, progress)
     return {"dry_run": dry_run, "records": total, "repaired": repaired}
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
@@ -13,10 +13,12 @@ from wal_gateway.store import leases
 from wal_gateway.store.address import Address
 from wal_gateway.store.database import Database
 from wal_gateway.store.folder import NoLog
-from wal_gateway.store.postgres import failures, layout
+from wal_gateway.store.migration import Refill
+from wal_gateway.store.postgres import failures, layout, migrating
 from wal_gateway.store.postgres.heartbeat import Heartbeat
 from wal_gateway.store.postgres.link import Link, milliseconds
 from wal_gateway.store.postgres.pool import Pool
+from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import DamagedRecord, Transaction, View
 
 _MAX_READERS = 8
@@ -50,6 +52,7 @@ class PostgresDatabase(Database):
         self._address = address
         self._key_file = key_file
         self.place = address.shown
+        self.namespace = f'"{address.schema}"'
         self.presence = self._heartbeat = Heartbeat(self.renew_lease, address.lease_seconds)
         self._start_afresh()
         _databases.add(self)
@@ -95,6 +98,14 @@ class PostgresDatabase(Database):
                     yield View(reading.link, self.keys)
                 finally:
                     reading.link = None
+
+    def version(self, db: Connection) -> int:
+        version: int = db.execute("SELECT version FROM head").fetchone()[0]
+        layout.check_version(self._address, version)
+        return version
+
+    def migrate(self, check: Callable[[Connection], None], refill: Refill | None) -> bool:
+        return migrating.migrate(self._address, self.keys(), check, refill)
 
     def begin(self) -> Transaction:
         self._writer, transaction = self._writers.take(self._lock_head)
@@ -174,7 +185,8 @@ class PostgresDatabase(Database):
                 with layout.administering(address, "made") as admin:
                     if not layout.exists(admin, address):
                         layout.create_log(admin, address, self._key_file)
-            layout.check_version(address, layout.read_head(link, address)[0])
+            self.opened_version, _ = layout.read_head(link, address)
+            layout.check_version(address, self.opened_version)
 
     def _connect_writer(self) -> Link:
         link = Link(self._address, plan_cache_mode="force_generic_plan")

@@ -1,4 +1,4 @@
-"""A log's schema in PostgreSQL: making it, migrating it, and who may write to it."""
+"""A log's schema in PostgreSQL: making it, checking it, and who may write to it."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from wal_gateway.store.keyfile import MissingKeys, ensure_key_file, read_keys
 from wal_gateway.store.postgres import dialect
 from wal_gateway.store.postgres.failures import explained
 from wal_gateway.store.postgres.link import Link, milliseconds
-from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, LOG_SCHEMA
+from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, INDEX_TABLES, LOG_SCHEMA
 from wal_gateway.store.transaction import Transaction
 
 # Reading or changing a whole table may take this many times the URL's timeout.
@@ -21,19 +21,15 @@ LONG_WAIT = 12
 _MICROS = "RETURNS bigint LANGUAGE sql AS 'SELECT (extract(epoch FROM {}) * 1000000)::bigint'"
 _SERVING_SINCE = "greatest(pg_postmaster_start_time(), (SELECT back_at FROM head))"
 
-# The statements that make each version of the schema from the one before.
-MIGRATIONS: list[list[str]] = [
-    [
-        # Whoever has locked the one row of `head` may give out the next seq.
-        "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz)",
-        "CREATE UNIQUE INDEX head_is_one_row ON head ((true))",
-        "INSERT INTO head VALUES (0)",
-        # The server empties an unlogged table when it recovers from a crash.
-        "CREATE UNLOGGED TABLE canary (alive boolean PRIMARY KEY)",
-        f"CREATE FUNCTION now_micros() {_MICROS.format('clock_timestamp()')}",
-        f"CREATE FUNCTION serving_since() {_MICROS.format(_SERVING_SINCE)}",
-        *dialect.definitions(LOG_SCHEMA + INDEX_SCHEMA),
-    ],
+_DEFINITIONS = [
+    # Whoever has locked the one row of `head` may give out the next seq.
+    "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz)",
+    "CREATE UNIQUE INDEX head_is_one_row ON head ((true))",
+    # The server empties an unlogged table when it recovers from a crash.
+    "CREATE UNLOGGED TABLE canary (alive boolean PRIMARY KEY)",
+    f"CREATE FUNCTION now_micros() {_MICROS.format('clock_timestamp()')}",
+    f"CREATE FUNCTION serving_since() {_MICROS.format(_SERVING_SINCE)}",
+    *dialect.definitions(LOG_SCHEMA + INDEX_SCHEMA),
 ]
 
 _WRITER_RIGHTS = {
@@ -87,15 +83,10 @@ def read_head(link: Link, address: Address) -> tuple[int, str]:
 
 
 def check_version(address: Address, version: int) -> None:
-    if version > len(MIGRATIONS):
+    if version > FORMAT_VERSION:
         raise LogUnavailable(
             f"The log {address} has schema version {version}, which is newer than the "
-            f"{len(MIGRATIONS)} that this wal-gateway reads. Upgrade wal-gateway."
-        )
-    if version < len(MIGRATIONS):
-        raise LogUnavailable(
-            f"The log {address} has schema version {version}, and this wal-gateway needs "
-            f"{len(MIGRATIONS)}. Run `wal-gateway migrate` as the log's owner."
+            f"{FORMAT_VERSION} that this wal-gateway reads. Upgrade wal-gateway."
         )
 
 
@@ -137,16 +128,22 @@ def notice_crash(link: Link) -> None:
 
 
 @contextlib.contextmanager
-def administering(address: Address, verb: str) -> Iterator[Link]:
-    """A transaction that commits if the block succeeds. One runs at a time for each log."""
-    seconds = LONG_WAIT * address.timeout_seconds
+def administering(address: Address, verb: str, seconds: float = 0) -> Iterator[Link]:
+    """A transaction that commits if the block succeeds. One runs at a time for each log.
+
+    `seconds` gives more time to each statement, and to the wait for the one before.
+    """
+    seconds = max(seconds, LONG_WAIT * address.timeout_seconds)
     with explained(address.shown, verb):
         link = Link(address, statement_timeout=milliseconds(seconds))
         with contextlib.closing(link):
             link.patience += seconds
             check_settings(address, link.ask(f"SELECT {DURABILITY}")[0])
             link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            link.send("SET LOCAL lock_timeout = 0", once=True)
             link.send("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,))
+            patience = milliseconds(address.timeout_seconds)
+            link.send("SELECT set_config('lock_timeout', ?, true)", (patience,))
             yield link
             link.ask("COMMIT")
 
@@ -159,8 +156,9 @@ def create_schema(link: Link, address: Address, log_id: str) -> None:
             "name. Use one made with ENCODING 'UTF8'."
         )
     link.send(f'CREATE SCHEMA "{address.schema}"', once=True)
-    _apply_migrations(link, 0)
-    link.ask("UPDATE head SET log_id = ?", (log_id,))
+    for statement in _DEFINITIONS:
+        link.send(statement, once=True)
+    link.ask("INSERT INTO head VALUES (?, ?)", (FORMAT_VERSION, log_id))
 
 
 def create_log(link: Link, address: Address, key_file: Path | None) -> None:
@@ -182,22 +180,13 @@ def create_log(link: Link, address: Address, key_file: Path | None) -> None:
     transaction.flush()
 
 
-def migrate(address: Address, key_file: Path | None, writers: list[str]) -> tuple[int, int]:
-    """Make the log or bring its schema up to date. Gives the versions before and after."""
+def ensure_log(address: Address, key_file: Path | None, writers: list[str]) -> None:
+    """Make the log unless it is there, and let roles write to it."""
     with administering(address, "migrated") as link:
-        version = 0
-        if exists(link, address):
-            version, _ = read_head(link, address)
-            if version > len(MIGRATIONS):
-                check_version(address, version)
-            if version < len(MIGRATIONS):
-                link.send("SELECT FROM head FOR UPDATE")
-                _apply_migrations(link, version)
-        else:
+        if not exists(link, address):
             create_log(link, address, key_file)
         for role in writers:
             grant_writer(link, address, role)
-    return version, len(MIGRATIONS)
 
 
 def grant_writer(link: Link, address: Address, role: str) -> None:
@@ -222,10 +211,3 @@ def grant_writer(link: Link, address: Address, role: str) -> None:
             f"The role {role!r} could change or remove records: it is a superuser, owns the log "
             "or its database, or was granted that. Give the writer a role with no other rights."
         )
-
-
-def _apply_migrations(link: Link, version: int) -> None:
-    for statements in MIGRATIONS[version:]:
-        for statement in statements:
-            link.send(statement, once=True)
-    link.send("UPDATE head SET version = ?", (len(MIGRATIONS),))

@@ -75,7 +75,7 @@ class Link:
         self.sync()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Query:
-        if not sql.lstrip().startswith("SELECT"):
+        if not sql.lstrip().startswith(("SELECT", "WITH")):
             self.send(sql, parameters)
         return Query(self, sql, parameters)
 
