@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 # `--quick` leaves out the tests that are marked `slow`. A test gets the mark by itself if it is in
 # one of these folders, or if its file, a fixture or a parameter is named after a server.
-SLOW_FOLDERS = {"console", "crashes", "integrations", "service", "store"}
+SLOW_FOLDERS = {"console", "crashes", "integrations", "sdks", "service", "store"}
 SERVERS = re.compile(r"(\w+-)*(postgres|served|s3|bucket|vault|browser|replica)(-\w+)*")
 
 

@@ -19,7 +19,7 @@ TRANSPORTS = {
 # Frameworks and tracers, which stand between a tool and its caller or its client.
 _BYSTANDERS = {
     *("agents", "claude_agent_sdk", "fastmcp", "langchain", "langchain_core", "langgraph", "mcp"),
-    *("pydantic", "pydantic_ai", "wal_gateway"),
+    *("langsmith", "pydantic", "pydantic_ai", "typing_extensions", "wal_gateway"),
     *("ddtrace", "logfire", "newrelic", "opentelemetry", "sentry_sdk", "wrapt"),
 }
 # Any other installed package is assumed to retry too, unless the tool itself is in it.
@@ -84,7 +84,7 @@ def _frame_has_a_past(frame: FrameType, is_harmless: IsHarmless) -> bool:
     where = package(frame), frame.f_code.co_name
     if where in (("requests", "resolve_redirects"), ("urllib", "http_error_302")):
         return True
-    if where == ("urllib3", "urlopen") and "retries" in frame.f_code.co_varnames:
+    if where[0] == "urllib3" and frame.f_code.co_qualname == "HTTPConnectionPool.urlopen":
         return "retries" not in frame.f_locals or _has_sent(frame.f_locals["retries"], is_harmless)
     if where == ("aiohttp", "_request"):
         method = str(frame.f_locals.get("method")).upper()

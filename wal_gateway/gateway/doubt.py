@@ -86,9 +86,10 @@ _DOUBTFUL = {
 }
 _DOUBTFUL_NAMES = re.compile(
     r".*(Timeout|TimedOut|TimeLimit|DeadlineExceeded|Disconnect|Cancelled).*"
-    r"|.*Connect(ion)?(Error|Closed|Lost|Reset|Aborted|Failure).*|(Remote)?ProtocolError"
-    r"|ReadError|WriteError|IncompleteRead(Error)?|ChunkedEncodingError|BadStatusLine|AutoReconnect"
-    r"|ClientPayloadError|ClientOSError|BrokenResourceError|JSONDecodeError"
+    r"|.*Connect(ion)?(Error|Closed|Lost|Refused|Reset|Aborted|Failure).*"
+    r"|(Remote)?ProtocolError|ReadError|WriteError|IncompleteRead(Error)?|ChunkedEncodingError"
+    r"|BadStatusLine|AutoReconnect|ClientPayloadError|ClientOSError|BrokenResourceError"
+    r"|JSONDecodeError"
 )
 _NETWORK_DATABASES = ("psycopg", "pymysql", "MySQLdb", "mysql", "pyodbc", "oracledb")
 # A lost connection, a commit of unknown fate, and a server that shut down or broke.
