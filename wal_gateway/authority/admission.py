@@ -81,7 +81,9 @@ class Admitter:
                 and matcher.is_equal(awaited)
             ):
                 yield attrs.evolve(self._outright(awaited), is_exact=request.rerun is not None)
-        if self._index.has_seen(matcher.sought):
+        # After a deploy, an action that has yet to be filed may be indexed by other digests.
+        is_restart = self._context.owners.may_be_restart(self._transaction, request.owner)
+        if is_restart or self._index.has_seen(matcher.sought):
             yield from self._matches_by_arguments()
         for holder in holders:
             if holder.keeps_key and holder.principal == self._caller.principal:

@@ -48,7 +48,7 @@ class Enter:
     unnamed: bool = False
     # The OS user, when the gateway is in another process.
     user: str | None = None
-    naming: kinds.Naming = "anonymous"
+    naming: kinds.Naming = "named"
     # Where it stands among the outermost runs of its process. None in a server.
     script: Literal["first", "later"] | None = None
 

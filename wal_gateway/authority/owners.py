@@ -22,6 +22,8 @@ class Lease:
 class Owners:
     def __init__(self, presence: Presence) -> None:
         self._presence = presence
+        # Owners that are known to have outlived, or to live beside, all that came before them.
+        self._established: set[str] = set()
 
     def announce(self, transaction: Transaction, owner: str, lease: Lease | None = None) -> None:
         """Make sure that the log knows the owner, even if it was once taken for lost."""
@@ -47,6 +49,17 @@ class Owners:
             if leases.revoke_if_lapsed(transaction.db, owner):
                 self.close(transaction, owner, life, cut_off=True)
 
+    def may_be_restart(self, transaction: Transaction, owner: str) -> bool:
+        """Whether an owner that was there before this one may be dead, and not yet known to be."""
+        if owner in self._established:
+            return False
+        self.notice_losses(transaction, owner)
+        opened_at = transaction.index.owners()[owner].opened_at
+        if leases.silent_since(transaction.db, opened_at) - {owner}:
+            return True
+        transaction.after_commit.append(lambda: self._established.add(owner))
+        return False
+
     def close(
         self,
         transaction: Transaction,
@@ -67,5 +80,6 @@ class Owners:
             transaction.append(left, entry.run_id)
         transaction.append(kinds.OwnerClosed(owner, ending))
         leases.revoke(transaction.db, owner)
+        self._established.discard(owner)
         if ending != "vanished":
             transaction.after_commit.append(lambda: self._presence.remove(owner))

@@ -30,13 +30,13 @@ class Advisor:
         if hold in (None, holds.KEY, "rejected") or is_declared or settings.effect == "idempotent":
             return
         if self._is_first(tool, "hold"):
-            name = json.dumps(tool.name)
+            name = json.dumps(tool.name, ensure_ascii=False)
             _log.warning(
                 "A call to %s was held as a possible repeat, because a tool is a write unless "
                 "declared otherwise. Under `tools:` in the policy, add the line\n"
-                "    %s: {effect: read}\n"
+                "    - {tools: %s, effect: read}\n"
                 "if it changes nothing, or the line\n"
-                "    %s: {errors: no_effect}\n"
+                "    - {tools: %s, errors: no_effect}\n"
                 'if its errors mean that nothing happened. A decorated tool takes effect="read" or '
                 'no_effect_on= instead, and effect="write" if holding is right.',
                 tool.name,

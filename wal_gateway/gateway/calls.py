@@ -215,7 +215,7 @@ class Call(Work):
         """Record how the tool ended, and give what its caller is to get."""
         finish = self._finish(ending)
         self._retrying = may_retry and self._should_retry(ending, finish.outcome)
-        if ending.error is not None:
+        if ending.error is not None and current.running.get() is not None:
             failures.spend(ending.error)
         finish.retrying = self._retrying and finish.outcome == "not_applied"
         if ending.straggler is not None:

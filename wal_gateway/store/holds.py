@@ -6,7 +6,7 @@ from typing import Any
 from wal_gateway.records import holds, states
 from wal_gateway.records.holds import Side, Standing
 from wal_gateway.store.index import Index, marks
-from wal_gateway.store.rows import ActionRow, EntryRow
+from wal_gateway.store.rows import OPEN, ActionRow, EntryRow
 
 # A longer entry is searched when a call comes, as filing it would hold the log's lock too long.
 MAX_FILED_ACTIONS = 1000
@@ -94,9 +94,11 @@ class Search:
         query = f"SELECT 1 FROM holds WHERE digest IN {marks(self._digests)} AND until > ? LIMIT 1"
         self._has_filed = bool(index.db.execute(query, (*self._digests, now)).fetchall())
         self._unfiled = self._if_cut_off(
-            "id IN (SELECT id FROM entries WHERE unfiled = 1 AND root = ? UNION ALL "
-            "SELECT id FROM entries WHERE unfiled = 1 AND principal = ? AND left_at > ?)",
-            (call.root, call.principal, now - holds.HOUR),
+            self._newest_in(
+                "id IN (SELECT id FROM entries WHERE unfiled = 1 AND root = ? UNION ALL "
+                "SELECT id FROM entries WHERE unfiled = 1 AND principal = ? AND left_at > ?)",
+                (call.root, call.principal, now - holds.HOUR),
+            )
         )
 
     def matches(self, row: holds.Row, most: int) -> list[ActionRow]:
@@ -113,17 +115,26 @@ class Search:
 
     def match_if_cut_off(self, owner: str) -> ActionRow | None:
         """An action that would hold the call if this owner's open entries were cut off."""
-        filed = self._if_cut_off("state = 'open' AND owner = ?", (owner,))
+        running = [
+            action
+            for action in self._index.watched(OPEN, owner)
+            if not action.digests.equal.isdisjoint(self._digests)
+        ]
+        finished = self._newest_in("state = 'open' AND owner = ?", (owner,))
+        filed = self._if_cut_off([*running, *finished])
         slots = (slot for row in holds.TABLE if row.error for slot in holds.probes(row, self._call))
         found = (filed[slot][0] for slot in slots if slot in filed) if filed else iter(())
         return next(map(self._index.action, found), None)
 
-    def _if_cut_off(self, condition: str, parameters: Sequence[Any]) -> dict[bytes, list[int]]:
-        """What would be filed under each slot if the entries that meet a condition were."""
+    def _newest_in(self, entries: str, parameters: Sequence[Any]) -> list[ActionRow]:
+        return self._index.newest_in_entries(
+            entries, parameters, self._digests, self._call.tools, _AFFECTED_BY_CUT_OFF
+        )
+
+    def _if_cut_off(self, actions: list[ActionRow]) -> dict[bytes, list[int]]:
+        """What would be filed under each slot if these actions' entries were."""
         found: dict[bytes, list[int]] = {}
-        for action in self._index.newest_in_entries(
-            condition, parameters, self._digests, self._call.tools, _AFFECTED_BY_CUT_OFF
-        ):
+        for action in actions:
             for slot, (_, until) in filings(self._index, action, True).items():
                 if until > self._now:
                     found.setdefault(slot, []).append(action.id)
