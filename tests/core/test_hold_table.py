@@ -1,0 +1,95 @@
+"""The manual mirrors the table of holds, and the digests behind it mean what it says."""
+
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT
+
+from wal_gateway.records import holds, values
+from wal_gateway.records.digests import Digests
+from wal_gateway.records.keys import Keys, Secrets
+from wal_gateway.records.values.comparing import are_identical
+
+WORDS = {
+    "Is unknown": "unknown",
+    "Was rejected": "rejected",
+    "Failed": "failed",
+    "Succeeded, and its caller may not know": "unseen",
+    "Succeeded late": "late",
+    "Equal": "equal",
+    "Equal, under a new tool": "renamed",
+    "Equal, with the same secrets": "same_secrets",
+    "Identical": "identical",
+    "Reworded": "reworded",
+    "Any run of its principal": holds.ANY_RUN,
+    "Any run of its principal, or anyone if impersonal": (*holds.ANY_RUN, "anyone"),
+    "Anyone if impersonal": ("anyone",),
+    "The same caller": holds.SAME_CALLER,
+    "The same caller, or any run of its principal if it was cut off": (
+        *holds.SAME_CALLER,
+        "principal_if_cut_off",
+    ),
+    "Until it is settled": "until_settled",
+    "Until it would have expired": "until_expiry",
+    "Good in its own named tree, else an hour": "own_run",
+    "An hour": "hour",
+}
+
+
+def test_the_manual_has_each_row_that_holds_in_order():
+    page = (ROOT / "docs" / "recovery.md").read_text()
+    section = page.partition("\n## Holds")[2].partition("\n## ")[0]
+    written = []
+    for line in re.findall(r"^\| (`.+) \|$", section, re.MULTILINE)[1:]:
+        name, *middle, error, ways = line.replace("`", "").split(" | ")
+        ways = ways.lower().replace(" after a ", "_after_").split(", ")
+        written.append((name, *map(WORDS.get, middle), error, tuple(ways)))
+
+    assert written == [
+        (row.name, row.earlier, row.arguments, row.scopes, row.lasts, row.error, row.ways_out)
+        for row in holds.TABLE
+        if row.error
+    ]
+
+
+SECRETS = Secrets(bytes(32), {1: bytes(32)}, 1, bytes(32))
+KEYS = Keys("log", SECRETS, lambda: SECRETS)
+words = st.text("ab$é", min_size=1, max_size=2)
+leaves = st.integers(-3, 3) | words | st.binary(max_size=2) | st.decimals(0, 9, places=1)
+trees = st.recursive(
+    leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3)
+)
+arguments = st.dictionaries(words, trees, max_size=4).map(lambda some: {"id": 7, **some})
+
+
+def digests(args, defaulted=()):
+    return Digests.of(values.to_tree(args), KEYS, defaulted)
+
+
+@given(arguments, trees)
+def test_an_added_default_or_null_leaves_a_call_equal_and_identical(args, default):
+    later = {**args, "added": default, "empty": None}
+
+    assert digests(args).equal_hash == digests(later, ["added"]).equal_hash
+    before, after = values.to_tree(args), values.to_tree(later)
+    assert are_identical(before, after, ["added", "empty"])
+    assert not are_identical(before, after, ["added"])
+    assert not are_identical(after, before, [])
+
+
+@given(arguments, arguments)
+def test_other_values_are_neither_equal_nor_reworded(one, other):
+    if values.canonical(values.to_tree(one)) != values.canonical(values.to_tree(other)):
+        first, second = digests({**one, "note": "a b"}), digests({**other, "note": "a b"})
+        assert not first.equal & second.equal
+        assert not first.reworded & second.reworded
+
+
+@given(arguments, words)
+def test_free_text_at_any_depth_is_a_rewording(args, word):
+    first = digests({**args, "mail": {"to": word, "lines": ["one text"]}})
+    second = digests({**args, "mail": {"to": word, "lines": ["another text", "and more"]}})
+
+    assert first.reworded & second.reworded
+    assert not first.equal & second.equal
