@@ -139,6 +139,10 @@ class ServedSite(Site):
                 self._token = issue(self, "orchestrator", principals=["*"])
         return self._token
 
+    def await_policy(self):
+        """The service loads an edit by itself, a moment later."""
+        wait_for(lambda: len({each["policy_digest"] for each in self.records("policy.loaded")}) > 1)
+
     def start(self, work):
         self._serve()
         return super().start(work)

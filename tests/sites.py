@@ -92,6 +92,12 @@ class Site:
         """Run `work` in a process of its own, which must end by SIGKILL."""
         assert status_of(self.start(work)) == -signal.SIGKILL
 
+    def run(self, work):
+        return status_of(self.start(work))
+
+    def await_policy(self):
+        """A new embedded gateway reads the rule files itself."""
+
     def start(self, work):
         self._is_used = True
         return in_child(work)

@@ -222,7 +222,7 @@ def test_an_operator_resolves_a_quarantined_action_either_way(site):
     assert (pay("A"), pay("B")) == ("by hand", "paid B")
     assert [record["by"] for record in site.records("recovery.resolved")] == ["olga", "olga"]
     with pytest.raises(GatewayError, match="cannot be resolved"):
-        site.operator().resolve(first.id, NotApplied(), by="olga")
+        site.operator().resolve(second.id, Applied(), by="olga")
 
 
 def test_a_kill_while_the_credential_is_fetched_leaves_a_call_that_can_be_resumed(site):

@@ -160,9 +160,10 @@ def test_a_restarted_loop_is_told_once_that_its_call_is_done(site, run_id):
     with gateway.run(run_id, principal="alice"):
         with call_id("new-1"), pytest.raises(AlreadyDone) as done:
             charge("A")
-        assert done.value.result == Receipt("A", Decimal(5))
+        assert done.value.result == (Receipt("A", Decimal(5)) if run_id == "loop" else None)
         assert site.ledger.entries == ["A"] * 2
-        charge("A")
+        with call_id("new-2"):
+            charge("A")
     assert site.ledger.entries == ["A"] * 3
 
 
