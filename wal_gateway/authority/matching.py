@@ -221,13 +221,15 @@ class Matcher:
 
     def would_mislead(self, match: Match) -> bool:
         """Whether a model would take another conversation's result for that of a new effect."""
-        request, entry = self._request, self._index.entry(match.action.entry)
-        return (
-            match.by_key
-            and (request.from_model or request.call_id is not None)
-            and not match.action.is_read
-            and entry.root != self.caller.root
-        )
+        action, request = match.action, self._request
+        is_from_model = request.from_model or request.call_id is not None
+        if not (match.by_key and is_from_model) or action.is_read:
+            return False
+        entry = self._index.entry(action.entry)
+        informed = {root for root, told in action.told.items() if Told(*told).answer == "result"}
+        if not action.undelivered and entry.state != "cut_off":
+            informed.add(entry.root)
+        return bool(informed) and self.caller.root not in informed
 
     # Ways out
 
