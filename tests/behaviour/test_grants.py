@@ -147,7 +147,9 @@ GUEST_LOGIN = """
         with gateway.run():
             pass
     if sys.argv[1] == "thread":
-        threading.Thread(target=handle).start()
+        thread = threading.Thread(target=handle)
+        thread.start()
+        thread.join()
     else:
         handle()
 """
