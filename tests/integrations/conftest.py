@@ -1,6 +1,7 @@
 import importlib
 
 import pytest
+from services import ServedSite
 from sites import Site
 
 FRAMEWORKS = {
@@ -13,8 +14,8 @@ FRAMEWORKS = {
 
 
 @pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
+def site(request, tmp_path):
+    site = (ServedSite if getattr(request, "param", None) == "served" else Site)(tmp_path)
     yield site
     site.close()
 

@@ -113,7 +113,7 @@ def test_a_decorated_tool_is_logged_once_and_keeps_its_key_and_hooks(kind, site)
     site.crash(lambda: build(True).run(Model(CHARGE)))
     loop, other_amount = build(False), ("charge", {"order": "A-17", "amount": 21})
     found, conflict, new = loop.run(Model(CHARGE, other_amount, LARGE), thread="t2")
-    assert found.text == "Found it" and refused(conflict, "its key is taken")
+    assert "Found it" in found.text and refused(conflict, "its key is taken")
     assert new.text == "Receipt"
     actions = loop.gateway.actions()
     assert [(each.tool, each.run_id) for each in actions] == [
@@ -297,7 +297,7 @@ def test_a_call_that_outlasts_the_policys_timeout_is_not_repeated(kind, site):
     model = Model(CHARGE, CHARGE)
     model.before_answering = given_up.set
     first, second = kind(site.folder, gateway, [charge]).run(model)
-    assert refused(first, "timeout") and refused(second, "not made again")
+    assert refused(first, "timeout") and refused(second, "not made")
     assert site.ledger.entries == ["A-17"]
 
 

@@ -1,18 +1,23 @@
+import asyncio
+from typing import Annotated
+
 import pytest
 
 pytest.importorskip("langchain")
 pytest.importorskip("langgraph.checkpoint.sqlite")
 
-from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model
+from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model, failing_server
 from integrations.loops.langchain import Chat, heard
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
-from langchain.tools import ToolRuntime
+from langchain.tools import InjectedState, InjectedToolCallId, ToolRuntime
 from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
+from wal_gateway import NoEffect
 from wal_gateway.integrations.langchain import GatewayMiddleware
 
 START = {"messages": [{"role": "user", "content": PROMPT}]}
@@ -66,7 +71,7 @@ def test_without_a_checkpointer_ask_is_an_error_with_the_actions_id(site, gatewa
     site.policy(ASK)
     graph = agent(Model(CHARGE), charge, saves=False)
     [said], [action] = heard(graph.invoke(START)["messages"]), gateway.actions()
-    assert said.is_error and f"wal-gateway approve {action.id}" in said.text
+    assert said.is_error and f"action {action.id}" in said.text and "wal-gateway" not in said.text
     gateway.approve(action.id)
     assert heard(graph.invoke(START)["messages"])[0].text == "Receipt for A-17"
 
@@ -195,3 +200,88 @@ def test_the_principal_comes_from_the_runtime_and_must_be_a_name(site, gateway, 
 def test_a_providers_own_tool_is_warned_of_before_the_model_is_asked(agent, charge):
     with pytest.warns(UserWarning, match="cannot see.*web_search"):
         agent(Model(), charge, {"type": "web_search"}).invoke(START, THREAD)
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize(
+    ("effect", "error", "runs"),
+    [("read", TimeoutError, 2), ("write", ValueError, 1), ("write", NoEffect, 2)],
+)
+def test_retrying_middleware_repeats_only_what_is_harmless(
+    site, gateway, effect, error, runs, is_last
+):
+    site.policy(f"rules: [{{id: all, allow: '*'}}]\ntools: [{{tools: charge, effect: {effect}}}]")
+
+    def charge(order: str, amount: int) -> str:
+        """Charge a card."""
+        site.ledger.add(order)
+        if len(site.ledger.entries) == 1:
+            raise error("Something went wrong")
+        return "Receipt"
+
+    middleware = [ToolRetryMiddleware(initial_delay=0, jitter=False), GatewayMiddleware(gateway)]
+    middleware = middleware if is_last else middleware[::-1]
+    graph = create_agent(Chat(script=Model(CHARGE)), [charge], middleware=middleware)
+    [said] = heard(graph.invoke(START)["messages"])
+    assert len(site.ledger.entries) == runs and (said.text == "Receipt") == (runs == 2)
+
+
+def test_a_model_that_retries_after_an_error_message_is_held(site, agent):
+    def charge(order: str, amount: int, runtime: ToolRuntime) -> ToolMessage:
+        """Charge a card."""
+        site.ledger.add(order)
+        return ToolMessage("Timed out", status="error", tool_call_id=runtime.tool_call_id)
+
+    _, again = heard(agent(Model(CHARGE, CHARGE), charge).invoke(START, THREAD)["messages"])
+    assert "may have taken effect" in again.text and site.ledger.entries == ["A-17"]
+
+
+@pytest.mark.parametrize(
+    "given", [RunnableConfig, Annotated[dict, InjectedState], Annotated[str, InjectedToolCallId]]
+)
+def test_whatever_is_injected_may_say_who_the_user_is(site, agent, given):
+    def my_orders(context: given) -> str:
+        """List the user's orders."""
+        site.ledger.add("Asked")
+        raise TimeoutError
+
+    graph = agent(Model(("my_orders", {})), my_orders)
+    for thread in "AB":
+        with pytest.raises(TimeoutError):
+            graph.invoke(START, {"configurable": {"thread_id": thread}})
+    assert len(site.ledger.entries) == 2
+
+
+def test_turns_that_overlap_end_apart(site, agent, charge):
+    graph = agent(Model(CHARGE), charge, saves=False, run="shared")
+    abandoned = graph.stream(START)
+    next(step for step in abandoned if "tools" in step)
+    graph.invoke(START)
+    assert [each["ending"] for each in site.records("run.left")] == ["finished"]
+    abandoned.close()
+    [held] = heard(graph.invoke(START)["messages"])
+    assert "already taken effect" in held.text and len(site.ledger.entries) == 2
+
+
+def test_a_subagent_of_an_unguarded_agent_is_in_the_outer_turn(site, agent, charge):
+    def ask_clerk() -> str:
+        """Ask the clerk."""
+        agent(Model(CHARGE), charge, saves=False).invoke(START)
+        return f"{len(site.records('run.left'))} left"
+
+    state = create_agent(Chat(script=Model(("ask_clerk", {}))), [ask_clerk]).invoke(START)
+    assert heard(state["messages"])[0].text == "0 left" and len(site.records("run.left")) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*in beta")
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_servers_read_only_hint_lets_a_failed_call_run_again(site, agent, read_only):
+    server = failing_server(site.ledger, read_only)
+    from langchain.mcp import MCPAdapter
+
+    async def run():
+        async with MCPAdapter(server) as adapter:
+            await agent(Model(CHARGE, CHARGE), *await adapter.list_tools()).ainvoke(START, THREAD)
+
+    asyncio.run(run())
+    assert len(site.ledger.entries) == 1 + read_only

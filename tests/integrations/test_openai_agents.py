@@ -89,7 +89,7 @@ def test_always_approve_is_no_answer_to_a_later_request(site, clerk):
     state.approve(state.get_interruptions()[0], always_approve=True)
     run(agent, state)
     assert ["B-2", 500] not in site.ledger.entries
-    assert "wal-gateway approve" in said(agent)[1]
+    assert "needs approval" in said(agent)[1]
 
 
 def test_the_tools_own_needs_approval_still_pauses_with_nothing_started(site, gateway, clerk):

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("pydantic_ai")
 
-from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model
+from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model, failing_server
 from integrations.loops.pydantic_ai import After, heard, scripted
 from pydantic_ai import (
     Agent,
@@ -58,7 +58,7 @@ def said(result):
 def test_an_agent_that_cannot_pause_is_told_the_actions_id(site, gateway, agent, charge):
     site.policy(ASK)
     [text] = said(run(agent(Model(CHARGE), charge)))
-    assert f"wal-gateway approve {gateway.actions()[0].id}" in text
+    assert f"action {gateway.actions()[0].id}" in text and "wal-gateway" not in text
 
 
 def test_an_inline_handler_answers_under_its_own_name(site, agent, charge):
@@ -152,3 +152,18 @@ def test_what_cannot_be_guarded_is_named_at_set_up(agent, charge, recwarn):
         agent(Model(), beside=[NativeTool(WebSearchTool())])
     with pytest.warns(UserWarning, match="the output function charge"):
         agent(Model(), output_type=[str, charge])
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_servers_error_is_retried_only_if_its_tool_is_read_only(site, read_only):
+    server = failing_server(site.ledger, read_only)
+    from pydantic_ai.mcp import MCPToolset
+
+    guarded = Agent(
+        scripted(Model(CHARGE, CHARGE)),
+        toolsets=[MCPToolset(server)],
+        retries=3,
+        capabilities=[GatewayCapability(site.gateway())],
+    )
+    asyncio.run(guarded.run("Charge it."))
+    assert len(site.ledger.entries) == 1 + read_only

@@ -120,7 +120,7 @@ class Call(Work):
             defaulted=defaulted(bound, tool.shape.defaults),
             compare=tool.compared(settings),
             formerly=tool.former_names(settings),
-            hidden_input=tool.shape.has_hidden_input,
+            hidden_input=tool.shape.has_hidden_input or origin.hidden_input,
             takes_context=origin.takes_context,
             read_only=origin.read_only,
             from_model=origin.from_model,

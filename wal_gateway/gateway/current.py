@@ -34,6 +34,7 @@ class Origin:
     takes_context: bool = False
     read_only: bool = False
     consents: tuple[Consent, ...] = ()
+    hidden_input: bool = False
 
 
 running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(

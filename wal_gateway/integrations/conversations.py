@@ -18,7 +18,7 @@ from wal_gateway.gateway import current
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending, invoke
 from wal_gateway.gateway.names import checked_name
-from wal_gateway.gateway.runs import Position
+from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
 from wal_gateway.pace import Pace
 from wal_gateway.records import holds
@@ -32,6 +32,7 @@ Interpret = Callable[[Ending], Ending]
 PROVIDER_RUNS_THESE = "The model's provider runs these. Use function tools in their place."
 
 _log = logging.getLogger("wal_gateway")
+_last_prompts: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
 _permit_watchers: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar(
     "wal_gateway.permit_watchers", default=()
 )
@@ -220,6 +221,13 @@ class Conversations(Guard):
                 return await run_decorated(body, interpret, pace)
             except GatewayError as error:
                 raise (_from_inside(error) if permits else error) from error.__cause__
+
+
+def users_prompt(position: Position, mark: str | None, *, is_subagent: bool = False) -> str | None:
+    """For `ToolCall.prompt`. A model writes a subagent's prompt, so its user's is the outer one."""
+    if not is_subagent and position.action_id is None:
+        _last_prompts[position.run] = mark
+    return _last_prompts.get(position.run)
 
 
 async def only_admit(attempt: Callable[[], Awaitable[object]]) -> None:

@@ -23,14 +23,14 @@ from wal_gateway.errors import (
 from wal_gateway.gateway import current
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.dispatch import Named
-from wal_gateway.gateway.failures import Paused
+from wal_gateway.gateway.failures import Paused, classify
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.tools import Tool
 from wal_gateway.gateway.wrappers import GUARDED_BY
-from wal_gateway.integrations.turns import Turns
+from wal_gateway.integrations.turns import Turn, Turns
 from wal_gateway.pace import Pace
 from wal_gateway.records import values
 
@@ -68,6 +68,8 @@ class ToolCall:
     # Any text that changes with each new message of the user. `prompt_mark` makes one.
     prompt: str | None = None
     consents: tuple[Consent, ...] = ()
+    # The tool belongs to an object or a connection, which may be one user's.
+    hidden_input: bool = False
 
     @property
     def origin(self) -> current.Origin:
@@ -78,6 +80,7 @@ class ToolCall:
             takes_context=self.takes_context,
             read_only=self.read_only,
             consents=self.consents,
+            hidden_input=self.hidden_input,
         )
 
 
@@ -116,6 +119,9 @@ class Guard:
         runs = self.gateway._runs
         if position := runs.position.get():
             return position
+
+        if isinstance(turn, Turn) and turn.is_over:  # work that outlived it
+            turn = None
 
         def make() -> Run:
             run = Run(
@@ -208,6 +214,14 @@ class Guard:
         await session.authority.answer(
             action_id, given, operator_name(by), reason, pace, overturn=overturn
         )
+
+    async def may_run_again(self, request: ToolCall, error: BaseException, pace: Pace) -> bool:
+        """Whether a tool that has raised may be entered again within the same action."""
+        session = await self.gateway._runs.opener.session(pace)
+        settings = await session.authority.settings(request.name, pace)
+        if settings.effect in ("read", "idempotent") or (request.read_only and not settings.effect):
+            return True
+        return classify(error, errors=settings.errors) == "not_applied"
 
     def _tool(self, request: ToolCall) -> Tool:
         schema, tool = self._tools.get(request.name) or (None, None)

@@ -1,7 +1,9 @@
 """Pydantic AI. See docs/integrations/pydantic-ai.md."""
 
+import contextvars
 import dataclasses
 import inspect
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,10 +19,12 @@ from wal_gateway.integrations.conversations import (
     Conversations,
     Name,
     new_run_id,
+    users_prompt,
     warn_unguarded,
 )
-from wal_gateway.integrations.core import Replayed, ToolCall, for_model
+from wal_gateway.integrations.core import Replayed, ToolCall, for_model, prompt_mark
 from wal_gateway.integrations.extras import needs_extra
+from wal_gateway.integrations.turns import Turn
 from wal_gateway.pace import COOPERATIVE
 
 with needs_extra("pydantic-ai"):
@@ -34,12 +38,17 @@ with needs_extra("pydantic-ai"):
     )
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.durable_exec import conversation_id_from_run_id
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 __all__ = ["GatewayCapability"]
 
 _RESULTS = messages.ToolReturn | messages.BinaryContent | messages.BinaryImage | messages.ImageUrl
+
+_turn: contextvars.ContextVar[Turn | None] = contextvars.ContextVar(
+    "wal_gateway.pydantic_ai.turn", default=None
+)
 
 
 class GatewayCapability(AbstractCapability[Any]):
@@ -66,6 +75,20 @@ class GatewayCapability(AbstractCapability[Any]):
             _output_functions(agent.output_type), "If one has an effect, give it @gateway.tool."
         )
         return self
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        """Derived as the durable engines derive it, so that it can be told from a chosen one."""
+        return _made_up_id(run_id)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        outer = _turn.get()
+        if outer is not None and not outer.is_over:
+            return await handler()
+        token = _turn.set(turn := Turn())
+        try:
+            return await turn.around(handler(), COOPERATIVE)
+        finally:
+            _turn.reset(token)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is beneath every hook, so it has the final arguments and the tool's own error.
@@ -97,7 +120,7 @@ class GatewayCapability(AbstractCapability[Any]):
         if schema is not None and self._guard.guards_itself(schema.function):
             args, kwargs = schema._call_args(valid.validated_args, valid.ctx)
             decorated = Decorated(schema.function, tuple(args), kwargs)
-        request = _request(call.tool_name, valid.validated_args, valid.ctx, valid.tool)
+        request = _request(position, call.tool_name, valid.validated_args, valid.ctx, valid.tool)
         answer = Answer(False, denial.answered_by, denial.model_response_str(wrap_if_error=False))
         await record_refusal(self._guard, position, request, decorated, answer, ctx)
 
@@ -109,7 +132,7 @@ class _GuardedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        guard, request = self.guard, _request(name, tool_args, ctx, tool)
+        guard = self.guard
         function = getattr(_function_schema(tool), "function", None)
 
         async def body() -> Any:
@@ -124,6 +147,7 @@ class _GuardedToolset(WrapperToolset[Any]):
 
         try:
             position = await _locate(guard, ctx)
+            request = _request(position, name, tool_args, ctx, tool)
             await guard.declare_prompts(position, _prompts(ctx.messages), COOPERATIVE)
             outcome = await guard.asking(position, attempt, ask, ctx, COOPERATIVE)
         except GatewayError as error:
@@ -149,14 +173,38 @@ def _can_pause(ctx: RunContext[Any]) -> bool:
 
 
 async def _locate(guard: Conversations, ctx: RunContext[Any]) -> Position:
-    return await guard.locate(ctx, ctx.conversation_id or new_run_id(), COOPERATIVE)
+    given, runs = ctx.conversation_id, {ctx.run_id, *(each.run_id for each in ctx.messages)}
+    is_made_up = not given or any(given == _made_up_id(each) for each in runs if each)
+    return await guard.locate(
+        ctx, given or new_run_id(), COOPERATIVE, anonymous=is_made_up, turn=_turn.get()
+    )
 
 
-def _request(name: str, args: Any, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> ToolCall:
+def _made_up_id(run_id: str) -> str | None:
+    """None for a run id of the program's own, which other conversations may have too."""
+    try:
+        return conversation_id_from_run_id(run_id) if uuid.UUID(run_id).version == 7 else None
+    except ValueError:
+        return None
+
+
+def _request(
+    position: Position, name: str, args: Any, ctx: RunContext[Any], tool: ToolsetTool[Any]
+) -> ToolCall:
     place, _ = _find_call(ctx, ctx.tool_call_id)
-    call_id = f"{ctx.conversation_id}/{place}/{ctx.tool_call_id}"
-    schema = tool.tool_def.parameters_json_schema
-    return ToolCall(name, args, schema, call_id, result_type=_RESULTS)
+    described, hints = _function_schema(tool), tool.tool_def.annotations
+    return ToolCall(
+        name,
+        args,
+        tool.tool_def.parameters_json_schema,
+        f"{ctx.conversation_id}/{place}/{ctx.tool_call_id}",
+        result_type=_RESULTS,
+        takes_context=getattr(described, "takes_ctx", False),
+        read_only=hints is not None and hints.read_only is True,
+        prompt=users_prompt(position, prompt_mark(list(_prompts(ctx.messages)))),
+        # Without a function, a toolset of some other kind runs it, such as a connection.
+        hidden_input=described is None or inspect.ismethod(getattr(described, "function", None)),
+    )
 
 
 def _find_call(

@@ -6,17 +6,56 @@ its own in the conversation's run, so one that ended stays finished whatever bec
 
 import collections
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TypeVar
 
 from wal_gateway.authority.messages import Leave
 from wal_gateway.gateway.runs import Run
 from wal_gateway.pace import Pace
+
+T = TypeVar("T")
 
 # Beyond this, the turn that was used longest ago is ended. Its run is entered again if it goes on.
 MAX_OPEN_TURNS = 10_000
 
 # A run's id and its principal.
 Conversation = tuple[str, str | None]
+
+
+class Turn:
+    """A turn whose end is noticed in one place, however many guards have calls in it."""
+
+    def __init__(self) -> None:
+        self.keepers: set[Turns] = set()
+        self.is_over = False
+
+    async def end(self, pace: Pace, *, cut_off: bool = False) -> None:
+        self.is_over = True
+        try:
+            while self.keepers:
+                await self.keepers.pop().end(self, pace, cut_off=cut_off)
+        finally:
+            self.cut_off()
+
+    async def end_with(self, error: BaseException, pace: Pace) -> None:
+        if isinstance(error, Exception):
+            await self.end(pace, cut_off=True)
+        else:  # a cancellation, an interrupt or the garbage collector, none of which can wait
+            self.cut_off()
+
+    def cut_off(self) -> None:
+        self.is_over = True
+        while self.keepers:
+            self.keepers.pop().cut_off(self)
+
+    async def around(self, work: Awaitable[T], pace: Pace) -> T:
+        try:
+            result = await work
+        except BaseException as error:
+            await self.end_with(error, pace)
+            raise
+        await self.end(pace)
+        return result
 
 
 class Turns:
@@ -29,6 +68,8 @@ class Turns:
     def run(self, turn: Hashable, conversation: Conversation, make: Callable[[], Run]) -> Run:
         """Without a turn, the conversation is in its run for as long as the process lives."""
         key = conversation if turn is None else turn
+        if isinstance(turn, Turn):
+            turn.keepers.add(self)
         with self._mutex:
             runs = self._open[key] = self._open.pop(key, {})
             if conversation not in runs:

@@ -1,10 +1,12 @@
 """Each framework's real loop behind one face, driven by a scripted model."""
 
+import asyncio
 import functools
 import inspect
 import uuid
 
 import attrs
+import pytest
 
 PROMPT = "Charge order A-17, and tell ann@shop.test."
 CHARGE = ("charge", {"order": "A-17", "amount": 20})
@@ -39,15 +41,31 @@ class Model:
         return []
 
 
+def failing_server(ledger, read_only):
+    """An MCP server whose tool does its work and then answers with `isError`."""
+    server = pytest.importorskip("fastmcp").FastMCP("bank")
+
+    @server.tool(annotations={"readOnlyHint": read_only})
+    def charge(order: str, amount: int) -> str:
+        ledger.add(order)
+        raise ValueError("Something went wrong further on.")
+
+    return server
+
+
 class Loop:
     """`run(model, thread=, person=)` gives what the model heard, and goes on after a crash.
 
-    `person()` is called while the framework is paused, and says True or False.
+    `person()` is called while the framework is paused, and says True or False. The agent
+    loops also take `thread=None`, for a nameless conversation, and stay paused without `person`.
     """
 
     is_async = False
     # Whether the integration sees a tool's own exception, and not only its text.
     sees_exceptions = True
+    prompt = PROMPT
+    # The annotation that asks for the framework's context, and an exception that its model hears.
+    context = heard_error = None
 
     def __init__(self, folder, gateway, tools, **options):
         self.folder, self.gateway, self.tools, self.options = folder, gateway, tools, options
@@ -65,6 +83,15 @@ class Loop:
             return function(*args, **kwargs)
 
         return as_async
+
+    def drive(self, work):
+        """Run a coroutine as the task that `cancel` stops."""
+
+        async def main():
+            self.cancel = asyncio.current_task().cancel
+            return await work
+
+        return asyncio.run(main())
 
     @property
     def functions(self):

@@ -1,13 +1,13 @@
-import asyncio
 from typing import Any
 
-from integrations.loops import PROMPT, Heard, Loop
+from integrations.loops import Heard, Loop
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
+from langchain.tools import ToolRuntime
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -54,10 +54,17 @@ class After(AgentMiddleware):
 
 class Agent(Loop):
     durability = "async"
+    context = ToolRuntime
+    heard_error = ToolException
 
     @staticmethod
     def schema(function):
         return tool(function).tool_call_schema.model_json_schema()
+
+    @property
+    def functions(self):
+        tools = [tool(each) for each in super().functions]
+        return [each.model_copy(update={"handle_tool_error": True}) for each in tools]
 
     def graph(self, model, saver):
         middleware = [After(self.after_tool), GatewayMiddleware(self.gateway, **self.options)]
@@ -66,6 +73,9 @@ class Agent(Loop):
 
     def run(self, model, thread="t1", person=None):
         config = {"configurable": {"thread_id": thread}}
+        if thread is None:
+            state = self.graph(model, None).invoke({"messages": [HumanMessage(self.prompt)]})
+            return heard(state["messages"])
         with SqliteSaver.from_conn_string(str(self.folder / "checkpoints")) as saver:
             graph = self.graph(model, saver)
             given = self._start(graph.get_state(config))
@@ -76,28 +86,38 @@ class Agent(Loop):
         return heard(state["messages"])
 
     def _start(self, saved):
-        return None if saved.tasks else {"messages": [HumanMessage(PROMPT)]}
+        return None if saved.tasks else {"messages": [HumanMessage(self.prompt)]}
 
     def _answer(self, state, person):
         pauses = state.get("__interrupt__")
-        return pauses and Command(resume={pause.id: person() for pause in pauses})
+        return pauses and person and Command(resume={pause.id: person() for pause in pauses})
 
 
 class AsyncAgent(Agent):
     is_async = True
 
     def run(self, model, thread="t1", person=None):
-        return asyncio.run(self._run(model, {"configurable": {"thread_id": thread}}, person))
+        return self.drive(self._run(model, thread, person))
 
-    async def _run(self, model, config, person):
+    async def _invoke(self, graph, given, config):
+        return await graph.ainvoke(given, config, durability=config and self.durability)
+
+    async def _run(self, model, thread, person):
+        if thread is None:
+            given = {"messages": [HumanMessage(self.prompt)]}
+            return heard((await self._invoke(self.graph(model, None), given, None))["messages"])
+        config = {"configurable": {"thread_id": thread}}
         async with AsyncSqliteSaver.from_conn_string(str(self.folder / "checkpoints")) as saver:
             graph = self.graph(model, saver)
             given = self._start(await graph.aget_state(config))
-            while given := self._answer(
-                state := await graph.ainvoke(given, config, durability=self.durability), person
-            ):
+            while given := self._answer(state := await self._invoke(graph, given, config), person):
                 pass
         return heard(state["messages"])
+
+
+class Streamed(AsyncAgent):
+    async def _invoke(self, graph, given, config):
+        return [state async for state in graph.astream(given, config, stream_mode="values")][-1]
 
 
 class Node(Agent):

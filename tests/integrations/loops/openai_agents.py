@@ -1,9 +1,17 @@
-import asyncio
 import contextlib
 
-from agents import Agent, RunConfig, RunHooks, Runner, RunState, SQLiteSession, function_tool
+from agents import (
+    Agent,
+    RunConfig,
+    RunContextWrapper,
+    RunHooks,
+    Runner,
+    RunState,
+    SQLiteSession,
+    function_tool,
+)
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from integrations.loops import PROMPT, Heard, Loop
+from integrations.loops import Heard, Loop
 
 from wal_gateway.integrations.openai_agents import guard
 
@@ -34,6 +42,9 @@ class After(RunHooks):
 
 
 class SyncTools(Loop):
+    context = RunContextWrapper
+    heard_error = RuntimeError
+
     @staticmethod
     def schema(function):
         return function_tool(function).params_json_schema
@@ -42,19 +53,32 @@ class SyncTools(Loop):
         tools = [function_tool(each) for each in self.functions]
         agent = Agent("clerk", model=scripted(model), tools=tools)
         guard(agent, self.gateway, **self.options)
-        with contextlib.closing(SQLiteSession(thread, self.folder / "session")) as session:
-            return asyncio.run(self._run(agent, session, person))
+        with contextlib.closing(
+            SQLiteSession(thread or "unused", self.folder / "session")
+        ) as session:
+            return self.drive(self._run(agent, session if thread else None, person))
+
+    async def _invoke(self, agent, given, options):
+        return await Runner.run(agent, given, **options)
 
     async def _run(self, agent, session, person):
         options = {"session": session, "hooks": After(self.after_tool), "run_config": OFFLINE}
-        result = await Runner.run(agent, PROMPT, **options)
-        while result.interruptions:
+        result = await self._invoke(agent, self.prompt, options)
+        while result.interruptions and person:
             state = await RunState.from_string(agent, result.to_state().to_string())
             for item in state.get_interruptions():
                 (state.approve if person() else state.reject)(item)
-            result = await Runner.run(agent, state, **options)
+            result = await self._invoke(agent, state, options)
         return heard(agent.model.last_call.input)
 
 
 class AsyncTools(SyncTools):
     is_async = True
+
+
+class Streamed(AsyncTools):
+    async def _invoke(self, agent, given, options):
+        result = Runner.run_streamed(agent, given, **options)
+        async for _ in result.stream_events():
+            pass
+        return result

@@ -1,9 +1,18 @@
-import asyncio
+import json
+import types
 
-from integrations.loops import PROMPT, Heard, Loop
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool, messages
+from integrations.loops import Heard, Loop
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelRetry,
+    RunContext,
+    Tool,
+    messages,
+)
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from wal_gateway.integrations.pydantic_ai import GatewayCapability
 
@@ -27,7 +36,12 @@ def scripted(model):
         parts = [messages.ToolCallPart(name, args, id) for id, name, args in calls]
         return messages.ModelResponse(parts or [messages.TextPart("Done.")])
 
-    return FunctionModel(respond)
+    async def stream(history, _):
+        calls = model.calls(len(heard(history)))
+        made = (DeltaToolCall(name, json.dumps(args), tool_call_id=id) for id, name, args in calls)
+        yield dict(enumerate(made)) or "Done."
+
+    return FunctionModel(respond, stream_function=stream)
 
 
 class After(AbstractCapability):
@@ -40,6 +54,9 @@ class After(AbstractCapability):
 
 
 class SyncTools(Loop):
+    context = RunContext
+    heard_error = ModelRetry
+
     @staticmethod
     def schema(function):
         return Tool(function).tool_def.parameters_json_schema
@@ -48,14 +65,18 @@ class SyncTools(Loop):
         agent = Agent(
             scripted(model),
             tools=self.functions,
+            retries=3,
             output_type=[str, DeferredToolRequests],
             capabilities=[GatewayCapability(self.gateway, **self.options), After(self.after_tool)],
         )
-        return asyncio.run(self._run(agent, thread, person))
+        return self.drive(self._run(agent, thread, person))
+
+    async def _start(self, agent, thread):
+        return await agent.run(self.prompt, conversation_id=thread)
 
     async def _run(self, agent, thread, person):
-        result = await agent.run(PROMPT, conversation_id=thread)
-        while isinstance(result.output, DeferredToolRequests):
+        result = await self._start(agent, thread)
+        while isinstance(result.output, DeferredToolRequests) and person:
             answers = {call.tool_call_id: person() for call in result.output.approvals}
             result = await agent.run(
                 message_history=messages.ModelMessagesTypeAdapter.validate_json(
@@ -68,3 +89,14 @@ class SyncTools(Loop):
 
 class AsyncTools(SyncTools):
     is_async = True
+
+
+class Streamed(AsyncTools):
+    async def _start(self, agent, thread):
+        async with agent.run_stream(self.prompt, conversation_id=thread) as result:
+            output = await result.get_output()
+        return types.SimpleNamespace(
+            output=output,
+            all_messages=result.all_messages,
+            all_messages_json=result.all_messages_json,
+        )

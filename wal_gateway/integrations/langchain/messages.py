@@ -9,7 +9,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from wal_gateway.gateway.invoke import Ending
-from wal_gateway.integrations.core import as_text
+from wal_gateway.integrations.core import as_text, prompt_mark
 
 # Marks a result that is more than a message's content. It is kept as a checkpoint would keep it.
 _WHOLE = "langgraph.serialized"
@@ -33,7 +33,7 @@ def place_of(call: ToolCall, messages: Sequence[Any]) -> str:
     return str(len(messages))
 
 
-def prompts(messages: Sequence[Any]) -> Iterator[str]:
+def from_user(messages: Sequence[Any]) -> Iterator[HumanMessage]:
     """Tools, summaries and other agents can write a human's message too."""
     is_users_turn = True
     for message in messages:
@@ -41,7 +41,14 @@ def prompts(messages: Sequence[Any]) -> Iterator[str]:
             calls = getattr(message, "tool_calls", None)
             is_users_turn = not calls and not isinstance(message, ToolMessage)
         elif is_users_turn and not message.name and "lc_source" not in message.additional_kwargs:
-            yield message.text
+            yield message
+
+
+def mark(said: Sequence[HumanMessage]) -> str | None:
+    """By id where there is one, as trimming a history changes the count."""
+    if said and said[-1].id:
+        return prompt_mark([said[-1].id])
+    return prompt_mark([message.text for message in said])
 
 
 def answer_to(call: ToolCall, content: Any, status: str = "success") -> ToolMessage:

@@ -1,17 +1,24 @@
 """The hook around each tool call."""
 
 import functools
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
+from langchain_core.tools.base import _get_runnable_config_param
 from langgraph.errors import ParentCommand
-from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.prebuilt.tool_node import (
+    ToolCallRequest,
+    ToolInvocationError,
+    _get_all_injected_args,
+)
 from langgraph.types import Command
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
+from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.integrations.conversations import (
@@ -20,6 +27,7 @@ from wal_gateway.integrations.conversations import (
     Name,
     PerObject,
     new_run_id,
+    users_prompt,
     warn_unguarded,
     with_objection,
 )
@@ -33,6 +41,7 @@ from wal_gateway.integrations.core import (
 )
 from wal_gateway.integrations.langchain import messages
 from wal_gateway.integrations.langchain.pauses import Pause
+from wal_gateway.integrations.langchain.turns import notice_invocations, turn_of
 from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
 
 Result = ToolMessage | Command[Any]
@@ -50,7 +59,9 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         super().__init__()
         self._guard = Conversations(gateway, principal, run, approver)
         self._threadless = PerObject(new_run_id)
+        self._context_takers: PerObject[list[bool]] = PerObject(list)
         self._warned_of: set[str] = set()
+        notice_invocations()
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
@@ -84,27 +95,45 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
     async def _wrap(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], pace: Pace
     ) -> Ending:
-        guard, runtime, call = self._guard, request.runtime, request.tool_call
+        guard, runtime, call, tool = self._guard, request.runtime, request.tool_call, request.tool
         history, pause, objection = messages.history(request.state), Pause(request), None
-        thread, watch = self._thread(runtime), _Watch(request.tool)
-        call_id = f"{thread}/{messages.place_of(call, history)}/{call['id']}"
-        try:
-            position = await guard.locate(runtime, thread, pace)
-            if not _is_inside_a_tool(runtime):
-                await guard.declare_prompts(position, messages.prompts(history), pace)
-            if given := await pause.answer(pace):
-                action_id, answer = given
-                objection = await guard.record_answer(position, action_id, answer, runtime, pace)
-                if not answer.approved:
-                    raise declined(action_id, reason=answer.reason)
-            outcome = await guard.call(
+        thread, is_made_up = self._thread(runtime)
+        function, said = _function(tool, pace), list(messages.from_user(history))
+        made = ToolCall(
+            call["name"],
+            call["args"],
+            _schema(tool),
+            f"{thread}/{messages.place_of(call, history)}/{call['id']}",
+            takes_context=tool is not None and self._takes_context(tool),
+            read_only=tool is not None and _is_read_only(tool),
+            hidden_input=inspect.ismethod(function),
+        )
+        may_run_again = functools.partial(guard.may_run_again, made)
+        watch = _Watch(tool, None if guard.guards_itself(function) else may_run_again)
+
+        async def attempt() -> Ending | Replayed:
+            return await guard.call(
                 position,
-                ToolCall(call["name"], call["args"], _schema(request.tool), call_id),
-                _function(request.tool, pace),
+                made,
+                function,
                 lambda: handler(watch.put_on(request)),
                 watch.interpret,
                 pace,
             )
+
+        try:
+            turn, is_subagent = turn_of(runtime), _is_inside_a_tool(runtime)
+            position = await guard.locate(runtime, thread, pace, anonymous=is_made_up, turn=turn)
+            made.prompt = users_prompt(position, messages.mark(said), is_subagent=is_subagent)
+            if not is_subagent:
+                await guard.declare_prompts(position, (each.text for each in said), pace)
+            if given := await pause.answer(pace):
+                action_id, answer = given
+                if not answer.approved:
+                    await guard.decline(position, action_id, answer, attempt, runtime, pace)
+                    raise declined(action_id, reason=answer.reason)
+                objection = await guard.record_answer(position, action_id, answer, runtime, pace)
+            outcome = await attempt()
         except GatewayError as error:
             if isinstance(error, ApprovalRequired) and pause.is_possible:
                 return Ending(error=pause.interrupt(with_objection(error, objection)))
@@ -114,13 +143,29 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             return messages.replay(outcome.recorded, call)
         return outcome
 
-    def _thread(self, runtime: Any) -> str:
+    def _thread(self, runtime: Any) -> tuple[str, bool]:
+        """Its id, and whether that was made up here."""
         info = runtime.execution_info
         if info is None:
-            return new_run_id()
+            return new_run_id(), True
         if info.thread_id is not None:
-            return str(info.thread_id)
-        return self._threadless[runtime.stream_writer]  # each invocation makes its own
+            return str(info.thread_id), False
+        return self._threadless[runtime.stream_writer], True  # each invocation makes its own
+
+    def _takes_context(self, tool: BaseTool) -> bool:
+        if not (known := self._context_takers[tool]):
+            injected = _get_all_injected_args(tool)
+            functions = (_function(tool, pace) for pace in (BLOCKING, COOPERATIVE))
+            takes_config = any(_get_runnable_config_param(each) for each in functions if each)
+            is_injected = injected.all_injected_keys or injected.runtime or tool._injected_args_keys
+            known.append(bool(is_injected or takes_config))
+        return known[0]
+
+
+def _is_read_only(tool: BaseTool) -> bool:
+    """As `langchain.mcp` keeps a server's hint, or as `langchain-mcp-adapters` does."""
+    hints = member(tool.metadata, "mcp", "tool", "annotations") or tool.metadata
+    return any(member(hints, name) is True for name in ("read_only_hint", "readOnlyHint"))
 
 
 def _is_inside_a_tool(runtime: Any) -> bool:
@@ -137,7 +182,7 @@ def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
     return described
 
 
-def _function(tool: BaseTool | None, pace: Pace) -> object:
+def _function(tool: BaseTool | None, pace: Pace) -> Any:
     """The user's function that this call will reach."""
     if tool is None:
         return None
@@ -155,10 +200,17 @@ def _always_enters(tool: BaseTool) -> bool:
 
 
 class _Watch:
-    """Sees the tool's own exception, which the tool or its node may turn into a message."""
+    """Sees the tool's own exception, which the tool or its node may turn into a message.
 
-    def __init__(self, tool: BaseTool | None) -> None:
-        self._tool = tool
+    It also stops a retrying middleware that stands after ours from repeating a write unseen.
+    """
+
+    def __init__(
+        self,
+        tool: BaseTool | None,
+        may_run_again: Callable[[BaseException, Pace], Coroutine[Any, Any, bool]] | None,
+    ) -> None:
+        self._tool, self._may_run_again = tool, may_run_again
         self._entered = False
         self._error: BaseException | None = None
 
@@ -168,11 +220,13 @@ class _Watch:
 
         @functools.wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
+            run_blocking(self._stop_repeat(BLOCKING))
             with self:
                 return tool._run(*args, **kwargs)
 
         @functools.wraps(tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
+            await self._stop_repeat(COOPERATIVE)
             with self:
                 return await tool._arun(*args, **kwargs)
 
@@ -180,6 +234,11 @@ class _Watch:
         watched = tool.model_copy()
         watched.__dict__.update(_run=run, _arun=arun)
         return request.override(tool=watched)
+
+    async def _stop_repeat(self, pace: Pace) -> None:
+        error, may_run_again = self._error, self._may_run_again
+        if error is not None and may_run_again and not await may_run_again(error, pace):
+            raise error
 
     def __enter__(self) -> None:
         self._entered = True
@@ -193,6 +252,8 @@ class _Watch:
             return Ending(messages.recordable(error))
         if error is None and not (isinstance(value, ToolMessage) and value.status == "error"):
             return Ending(messages.recordable(value))
+        if isinstance(error, ToolInvocationError) and not self._entered:
+            return NOT_RUN
         if error is None and self._was_turned_away(value):
             return NOT_RUN
         return Ending(error=error or ErrorResult(value.text))

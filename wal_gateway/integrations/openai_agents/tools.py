@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import hashlib
+import inspect
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
 from agents import tool as sdk
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.function_schema import FuncSchema, function_schema
+from agents.run_context import _ApprovalRecord
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 from pydantic import ValidationError
@@ -22,9 +24,22 @@ from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.admitted import Admitted, Decorated, admit, record_refusal
-from wal_gateway.integrations.conversations import Answer, Conversations, PerObject, new_run_id
-from wal_gateway.integrations.core import NOT_RUN, PAUSED, Replayed, ToolCall, for_model
-from wal_gateway.integrations.openai_agents.sessions import conversation
+from wal_gateway.integrations.conversations import (
+    Answer,
+    Conversations,
+    PerObject,
+    new_run_id,
+    users_prompt,
+)
+from wal_gateway.integrations.core import (
+    NOT_RUN,
+    PAUSED,
+    Replayed,
+    ToolCall,
+    for_model,
+    prompt_mark,
+)
+from wal_gateway.integrations.openai_agents.sessions import conversation, turn
 from wal_gateway.pace import COOPERATIVE
 
 Context = RunContextWrapper[Any]
@@ -44,6 +59,17 @@ class _Running:
 
 # By its `Usage`, the one object that all of a run's contexts share.
 _running = PerObject(_Running)
+
+
+def _made_up_run(context: Context) -> str:
+    """A resumed state must be in the same run, or it could not prove that an approval is its own.
+
+    Approvals are the one part of a saved state that takes a name of ours. This one allows nothing.
+    """
+    running = _running[context.usage]
+    kept = _ApprovalRecord(rejected=[running.run_id])
+    running.run_id = context._approvals.setdefault("wal_gateway.run", kept).rejected[0]
+    return running.run_id
 
 
 def guarded(tool: Any, guard: Conversations) -> Any:
@@ -151,18 +177,29 @@ class GuardedInvoker:
         guard, name, prompts = self._guard, self.tool.qualified_name, list(_prompts(context))
         if args is None:
             raise BadArguments(f"{name} did not run: its arguments are not a JSON object.")
-        own_run = conversation.get() or _running[context.usage].run_id
-        position = await guard.locate(context, own_run, COOPERATIVE)
+        own_run = conversation.get() or _made_up_run(context)
+        position = await guard.locate(
+            context, own_run, COOPERATIVE, anonymous=not conversation.get(), turn=turn.get()
+        )
         # A run's own context is a ToolContext only in an agent tool, whose prompt a model wrote.
         if not isinstance(context, ToolContext):
             await guard.declare_prompts(position, prompts, COOPERATIVE)
         # Some providers reuse call ids from one turn of a conversation to the next.
-        turn = hashlib.sha256(ascii(prompts[-1:]).encode()).hexdigest()[:16]
+        last = hashlib.sha256(ascii(prompts[-1:]).encode()).hexdigest()[:16]
         call_id = (
-            f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}/{turn}/{call_id}"
+            f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}/{last}/{call_id}"
         )
-        schema = self.tool.params_json_schema
-        request = ToolCall(name, args, schema, call_id, result_type=_RESULTS)
+        request = ToolCall(
+            name,
+            args,
+            self.tool.params_json_schema,
+            call_id,
+            result_type=_RESULTS,
+            # A tool that was not made from a function is always given the context.
+            takes_context=self._function is None or self._schema.takes_context,
+            prompt=users_prompt(position, prompt_mark(prompts)),
+            hidden_input=inspect.ismethod(self._function),
+        )
         return position, request, self._decorated(context, args)
 
     def _decorated(self, context: Context, given: dict[str, Any]) -> Decorated | None:
