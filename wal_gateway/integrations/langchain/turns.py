@@ -40,11 +40,11 @@ class _Invocations(BaseCallbackHandler):
     on_tool_start = on_chain_start
 
     @property
-    def on_chain_end(self) -> Any:  # type: ignore[override]
+    def on_chain_end(self) -> Any:
         return self._ender(self._end)
 
     @property
-    def on_chain_error(self) -> Any:  # type: ignore[override]
+    def on_chain_error(self) -> Any:
         return self._ender(self._cut_off)
 
     on_tool_end, on_tool_error = on_chain_end, on_chain_error
