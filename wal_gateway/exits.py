@@ -9,6 +9,7 @@ import dis
 import functools
 import gc
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -43,7 +44,16 @@ def is_failing() -> bool:
     """For code that may run in a `finally` block, in an `atexit` function or at any other time."""
     if _seen.failed is not None:
         return _seen.failed
-    return is_failure(sys.exception()) or (not threading.main_thread().is_alive() and has_failed())
+    if is_failure(sys.exception()) or _is_handling_signal():
+        return True
+    return not threading.main_thread().is_alive() and has_failed()
+
+
+def _is_handling_signal() -> bool:
+    """A handler has interrupted the program, whatever status it then exits with."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame in _main_stack())
 
 
 def has_failed() -> bool:

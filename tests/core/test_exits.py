@@ -50,6 +50,11 @@ ENDINGS = {
         "signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))\n"
         "pay()\nsignal.raise_signal(signal.SIGTERM)",
     ),
+    "SIGTERM closes": (
+        143,
+        "signal.signal(signal.SIGTERM, lambda *_: (gateway.close(), sys.exit(143)))\n"
+        "pay()\nsignal.raise_signal(signal.SIGTERM)",
+    ),
     "raise 0": (0, "raise SystemExit(pay(0))"),
     "raise 1": (1, "raise SystemExit(pay(1))"),
     "built-in exit 0": (0, "del exit\nexit(pay(0))"),
