@@ -5,7 +5,7 @@ import shutil
 import pytest
 from observe.agents import Agent, ask, last_action
 
-from wal_gateway import ApprovalRequired, Denied, GatewayError
+from wal_gateway import AlreadyDone, ApprovalRequired, Denied, GatewayError
 from wal_gateway.observe import hashing
 from wal_gateway.observe.provenance import trace
 
@@ -153,19 +153,31 @@ def test_a_replayed_result_carries_the_content_on(site):
 
 def test_a_request_that_another_run_starts_carries_the_content_on(site):
     agent = Agent(site)
-    with agent.run("asks") as run:
-        run.add_context("doc", POISON)
+    with agent.run() as asks:
+        asks.add_context("doc", POISON)
         with pytest.raises(ApprovalRequired) as asked:
             agent.transfer(5)
     site.operator().approve(asked.value.action_id, by="olga")
-    with agent.run("starts"):
+    with agent.run() as starts:
         agent.transfer(5)
         agent.send("bob")
 
     found = ask(site, trace, id="doc")
 
-    assert runs_in(found) == ["asks", "starts"]
+    assert runs_in(found) == [asks.id, starts.id]
     assert [tool for _, tool in calls_in(found)] == ["transfer", "send"]
+
+
+def test_a_result_that_a_held_call_was_not_given_carries_nothing_on(site):
+    agent = Agent(site)
+    with contextlib.suppress(KeyboardInterrupt), agent.run("cut-off") as run:
+        run.add_context("doc", POISON)
+        agent.send("eve")
+        raise KeyboardInterrupt
+    with agent.run("stranger"), pytest.raises(AlreadyDone):
+        agent.send("eve")
+
+    assert runs_in(ask(site, trace, id="doc")) == ["cut-off"]
 
 
 def test_equal_results_alone_link_no_runs(site):

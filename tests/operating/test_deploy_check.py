@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import shutil
+import sqlite3
 
 import pytest
-from support import cli
+from support import ROOT, cli
 
 from wal_gateway import GatewayError, NoEffect
 
@@ -70,3 +72,13 @@ def test_a_missing_log_is_mentioned_and_not_made(tmp_path, named):
     done = cli(*check, *["--log", "wal"] * named, cwd=tmp_path, expect=2 * named)
     assert "There is no log" in (done.stderr if named else done.stdout)
     assert not (tmp_path / "wal").exists()
+
+
+def test_a_log_of_format_1_is_checked_without_being_migrated(tmp_path):
+    shutil.copytree(ROOT / "tests/formats/v1/log", tmp_path / "wal")
+    (tmp_path / "policy.yaml").write_text(RULES)
+    done = cli(*write_app(tmp_path, "upgraded"), "--json", cwd=tmp_path, expect=1)
+    missing = json.loads(done.stdout)["log"]["missing_tools"]
+    assert any(each["keys"]["count"] for each in missing)
+    with contextlib.closing(sqlite3.connect(tmp_path / "wal/log.db")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)

@@ -13,7 +13,7 @@ _PAGE = 5000
 
 def tool_names(store: Store) -> list[str]:
     with store.read() as view:
-        found = view.db.execute("SELECT DISTINCT tool FROM actions").fetchall()
+        found = view.index.db.execute("SELECT DISTINCT tool FROM actions").fetchall()
     return sorted(name for (name,) in found)
 
 
@@ -33,7 +33,7 @@ def dependents(store: Store, tools: list[str]) -> list[dict[str, Any]]:
         after = 0
         while True:
             with store.read() as view:
-                page = ACTIONS.select(view.db, clause, (name, after))
+                page = ACTIONS.select(view.index.db, clause, (name, after))
             for action in page:
                 if action.key_hash is not None and action.id not in lapsed:
                     found[name]["keys"].add(action.id)
