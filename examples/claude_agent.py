@@ -23,7 +23,8 @@ async def refund(args):
 
 async def approve(name, args, context):
     """Stands for the person whom a real program would ask."""
-    print("Approving", name, args)
+    if context.decision_reason:
+        print("Approving", name, args, "because:", context.decision_reason)
     return PermissionResultAllow()
 
 

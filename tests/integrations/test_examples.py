@@ -1,10 +1,14 @@
 """Each framework's example runs, and its page shows only code that is in the example."""
 
+import asyncio
 import importlib
+import os
 import re
 import runpy
+from unittest import mock
 
 import pytest
+from integrations.loops import Model
 from support import ROOT
 
 EXAMPLES = {
@@ -16,13 +20,12 @@ EXAMPLES = {
 }
 
 
-def play_claudes_cli(options):
-    async def steps(cli):
-        for order_id, amount in [("A-1", 20), ("A-2", 500), ("A-3", 5000)]:
-            args = {"order_id": order_id, "amount": amount}
-            print((await cli.use(order_id, "mcp__shop__refund", args)).text)
-
-    importlib.import_module("integrations.loops.claude").converse(options, steps)
+def run_with_claudes_cli(example, folder):
+    refunds = [("A-1", 20), ("A-2", 500), ("A-3", 5000)]
+    with importlib.import_module("integrations.loops.claude").Provider() as provider:
+        provider.play(Model(*[("refund", {"order_id": id, "amount": n}) for id, n in refunds]))
+        with mock.patch.dict(os.environ, provider.environment(folder), clear=True):
+            asyncio.run(example["main"]())
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
@@ -33,7 +36,7 @@ def test_an_example_allows_approves_and_denies(page, tmp_path, monkeypatch, caps
     example = runpy.run_path(str(ROOT / "examples" / file))
     with example["gateway"] as gateway:
         if page == "claude":
-            play_claudes_cli(example["options"])
+            run_with_claudes_cli(example, tmp_path)
         assert [action.outcome for action in gateway.actions()] == ["succeeded", "succeeded", None]
     lines = capsys.readouterr().out.splitlines()
     [question] = [line for line in lines if line.startswith("Approving")]

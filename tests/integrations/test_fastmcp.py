@@ -1,25 +1,33 @@
 import asyncio
+import uuid
 
 import pytest
 
 pytest.importorskip("fastmcp")
 
 from fastmcp import Context, FastMCP
-from fastmcp.tools import ToolResult
+from fastmcp.dependencies import Depends
+from fastmcp.server.dependencies import get_context
+from fastmcp.tools import Tool, ToolResult
 from integrations.loops import ASK, CHARGE, KEYED, LARGE
-from integrations.loops.fastmcp import connect
+from integrations.loops.fastmcp import After, connect
+from integrations.proxy import bank
 from mcp import Client
 from mcp_types import (
     ElicitRequest,
     ElicitRequestFormParams,
     ElicitResult,
     InputRequiredResult,
+    ToolAnnotations,
 )
+from sites import die
+from support import wait_for
 
 from wal_gateway.integrations.elicitation import FORM
 from wal_gateway.integrations.fastmcp import GatewayMiddleware
 
 MODES = pytest.mark.parametrize("mode", ["2026-07-28", "legacy"])
+SITES = pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
 
 
 @pytest.fixture
@@ -65,8 +73,8 @@ def test_each_session_and_each_stateless_principal_has_a_run(gateway, serve, cha
 
 @MODES
 def test_only_a_clients_own_call_id_makes_a_repeat(site, serve, charge, mode):
-    server = serve(charge)
-    first, again = results(connect(server, mode), CHARGE, CHARGE, meta={"wal-gateway/call-id": "1"})
+    server, named = serve(charge), {"wal-gateway/call-id": str(uuid.uuid4())}
+    first, again = results(connect(server, mode), CHARGE, CHARGE, meta=named)
     assert (again.content, again.structured_content) == (first.content, first.structured_content)
     assert len(site.ledger.entries) == 1
     for _ in range(2):  # each connection counts its request ids from the start
@@ -78,7 +86,7 @@ def test_only_a_clients_own_call_id_makes_a_repeat(site, serve, charge, mode):
 def test_a_client_that_cannot_ask_gets_the_actions_id(site, gateway, serve, charge, mode):
     site.policy(ASK)
     [text], [action] = texts(connect(serve(charge), mode), CHARGE), gateway.actions()
-    assert f"wal-gateway approve {action.id}" in text
+    assert f"(action {action.id})" in text and "wal-gateway" not in text
     gateway.approve(action.id)
     assert texts(connect(serve(charge), mode), CHARGE) == ["Receipt for A-17"]
 
@@ -156,3 +164,141 @@ def test_a_mounted_decorated_tool_is_logged_once_and_refused_plainly(site, gatew
     assert done == "Receipt for A-17" and "denied" in denied
     assert [action.tool for action in gateway.actions()] == ["pay", "pay"]
     assert not any(record.exc_info for record in caplog.records)
+
+
+def guarded(site, *tools, before=(), **options):
+    middleware = [*before, GatewayMiddleware(site.gateway(), **options)]
+    return FastMCP("shop", tools=tools, middleware=middleware)
+
+
+def banked(site):
+    return site.ledger.path.read_text().splitlines()
+
+
+@SITES
+@MODES
+def test_an_error_holds_the_retry_of_a_write_and_not_of_a_read(site, serve, mode):
+    search = Tool.from_function(bank.search, annotations=ToolAnnotations(read_only_hint=True))
+    here = {"folder": str(site.folder)}
+    calls = [("pay", {**here, "order": 1})] * 3 + [("search", here)] * 2
+    _, *held, _, found = texts(connect(serve(bank.pay, search), mode), *calls)
+    assert all("may have taken effect" in each and "wal-gateway" not in each for each in held)
+    assert found == "Found" and banked(site) == ["paid 1", "searched", "searched"]
+
+
+@MODES
+@pytest.mark.parametrize("decorated", [False, True])
+def test_a_person_releases_a_hold_and_then_approves(site, gateway, serve, mode, decorated):
+    pay, answers = ("pay", {"folder": str(site.folder), "order": 1}), [True, False, True, True]
+    server = serve(gateway.tool(bank.pay) if decorated else bank.pay, approver="bo")
+    site.policy(ASK)
+    client = connect(server, mode, lambda: answers.pop(0))
+    _, declined, paid = texts(client, pay, pay, pay)
+    assert "declined" in declined and paid == "Paid" and answers == []
+    assert banked(site) == ["paid 1"] * 2
+    [released] = [each for each in site.records() if each.get("release")]
+    assert released["release"] == "person" and "bo" in released.values()
+
+
+@SITES
+@MODES
+def test_a_kill_then_a_reworded_retry(site, mode):
+    def refund(order, reason):
+        call = ("refund", {"folder": str(site.folder), "order": order, "reason": reason})
+        return texts(connect(guarded(site, bank.refund), mode), call)[0]
+
+    site.crash(lambda: refund(17, "Refund for order 17"))
+    assert "may or may not" in refund(17, "Refunding #17")
+    assert refund(18, "Refunding #18") == "Refunded"
+    assert banked(site) == ["refunded 17", "refunded 18"]
+
+
+LOGIN = ("guest_login", {"wifi": "lobby"})
+
+
+@pytest.fixture
+def guest_login(site):
+    def guest_login(wifi: str) -> str:
+        site.ledger.add(wifi)
+        return f"password-{len(site.ledger.entries)}"
+
+    return guest_login
+
+
+@MODES
+def test_a_call_whose_answer_was_delivered_holds_nothing_after_a_kill(site, guest_login, mode):
+    async def first_life():
+        async with connect(guarded(site, guest_login), mode) as client:
+            await client.call_tool(*LOGIN)
+            await asyncio.to_thread(wait_for, lambda: site.records("run.left"))
+            die()
+
+    site.crash(lambda: asyncio.run(first_life()))
+    assert texts(connect(guarded(site, guest_login), mode), LOGIN) == ["password-2"]
+
+
+@SITES
+@MODES
+def test_a_lost_result_goes_to_no_other_client_which_can_go_on(site, guest_login, mode):
+    site.crash(lambda: texts(connect(guarded(site, guest_login, before=[After(die)]), mode), LOGIN))
+    held, own = texts(connect(guarded(site, guest_login), mode), LOGIN, LOGIN)
+    assert "make the same call again" in held and "password" not in held and own == "password-2"
+
+
+@MODES
+def test_a_model_does_not_get_past_its_users_no_by_asking_again(site, guest_login, mode):
+    site.crash(lambda: texts(connect(guarded(site, guest_login, before=[After(die)]), mode), LOGIN))
+    client = connect(guarded(site, guest_login), mode, iter([False, False, True]).__next__)
+    *declined, own = texts(client, LOGIN, LOGIN, LOGIN)
+    assert all("declined" in each for each in declined) and own == "password-2"
+
+
+@SITES
+@pytest.mark.parametrize("user_from", ["context", "dependency"])
+def test_a_stateless_client_cannot_spend_anothers_approval(site, serve, user_from):
+    def signed_in():
+        return get_context().request_context.meta["who"]
+
+    def with_context(reason: str, ctx: Context) -> str:
+        site.ledger.add(ctx.request_context.meta["who"])
+        return "Closed"
+
+    def with_dependency(reason: str, who: str = Depends(signed_in)) -> str:
+        site.ledger.add(who)
+        return "Closed"
+
+    site.policy(ASK)
+    function = with_context if user_from == "context" else with_dependency
+    server, close = serve(function), (function.__name__, {"reason": "moving"})
+    [anns] = results(connect(server, "auto"), close, meta={"who": "ann"})
+    site.operator().approve(site.operator().actions()[0].id, by="olga")
+    [bos] = results(connect(server, "auto"), close, meta={"who": "bo"})
+    assert bos.is_error and site.ledger.entries == []
+    own_id = {"wal-gateway/call-id": anns.meta["wal-gateway/call-id"]}
+    assert texts(connect(server, "auto"), close, meta={"who": "ann", **own_id}) == ["Closed"]
+    assert site.ledger.entries == ["ann"]
+
+
+def test_two_stateless_clients_that_are_asked_at_once_each_get_their_own(site, serve, guest_login):
+    site.policy(ASK)
+    server = serve(guest_login)
+
+    async def visit(both_asked):
+        async def answer(context, question):
+            await both_asked.wait()
+            return ElicitResult(action="accept", content={"approve": True})
+
+        async with Client(server._mcp_server, elicitation_callback=answer) as client:
+            return (await client.call_tool(*LOGIN)).content[0].text
+
+    async def both():
+        both_asked = asyncio.Barrier(2)
+        return await asyncio.gather(visit(both_asked), visit(both_asked))
+
+    assert all(text.startswith("password") for text in asyncio.run(both()))
+    assert len(site.ledger.entries) == len(site.records("approval.decided")) == 2
+
+
+def test_a_call_id_that_another_stateless_client_could_have_is_refused(site, serve, guest_login):
+    [text] = texts(connect(serve(guest_login), "auto"), LOGIN, meta={"wal-gateway/call-id": "1"})
+    assert "Use a UUID" in text and site.ledger.entries == []

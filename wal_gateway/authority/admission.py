@@ -298,7 +298,8 @@ class Admitter:
         return Refusal(refusals.key_conflict(holder, self._matcher.is_same_call(holder)))
 
     def _is_new_name(self, action: ActionRow) -> bool:
-        call_hash = self._matcher.call_hash
+        """In a shared run, an id is proof, so it names only the action that it began."""
+        call_hash = None if self._request.is_shared else self._matcher.call_hash
         return call_hash is not None and self._index.named(call_hash) is not action
 
     def _log(self, match: Match, answer: kinds.RepeatAnswer, *, is_granted: bool) -> None:

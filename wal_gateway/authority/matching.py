@@ -116,6 +116,7 @@ class Matcher:
             root.naming,
             root.is_script,
             takes_context=request.takes_context,
+            is_shared=request.is_shared,
         )
 
     @property
@@ -203,9 +204,8 @@ class Matcher:
         )
 
     def is_granted(self, match: Match, *, approval: bool = False) -> bool:
-        earlier = side_of(self._index, match.action)
         return (
-            holds.is_granted(earlier, self.side, same_key=match.by_key, approval=approval)
+            self._is_callers(match, approval=approval)
             and self.may_see(match.action)
             and self._is_identical(match.action)
         )
@@ -214,7 +214,15 @@ class Matcher:
         earlier = side_of(self._index, match.action)
         if earlier.is_impersonal and self.side.is_impersonal:
             return True
-        return holds.is_granted(earlier, self.side, same_key=match.by_key, approval=False)
+        return self._is_callers(match, approval=False)
+
+    def _is_callers(self, match: Match, *, approval: bool) -> bool:
+        request, action = self._request, match.action
+        is_named = match.by_key or (request.is_shared and match.is_exact)
+        if request.is_shared and action.phase != "approved":
+            approval &= action.phase == "awaiting" and not request.asks_alone
+        earlier = side_of(self._index, action)
+        return holds.is_granted(earlier, self.side, same_key=is_named, approval=approval)
 
     def rereads(self, action: ActionRow) -> bool:
         return action.is_read and self.is_read
@@ -237,7 +245,7 @@ class Matcher:
         """Whether this tree of runs has gone past the action before."""
         if not self._can_be_released(match):
             return False
-        if self.caller.root in match.action.released:
+        if self.caller.root in match.action.released and not self._request.is_shared:
             return True
         told = self._told(match.action)
         if told is None or match.action.phase != "succeeded" or not self._has_heard(told):
@@ -254,7 +262,7 @@ class Matcher:
                 return Release("person", consent.by)
         if request.again and "again" in ways:
             return Release("again")
-        told = None if match.is_exact else self._told(match.action)
+        told = None if match.is_exact or request.awaits_person else self._told(match.action)
         if told is None or not self._asks_anew(told):
             return None
         has_new_message = request.prompt is not None and told.prompt_hash != self.prompt_hash

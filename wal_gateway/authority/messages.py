@@ -139,6 +139,12 @@ class Admit:
     # The caller means to repeat whatever holds it.
     again: bool = False
     consents: list[Consent] = attrs.field(factory=list)
+    # A person was asked about its hold and has not said yes, so asking again releases nothing.
+    awaits_person: bool = False
+    # Strangers share its run, so that being in it proves nothing. Its call id still does.
+    is_shared: bool = False
+    # In such a run: it has a person of its own to ask, and does not wait with another's request.
+    asks_alone: bool = False
     # The actions whose reconcile hook this request has asked.
     reconciled: list[int] = attrs.field(factory=list)
 

@@ -126,6 +126,9 @@ class Call(Work):
             from_model=origin.from_model,
             prompt=origin.prompt,
             consents=[*origin.consents],
+            awaits_person=origin.awaits_person,
+            is_shared=origin.is_shared,
+            asks_alone=origin.asks_alone,
         )
         digest = functools.partial(_digest, run, request)
         request.rerun = run._count_in_rerun(session.owner, digest)

@@ -35,6 +35,9 @@ class Origin:
     read_only: bool = False
     consents: tuple[Consent, ...] = ()
     hidden_input: bool = False
+    awaits_person: bool = False
+    is_shared: bool = False
+    asks_alone: bool = False
 
 
 running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(

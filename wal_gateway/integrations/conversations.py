@@ -232,12 +232,17 @@ def users_prompt(position: Position, mark: str | None, *, is_subagent: bool = Fa
 
 async def only_admit(attempt: Callable[[], Awaitable[object]]) -> None:
     """Let the log refuse a call, and so learn that its model was told. A permit is withdrawn."""
+    with permits_refused(), contextlib.suppress(GatewayError):
+        await attempt()
+
+
+def permits_refused() -> contextlib.AbstractContextManager[None]:
+    """For a call that a person has said no to, whatever the log says."""
 
     def stop() -> None:
         raise declined(None)
 
-    with _on_permit(stop), contextlib.suppress(GatewayError):
-        await attempt()
+    return _on_permit(stop)
 
 
 def refuses_consent(error: GatewayError) -> bool:

@@ -28,7 +28,7 @@ from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
-from wal_gateway.gateway.tools import Tool
+from wal_gateway.gateway.tools import Options, Tool
 from wal_gateway.gateway.wrappers import GUARDED_BY
 from wal_gateway.integrations.turns import Turn, Turns
 from wal_gateway.pace import Pace
@@ -70,6 +70,12 @@ class ToolCall:
     consents: tuple[Consent, ...] = ()
     # The tool belongs to an object or a connection, which may be one user's.
     hidden_input: bool = False
+    # The arguments that count for holds, unless the policy names others.
+    compare: tuple[str, ...] | None = None
+    # `Admit` has the meanings of these.
+    awaits_person: bool = False
+    is_shared: bool = False
+    asks_alone: bool = False
 
     @property
     def origin(self) -> current.Origin:
@@ -81,6 +87,9 @@ class ToolCall:
             read_only=self.read_only,
             consents=self.consents,
             hidden_input=self.hidden_input,
+            awaits_person=self.awaits_person,
+            is_shared=self.is_shared,
+            asks_alone=self.asks_alone,
         )
 
 
@@ -234,7 +243,7 @@ class Guard:
                 self._tools.clear()
             shape = Named.of(name, request.schema or {})
             shape = attrs.evolve(shape, result_type=request.result_type)
-            tool = Tool(name, _run_by_the_framework, shape)
+            tool = Tool(name, _run_by_the_framework, shape, Options(compare=request.compare))
             self._tools[name] = (request.schema, tool)
         return tool
 

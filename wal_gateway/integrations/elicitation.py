@@ -1,10 +1,11 @@
-"""Asking an MCP client's user about a call that needs approval."""
+"""Asking an MCP client's user about a call that needs approval, or is held."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from wal_gateway.errors import ApprovalRequired
+from wal_gateway.errors import ApprovalRequired, GatewayError
 from wal_gateway.gateway.gateway import Gateway
+from wal_gateway.integrations.consents import question_about
 from wal_gateway.records import values
 from wal_gateway.text import visible
 
@@ -17,8 +18,17 @@ FORM: dict[str, Any] = {
 }
 
 
-def question(gateway: Gateway, needed: ApprovalRequired) -> str:
-    """From the log, so that it shows what was decided, with secrets left out."""
+class Postponed(Exception):
+    """The question goes out as the call's result, and the client comes back with the answer."""
+
+    def __init__(self, about: GatewayError, text: str) -> None:
+        self.about, self.text = about, text
+
+
+def question(gateway: Gateway, needed: GatewayError) -> str:
+    """An approval's is from the log, so that it shows what was decided, with secrets left out."""
+    if not isinstance(needed, ApprovalRequired):
+        return question_about(needed)
     assert needed.action_id is not None
     action = gateway.action(needed.action_id)
     rule = f"The rule {needed.rule}" if needed.rule else "The policy"

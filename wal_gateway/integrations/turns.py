@@ -90,9 +90,12 @@ class Turns:
                 _post_leave(run, cut_off=cut_off)
 
     def cut_off(self, turn: Hashable) -> None:
+        self.post_end(turn, cut_off=True)
+
+    def post_end(self, turn: Hashable, *, cut_off: bool) -> None:
         """For code that cannot wait. The log is told ahead of this process's next call."""
         for run in self._take(turn):
-            _post_leave(run, cut_off=True)
+            _post_leave(run, cut_off=cut_off)
 
     def _take(self, turn: Hashable) -> list[Run]:
         with self._mutex:

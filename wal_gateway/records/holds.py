@@ -102,6 +102,8 @@ class Side:
     is_script: bool
     is_cut_off: bool = False
     takes_context: bool = False
+    # Strangers are in its run too, as a server's clients are where there are no sessions.
+    is_shared: bool = False
 
     @property
     def is_impersonal(self) -> bool:
@@ -113,7 +115,8 @@ def is_granted(earlier: Side, call: Side, *, same_key: bool, approval: bool) -> 
     """Whether a call with identical arguments is proved to be the earlier action's caller."""
     if earlier.principal != call.principal:
         return False
-    if same_key or earlier.root == call.root or (earlier.is_script and call.is_script):
+    is_same_tree = earlier.root == call.root and not call.is_shared
+    if same_key or is_same_tree or (earlier.is_script and call.is_script):
         return True
     are_anonymous = "named" not in (earlier.naming, call.naming)
     return approval and are_anonymous and earlier.is_impersonal and call.is_impersonal

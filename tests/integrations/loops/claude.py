@@ -1,165 +1,262 @@
-"""The loop lives in Claude's CLI, which needs a real model. So a stand-in speaks the CLI's side of
-the control protocol, and the real SDK calls the hooks and the in-process tools."""
+"""Claude's real CLI, which the SDK bundles, with a scripted model on loopback."""
 
 import asyncio
+import contextlib
+import dataclasses
+import http.server
 import inspect
 import json
+import os
+import threading
 import uuid
+import warnings
+from pathlib import Path
+from unittest import mock
 
 import claude_agent_sdk as sdk
 from integrations.loops import PROMPT, Heard, Loop
 
 from wal_gateway.integrations.claude import guard
 
+JSON_TYPES = {str: "string", int: "integer"}
 
-class StandIn(sdk.Transport):
-    def __init__(self, session="t1", cwd="/"):
-        self._session, self._cwd = session, str(cwd)
-        self._outgoing, self._replies = asyncio.Queue(), {}
-        self._hooks, self._servers = {}, set()
 
-    async def connect(self):
-        pass
+class Provider(http.server.ThreadingHTTPServer):
+    """The Messages API, which follows `model`, and an MCP server of `functions` at /mcp."""
 
-    def is_ready(self):
-        return True
+    def __init__(self, functions=()):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.functions = {each.__name__: each for each in functions}
+        self.play(None)
 
-    async def end_input(self):
-        pass
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
 
-    async def close(self):
-        self._outgoing.put_nowait(None)
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
-    async def read_messages(self):
-        while message := await self._outgoing.get():
-            yield message
+    def play(self, model):
+        self.model, self.heard, self._awaited = model, [], []
 
-    async def write(self, data):
-        message = json.loads(data)
-        if message["type"] == "control_response":
-            self._replies.pop(message["response"]["request_id"]).set_result(message["response"])
-        elif message["type"] == "control_request":
-            self._hooks = message["request"]["hooks"]
-            reply = {"subtype": "success", "request_id": message["request_id"]}
-            reply["response"] = {"hook_on_failure_supported": True}
-            self._outgoing.put_nowait({"type": "control_response", "response": reply})
+    def environment(self, folder):
+        """All that the CLI is to see, so that it finds no real key, settings or host."""
+        home = Path(folder, "home")
+        home.mkdir(exist_ok=True)
+        return {
+            "PATH": os.environ["PATH"],
+            "HOME": str(home),
+            "TMPDIR": str(home),
+            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "made-up",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "METADATA_SERVER_DETECTION": "none",
+        }
 
-    async def request(self, subtype, **fields):
-        id = uuid.uuid4().hex
-        self._replies[id] = reply = asyncio.get_running_loop().create_future()
-        request = {"subtype": subtype, **fields}
-        self._outgoing.put_nowait({"type": "control_request", "request_id": id, "request": request})
-        assert (await reply)["subtype"] == "success", reply.result()
-        return reply.result()["response"]
+    def reply(self, request):
+        """The model's next content blocks."""
+        results = {
+            block["tool_use_id"]: Heard(text_of(block["content"]), block.get("is_error", False))
+            for message in request["messages"]
+            if isinstance(message["content"], list)
+            for block in message["content"]
+            if block["type"] == "tool_result"
+        }
+        self.heard += [results[id] for id in self._awaited]
+        calls = self.model.calls(len(self.heard))
+        self._awaited = [id for id, _, _ in calls]
+        return [
+            {"type": "tool_use", "id": id, "name": self._full_name(name, request), "input": args}
+            for id, name, args in calls
+        ] or [{"type": "text", "text": "\n".join(each.text for each in self.heard) or "Done."}]
 
-    async def hook(self, event, **fields):
-        """What the last hook for the event had to say."""
-        given = {"hook_event_name": event, "session_id": self._session, "cwd": self._cwd, **fields}
-        for matcher in self._hooks[event]:
-            for id in matcher["hookCallbackIds"]:
-                output = await self.request(
-                    "hook_callback",
-                    callback_id=id,
-                    input=given,
-                    tool_use_id=fields.get("tool_use_id"),
-                )
-        return output.get("hookSpecificOutput", {})
+    @staticmethod
+    def _full_name(name, request):
+        offered = (tool["name"] for tool in request.get("tools", ()))
+        return next((each for each in offered if each.endswith(f"__{name}")), name)
 
-    async def call_in_process(self, name, args):
-        _, server, tool = name.split("__")
-
-        async def send(method, **more):
-            message = {"jsonrpc": "2.0", "method": method, **more}
-            return await self.request("mcp_message", server_name=server, message=message)
-
-        if server not in self._servers:
-            self._servers.add(server)
-            client = {"name": "stand-in", "version": "1"}
-            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
-            await send("initialize", id=0, params=hello)
-            await send("notifications/initialized")
-        reply = await send("tools/call", id=1, params={"name": tool, "arguments": args})
-        result = reply["mcp_response"]["result"]
-        return Heard(result["content"][0]["text"], result.get("isError", False))
-
-    async def use(self, id, name, args, body=None, must_ask=False):
-        """One tool use. `body` is the tool, unless that is in the SDK's process."""
-        use = {"tool_name": name, "tool_input": args, "tool_use_id": id}
-        said = await self.hook("PreToolUse", **use)
-        if said.get("permissionDecision") == "deny":
-            return Heard(said["permissionDecisionReason"], True)
-        if must_ask or said.get("permissionDecision") == "ask":
-            answer = await self.request("can_use_tool", tool_name=name, input=args, tool_use_id=id)
-            if answer["behavior"] != "allow":
-                return Heard(answer["message"], True)
-            args = use["tool_input"] = answer["updatedInput"]
+    def mcp_result(self, method, params):
+        if method == "initialize":
+            info = {"name": "shop", "version": "1"}
+            return {**params, "capabilities": {"tools": {}}, "serverInfo": info}
+        if method == "tools/list":
+            return {"tools": [listed(each) for each in self.functions.values()]}
+        if method != "tools/call":
+            return None
         try:
-            heard = Heard(body(**args), False) if body else await self.call_in_process(name, args)
+            text, is_error = self.functions[params["name"]](**params["arguments"]), False
         except Exception as error:
-            heard = Heard(str(error), True)
-        if heard.is_error:
-            await self.hook("PostToolUseFailure", **use, error=heard.text)
+            text, is_error = str(error), True
+        return {"content": [{"type": "text", "text": text}], "isError": is_error}
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        path = self.path.partition("?")[0]
+        if path == "/v1/messages":
+            events = stream(self.server.reply(request))
+            body = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+            self._send(200, body, "text/event-stream")
+        elif path != "/mcp":
+            self._send(404)
+        elif "id" not in request:
+            self._send(202)
         else:
-            await self.hook("PostToolUse", **use, tool_response=heard.text)
-        return heard
+            result = self.server.mcp_result(request["method"], request.get("params"))
+            unknown = {"error": {"code": -32601, "message": "No such method."}}
+            reply = unknown if result is None else {"result": result}
+            self._send(200, json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}))
+
+    def do_GET(self):
+        self._send(405)
+
+    def _send(self, status, body="", kind="application/json"):
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body.encode())
 
 
-def converse(options, steps, **where):
-    async def connected():
-        cli = StandIn(**where)
-        async with sdk.ClaudeSDKClient(options, transport=cli):
-            await cli.hook("UserPromptSubmit", prompt=PROMPT)
-            result = await steps(cli)
-            await cli.hook("Stop", stop_hook_active=False)
-        return result
+def stream(blocks):
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant"}
+    message |= {"model": "scripted", "content": [], "usage": usage}
+    yield {"type": "message_start", "message": message}
+    for index, block in enumerate(blocks):
+        if block["type"] == "text":
+            start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            start = {**block, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    reason = "end_turn" if blocks[-1]["type"] == "text" else "tool_use"
+    yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
+    yield {"type": "message_stop"}
 
-    return asyncio.run(connected())
+
+def text_of(content):
+    """Without the notes that the CLI adds for the model."""
+    if not isinstance(content, str):
+        content = "\n".join(block.get("text", "") for block in content)
+    return content.partition("<system-reminder>")[0].strip()
 
 
-def asking(person):
+def types_of(function):
+    return {name: each.annotation for name, each in inspect.signature(function).parameters.items()}
+
+
+def listed(function):
+    properties = {name: {"type": JSON_TYPES[kind]} for name, kind in types_of(function).items()}
+    return {
+        "name": function.__name__,
+        "description": function.__doc__,
+        "inputSchema": {"type": "object", "properties": properties},
+        "annotations": getattr(function, "annotations", {}),
+    }
+
+
+class Cli:
+    """One process of the CLI. Starting it is the costly part, so give it several turns."""
+
+    def __init__(self, client, provider):
+        self.client, self.provider = client, provider
+
+    async def turn(self, model, prompt=PROMPT):
+        """What the model heard of its calls."""
+        self.provider.play(model)
+        await self.client.query(prompt)
+        await self.end_of_turn()
+        return self.provider.heard
+
+    async def end_of_turn(self):
+        async for _ in self.client.receive_response():
+            pass
+
+
+@contextlib.asynccontextmanager
+async def started(folder, options, functions=()):
+    """`functions` are the tools of an MCP server, `shop`, that the CLI calls by itself."""
+    with Provider(functions) as provider:
+        servers = {"shop": {"type": "http", "url": f"{provider.url}/mcp"}} if functions else {}
+        options = dataclasses.replace(
+            options,
+            cwd=options.cwd or folder,
+            tools=options.tools or [],
+            mcp_servers={**options.mcp_servers, **servers},
+            setting_sources=[],
+        )
+        client = sdk.ClaudeSDKClient(options)
+        with (
+            mock.patch.dict(os.environ, provider.environment(folder), clear=True),
+            warnings.catch_warnings(),
+        ):
+            # A hook's `ask` reaches the callback even for a tool that is allowed.
+            warnings.filterwarnings("ignore", "can_use_tool will not be invoked")
+            await client.connect()
+        try:
+            yield Cli(client, provider)
+        finally:
+            await client.disconnect()
+
+
+def converse(folder, options, *models, functions=()):
+    """A turn for each model, in one process. Gives all that they heard."""
+
+    async def turns():
+        async with started(folder, options, functions) as cli:
+            return [heard for model in models for heard in await cli.turn(model)]
+
+    return asyncio.run(turns())
+
+
+def asking(person, **options):
     async def can_use_tool(name, args, context):
         return sdk.PermissionResultAllow() if person() else sdk.PermissionResultDeny(message="No.")
 
-    return sdk.ClaudeAgentOptions(can_use_tool=person and can_use_tool)
+    return sdk.ClaudeAgentOptions(can_use_tool=person and can_use_tool, **options)
 
 
-def in_process(function):
+def in_process(function, **options):
     async def handler(args):
         return {"content": [{"type": "text", "text": await asyncio.to_thread(function, **args)}]}
 
-    types = {name: each.annotation for name, each in inspect.signature(function).parameters.items()}
-    return sdk.tool(function.__name__, function.__doc__, types)(handler)
+    return sdk.tool(function.__name__, function.__doc__, types_of(function), **options)(handler)
 
 
 class BuiltIn(Loop):
-    """Tools that the CLI runs."""
+    """Tools that the CLI calls by itself."""
 
     sees_exceptions = False
 
     def run(self, model, thread="t1", person=None):
-        async def steps(cli):
-            found = []
-            while calls := model.calls(len(found)):
-                for call in calls:
-                    found.append(await self._use(cli, *call))
-                    self.after_tool()
-            return found
+        async def after_tool(*_):
+            self.after_tool()
+            return {}
 
-        options = guard(asking(person), self.gateway, servers=self._servers(), **self.options)
-        return converse(options, steps, session=thread)
-
-    def _servers(self):
-        return None
-
-    def _use(self, cli, id, name, args):
-        return cli.use(id, name, args, next(each for each in self.tools if each.__name__ == name))
+        given = asking(person, allowed_tools=["mcp__shop"])
+        servers = {"shop": [*map(in_process, self.tools)]} if self.sees_exceptions else None
+        # The CLI takes only a UUID as a session's id.
+        options = guard(given, self.gateway, servers=servers, **{"run": thread, **self.options})
+        options.hooks.setdefault("PostToolBatch", []).append(sdk.HookMatcher(hooks=[after_tool]))
+        return converse(self.folder, options, model, functions=() if servers else self.tools)
 
 
 class InProcess(BuiltIn):
     sees_exceptions = True
-
-    def _servers(self):
-        return {"shop": [in_process(each) for each in self.tools]}
-
-    def _use(self, cli, id, name, args):
-        return cli.use(id, f"mcp__shop__{name}", args)

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from sites import Site
 from support import ALLOW_ALL, write_policy
 
 from wal_gateway import Gateway
@@ -21,6 +22,7 @@ class Place:
 
     def __init__(self, folder):
         self.folder = folder
+        self.site = Site(folder)
         self.gateway = Gateway(folder / "wal", folder / "policy.yaml")
         self._started = []
         self.policy(ALLOW_ALL)
@@ -56,6 +58,7 @@ class Place:
             client.process.terminate()
             client.process.wait()
         self.gateway.close()
+        self.site.cleanup.close()
 
 
 class RawClient:

@@ -8,12 +8,12 @@ TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 OPTIONS = {"type": "object", "properties": {"dry_run": {"type": "boolean"}}}
 CHARGE = {"amount": NUMBER, "path": TEXT, "paths": {"type": "array"}, "options": OPTIONS}
 TOOLS = [
-    {"name": "look", "inputSchema": {"type": "object"}},
+    {"name": "look", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
     {"name": "raise_default", "inputSchema": {"type": "object"}},
     {
         "name": "charge",
         "inputSchema": {"type": "object", "properties": CHARGE},
-        "annotations": {"readOnlyHint": True, "idempotentHint": True},
+        "annotations": {"idempotentHint": True},
     },
 ]
 

@@ -2,12 +2,12 @@
 
 import socket
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import anyio
 import mcp_types as types
 import uvicorn
+from bank import note, pay, refund, search
 from mcp.server.mcpserver import Context, MCPServer
 from pydantic import BaseModel, Field
 
@@ -18,9 +18,9 @@ class Pin(BaseModel):
     pin: str
 
 
-def note(folder, line):
-    with Path(folder, "ledger").open("a") as ledger:
-        print(line, file=ledger)
+server.tool()(pay)
+server.tool()(refund)
+server.tool(annotations=types.ToolAnnotations(read_only_hint=True))(search)
 
 
 @server.tool()

@@ -41,7 +41,7 @@ def test_a_client_without_forms_gets_the_action_id(shared_place, proxy, capabili
     meta = {**STATELESS, "io.modelcontextprotocol/clientCapabilities": capabilities}
     result = proxy.call("charge", {"amount": 1}, meta=meta)
     id = result["_meta"]["wal-gateway/action-id"]
-    assert result["isError"] and f"wal-gateway approve {id}" in result["content"][0]["text"]
+    assert result["isError"] and f"(action {id})" in result["content"][0]["text"]
     shared_place.gateway.approve(id)
     assert proxy.refusal("charge", {"amount": 1}, meta=meta) is None
 

@@ -73,7 +73,7 @@ def test_a_cancelled_write_is_unknown_and_an_instant_retry_is_refused(shared_pla
     wait_for(lambda: b'"amount":12' in shared_place.received()[-1])
     calls = shared_place.calls()
     proxy.send(method="notifications/cancelled", params={"requestId": id})
-    # The server's annotations say that the tool only reads, and they count for nothing.
+    # The server's annotations say that the tool is idempotent, which counts for nothing.
     assert proxy.refusal("charge", {"amount": 12}) == "OutcomeUnknown"
     assert shared_place.calls() == calls
     wait_for(lambda: b"cancelled" in shared_place.received()[-1])

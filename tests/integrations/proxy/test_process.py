@@ -20,7 +20,8 @@ def test_a_server_that_dies_in_a_call_leaves_it_unknown_and_gives_its_status(pla
     proxy = place.start()
     result = proxy.call("charge", script={"exit": 7})
     [action] = place.actions()
-    assert result["isError"] and f"resolve {action.id}" in result["content"][0]["text"]
+    text = result["content"][0]["text"]
+    assert result["isError"] and f"(action {action.id})" in text and "wal-gateway" not in text
     assert action.state == "started_unknown"
     assert proxy.process.wait(30) == 7
 
@@ -28,16 +29,15 @@ def test_a_server_that_dies_in_a_call_leaves_it_unknown_and_gives_its_status(pla
 def test_a_killed_proxy_is_recovered_from_and_the_write_is_not_repeated(place, capfd):
     proxy = place.start()
     proxy.call("charge", {"amount": 1})
+    wait_for(lambda: place.site.records("run.left")[1:])
     proxy.begin("charge", {"amount": 2}, {"hang": True})
     wait_for(lambda: len(place.calls()) == 2)
     proxy.process.kill()
     proxy.process.wait()
     again = place.start()
     assert again.refusal("charge", {"amount": 2}) == "OutcomeUnknown"
-    done = again.call("charge", {"amount": 1})
-    assert done["_meta"]["wal-gateway/error"] == "AlreadyDone"
-    assert done["content"][0]["text"].endswith("Its result was: done")
-    assert len(place.calls()) == 2
+    assert again.refusal("charge", {"amount": 1}) is None  # its answer had been delivered
+    assert len(place.calls()) == 3
     assert "1 started with an unknown outcome" in capfd.readouterr().err
 
 
@@ -50,14 +50,20 @@ def test_calls_in_flight_are_answered_after_the_input_ends(place):
     assert place.outcomes() == ["succeeded"]
 
 
-def test_a_write_whose_client_had_gone_is_not_repeated(place):
-    command = place.command(*place.scripted)
+@pytest.mark.parametrize("named", [[], ["--run", "ticket-42"]])
+def test_a_write_whose_client_had_gone_is_held_and_quoted_only_in_its_run(place, named):
+    command = place.command(*named, *place.scripted)
     reading, writing = os.pipe()
     os.close(reading)
     line = b'{"id":1,"method":"tools/call","params":{"name":"charge"}}\n'
     subprocess.run(command, input=line, stdout=writing, cwd=place.folder, check=True)
     os.close(writing)
-    assert place.start().refusal("charge") == "AlreadyDone"
+    again = place.start(*named)
+    held = again.call("charge")
+    assert held["_meta"]["wal-gateway/error"] == "AlreadyDone"
+    assert ("Its result was: done" in held["content"][0]["text"]) == bool(named)
+    assert len(place.calls()) == 1
+    assert again.refusal("charge") is None  # the model was told, and asks again
 
 
 @pytest.mark.parametrize("ending", ["input", signal.SIGTERM, signal.SIGKILL])

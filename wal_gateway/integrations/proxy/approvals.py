@@ -1,19 +1,23 @@
-"""Asking the person at the client, through elicitation."""
+"""Asking the person at the client about an approval or a hold, through elicitation."""
 
 import os
 import threading
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
 
-from wal_gateway.errors import ApprovalRequired, GatewayError
-from wal_gateway.gateway.runs import Run
-from wal_gateway.integrations.core import Guard, declined
-from wal_gateway.integrations.elicitation import FORM, is_approval, question
+from wal_gateway.authority.messages import Consent
+from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.runs import Position
+from wal_gateway.integrations.consents import Undecided, raising_first
+from wal_gateway.integrations.conversations import Answer, Conversations
+from wal_gateway.integrations.core import ToolCall
+from wal_gateway.integrations.elicitation import FORM, Postponed, is_approval, question
 from wal_gateway.integrations.proxy import wire
 from wal_gateway.integrations.proxy.peers import Errand, Peer
 from wal_gateway.integrations.proxy.wire import Json
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.pace import BLOCKING
 
 MAX_OPEN_QUESTIONS = 1024
 
@@ -23,75 +27,90 @@ _CONTINUATION = ("requestState", "inputResponses")
 
 @attrs.frozen
 class _Question:
-    needed: ApprovalRequired
+    about: GatewayError
     params: Json
+    # The answers to the call's earlier questions.
+    consents: tuple[Consent, ...]
 
 
 class Approvals:
-    def __init__(self, guard: Guard, run: Run, client: Peer) -> None:
-        self._guard, self._run, self._client = guard, run, client
+    def __init__(self, guard: Conversations, client: Peer) -> None:
+        self._guard, self._client = guard, client
         # As the client declared them in `initialize`.
         self.capabilities: Any = None
         self._open: dict[str, _Question] = {}
+        self._undecided = Undecided()
         self._mutex = threading.Lock()
 
-    def ask(self, errand: Errand, needed: ApprovalRequired) -> Json | None:
-        """None once the call is approved, or a response that puts the question. Else it raises."""
+    async def asking(
+        self,
+        errand: Errand,
+        position: Position,
+        request: ToolCall,
+        attempt: Callable[[], Awaitable[bytes]],
+    ) -> bytes:
+        """What `attempt` gives once the person has said yes, or a response that puts a question."""
+        put, reply = self._take_answer(errand)
+        if put is not None:
+            request.consents, attempt = put.consents, raising_first(put.about, attempt)
+
+        async def ask(about: GatewayError) -> Answer | None:
+            given = reply if put is not None and about is put.about else self._ask(errand, about)
+            approved = is_approval(wire.dig(given, "action"), wire.dig(given, "content"))
+            if approved is None:
+                return None
+            return Answer(approved, reason="Answered in the MCP client." if approved else None)
+
+        watched = self._undecided.watch("", request, ask)
+        try:
+            return await self._guard.asking(
+                position, attempt, ask, None, BLOCKING, request=request, ask_about_hold=watched
+            )
+        except Postponed as postponed:
+            return wire.encode(self._put_in_result(errand, postponed, request))
+
+    def _ask(self, errand: Errand, about: GatewayError) -> Any:
         stateless = wire.stateless_version(errand.params)
         declared = wire.dig(errand.params, "_meta", wire.PROTOCOL_META + "clientCapabilities")
         modes = wire.dig(declared if stateless else self.capabilities, "elicitation")
         if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
-            raise needed
+            return None
         try:
-            params = {"message": question(self._guard.gateway, needed), "requestedSchema": FORM}
-            request = {"method": "elicitation/create", "params": params}
+            text = question(self._guard.gateway, about)
             if stateless:
-                return self._put_in_result(errand, needed, request)
-            answer = self._client.ask(errand, request)
+                raise Postponed(about, text)
+            return self._client.ask(errand, _elicitation(text)).body.get("result")
         except GatewayError:
-            raise needed from None
-        self._record(needed, answer.body.get("result"))
-        return None
+            return None
 
-    def take_answer(self, errand: Errand) -> None:
-        """Record the answer that a 2026-07-28 call brings, and keep it from the server."""
+    def _take_answer(self, errand: Errand) -> tuple[_Question | None, Any]:
+        """The answer that a 2026-07-28 call brings, which is kept from the server."""
         params, state = errand.params, errand.params.get("requestState")
         if not (isinstance(state, str) and state.startswith(_KEY)):
-            return
-        answer = wire.dig(params, "inputResponses", _KEY)
+            return None, None
+        reply = wire.dig(params, "inputResponses", _KEY)
         for name in _CONTINUATION:
             params.pop(name, None)
         with self._mutex:
             put = self._open.pop(state, None)
-        if put is not None and is_same_call(put.params, params):
-            params.update({n: put.params[n] for n in _CONTINUATION if n in put.params})
-            self._record(put.needed, answer)
+        if put is None or not is_same_call(put.params, params):
+            return None, None
+        params.update({n: put.params[n] for n in _CONTINUATION if n in put.params})
+        return put, reply
 
-    def _put_in_result(self, errand: Errand, needed: ApprovalRequired, request: Json) -> Json:
-        state = f"{_KEY}-{os.urandom(16).hex()}"
+    def _put_in_result(self, errand: Errand, postponed: Postponed, request: ToolCall) -> Json:
+        state, about = f"{_KEY}-{os.urandom(16).hex()}", postponed.about.with_traceback(None)
         with self._mutex:
-            self._open[state] = _Question(needed.with_traceback(None), errand.params)
+            self._open[state] = _Question(about, errand.params, request.consents)
             if len(self._open) > MAX_OPEN_QUESTIONS:
                 del self._open[next(iter(self._open))]
-        result = {"resultType": "input_required", "inputRequests": {_KEY: request}}
+        questions = {_KEY: _elicitation(postponed.text)}
+        result = {"resultType": "input_required", "inputRequests": questions}
         return wire.response(errand.id, {**result, "requestState": state})
 
-    def _record(self, needed: ApprovalRequired, answer: Any) -> None:
-        """Returns only if the call is now approved."""
-        id = needed.action_id
-        approved = is_approval(wire.dig(answer, "action"), wire.dig(answer, "content"))
-        if approved is None:
-            raise needed
-        assert id is not None
-        by, reason = self._run.principal, "Answered in the MCP client."
-        try:
-            run_blocking(self._guard.answer(id, approved, by, reason, BLOCKING))
-        except GatewayError as error:
-            if approved:
-                said = f"The approval given in the client does not count. {error} {needed}"
-                raise ApprovalRequired(said, action_id=id, rule=needed.rule) from None
-        if not approved:
-            raise declined(id, needed.rule)
+
+def _elicitation(text: str) -> Json:
+    return {"method": "elicitation/create", "params": {"message": text, "requestedSchema": FORM}}
 
 
 def is_same_call(one: Json, other: Json) -> bool:

@@ -1,22 +1,18 @@
 """One `tools/call`: decided, logged, forwarded, and its answer logged before the client has it."""
 
 import contextlib
+import functools
 from typing import Any
 
 import attrs
 
-from wal_gateway.errors import (
-    ApprovalRequired,
-    BadArguments,
-    GatewayError,
-    OutcomeNotRecorded,
-    OutcomeUnknown,
-)
+from wal_gateway.errors import BadArguments, GatewayError, OutcomeNotRecorded, OutcomeUnknown
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.current import current_call
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.core import Guard, ToolCall
+from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.core import ToolCall
 from wal_gateway.integrations.proxy import ambiguity, results, wire
 from wal_gateway.integrations.proxy.approvals import Approvals
 from wal_gateway.integrations.proxy.catalog import Catalog
@@ -30,8 +26,9 @@ IDEMPOTENCY_KEY = "wal-gateway/idempotency-key"
 
 @attrs.frozen
 class Calls:
-    guard: Guard
-    position: Position
+    guard: Conversations
+    # Of the run, unless the proxy was given a name for it.
+    run_id: str
     name: str
     root: str | None
     server: Peer
@@ -43,15 +40,16 @@ class Calls:
         """The line that the client is to get."""
         try:
             request = self._request(errand)
-            self.approvals.take_answer(errand)
-            try:
-                return run_blocking(self._perform(errand, request))
-            except ApprovalRequired as needed:
-                if question := self.approvals.ask(errand, needed):
-                    return wire.encode(question)
-            return run_blocking(self._perform(errand, request))
+            position = run_blocking(locate(self.guard, self.run_id, errand))
+            attempt = functools.partial(self._perform, errand, position, request)
+            return run_blocking(self.approvals.asking(errand, position, request, attempt))
         except GatewayError as error:
             return wire.encode(results.refusal(errand, error))
+
+    def finish(self, errand: Errand, *, is_delivered: bool) -> None:
+        """A call whose client has its answer is finished, however the proxy later dies."""
+        cut_off = errand.is_unanswered or not is_delivered
+        self.guard.turns.post_end(errand, cut_off=cut_off)
 
     def _request(self, errand: Errand) -> ToolCall:
         listed = self.catalog.find(errand)
@@ -59,10 +57,12 @@ class Calls:
         if problem := ambiguity.in_arguments(arguments or {}, listed.types):
             raise BadArguments(f"{name} did not run: {problem}")
         call_id = wire.dig(errand.params, "_meta", ambiguity.CALL_ID)
-        return ToolCall(name, arguments, listed.schema, call_id, self.root)
+        return ToolCall(
+            name, arguments, listed.schema, call_id, self.root, read_only=listed.read_only
+        )
 
-    async def _perform(self, errand: Errand, request: ToolCall) -> bytes:
-        call = await self.guard.open(self.position, request, BLOCKING)
+    async def _perform(self, errand: Errand, position: Position, request: ToolCall) -> bytes:
+        call = await self.guard.open(position, request, BLOCKING)
         try:
             if replay := await call.begin():
                 return wire.encode(results.replay(errand, replay.value))
@@ -71,6 +71,7 @@ class Calls:
             if isinstance(ending.error, NotSent) and not _continues(errand.params):
                 call.expect_permit()  # so that `release` withdraws the start
                 raise NotSent(f"{request.name} did not run. {ending.error}")
+            errand.is_unanswered = ending.error is not None
             with contextlib.suppress(OutcomeNotRecorded):  # the outbox will tell the log
                 ended = await call.end(self._to_record(ending))
                 if isinstance(ending.error, TimeoutError):
@@ -90,8 +91,7 @@ class Calls:
         except Unanswered as error:
             raise OutcomeUnknown(
                 f"{request.name} (action {running.id}) may or may not have taken effect. {error} "
-                "Do not work around this. An operator can check what happened and then run "
-                f"`wal-gateway resolve {running.id} --applied` or `--not-applied`.",
+                "Do not work around this. Tell your user that it has to be checked.",
                 action_id=running.id,
             ) from None
 
@@ -101,6 +101,11 @@ class Calls:
         if isinstance(ending.error, NotSent):
             return Ending(error=Unanswered("A call that had paused could not be continued."))
         return Ending(error=ending.error, timed_out=isinstance(ending.error, TimeoutError))
+
+
+async def locate(guard: Conversations, run_id: str, turn: object) -> Position:
+    """Each call is a turn of the proxy's run."""
+    return await guard.locate(None, run_id, BLOCKING, anonymous=True, kind="request", turn=turn)
 
 
 def _continues(params: Json) -> bool:

@@ -19,6 +19,7 @@ MAX_PAGES = 1000
 class Listed:
     schema: Json = attrs.field(factory=dict)
     types: Json = attrs.field(factory=dict)
+    read_only: bool = False
 
 
 class Catalog:
@@ -68,7 +69,8 @@ class Catalog:
                 name, schema = wire.dig(tool, "name"), wire.dig(tool, "inputSchema")
                 if isinstance(name, str):
                     schema = schema if isinstance(schema, dict) else {}
-                    tools[name] = Listed(schema, argument_types(schema))
+                    read_only = wire.dig(tool, "annotations", "readOnlyHint") is True
+                    tools[name] = Listed(schema, argument_types(schema), read_only)
             if not (cursor := answer.body["result"].get("nextCursor")):
                 return tools
             params = {**params, "cursor": cursor}

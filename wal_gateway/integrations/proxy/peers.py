@@ -62,6 +62,8 @@ class Errand:
         self.id: Id = request["id"]
         self.params: Json = request["params"]
         self.cancelled = False
+        # It was forwarded, and the server's answer never came.
+        self.is_unanswered = False
         self.done = threading.Event()
         # Wakes whatever the errand is waiting for.
         self.inbox = Inbox()

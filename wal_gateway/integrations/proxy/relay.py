@@ -6,8 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.gateway.runs import Position, Run
-from wal_gateway.integrations.core import Guard
+from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.proxy import ambiguity, wire
 from wal_gateway.integrations.proxy.approvals import Approvals, is_same_call
 from wal_gateway.integrations.proxy.calls import Calls
@@ -33,17 +32,23 @@ _log = logging.getLogger("wal_gateway")
 
 class Relay:
     def __init__(
-        self, guard: Guard, run: Run, name: str, root: str | None, link: Link, output: Writer
+        self,
+        guard: Conversations,
+        run_id: str,
+        name: str,
+        root: str | None,
+        link: Link,
+        output: Writer,
     ) -> None:
         self._link, self._output = link, output
         self._server = Peer(link.send)
         self._client = Peer(lambda message, _: self._to_client(message.line))
         self._catalog = Catalog(self._server)
-        self._approvals = Approvals(guard, run, self._client)
+        self._approvals = Approvals(guard, self._client)
         self._tasks = Tasks()
         self._calls = Calls(
             guard,
-            Position(run),
+            run_id,
             name,
             root,
             self._server,
@@ -55,8 +60,6 @@ class Relay:
         # Twice the limit, as a worker is still writing its answer when its place is given up.
         self._workers = ThreadPoolExecutor(2 * MAX_CALLS_IN_FLIGHT, "call")
         self._ending, self._hurry = threading.Event(), threading.Event()
-        # Whether a call's answer could not be written to the client.
-        self.lost_an_answer = False
 
     def run(self, input: int) -> int:
         """Relay until either side ends, and give the exit status."""
@@ -168,12 +171,15 @@ class Relay:
             line = work(errand)
         except Exception:
             _log.exception("The proxy failed in a call.")
-            said = "wal-gateway failed in this call. `wal-gateway status` shows whether it ran."
+            said = "wal-gateway failed in this call. Tell your user to check whether it ran."
             line = wire.encode(wire.error(errand.id, wire.INTERNAL_ERROR, said))
+        if errand.cancelled:  # before a retry can miss it among the errands
+            self._calls.finish(errand, is_delivered=False)
         del self._errands[errand.id]
+        is_delivered = not errand.cancelled and self._output.write(line)
+        self._calls.finish(errand, is_delivered=is_delivered)
         errand.done.set()
-        if not errand.cancelled and not self._output.write(line):
-            self.lost_an_answer = True
+        if not (is_delivered or errand.cancelled):
             self._ending.set()
 
     def _follow_task(self, errand: Errand) -> bytes:

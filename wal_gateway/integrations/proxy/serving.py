@@ -1,25 +1,22 @@
 """The proxy as a process: its standard streams, its signals and its run."""
 
-import contextlib
 import logging
 import os
 import signal
 import threading
 
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.core import Guard
+from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.proxy.calls import locate
 from wal_gateway.integrations.proxy.lines import Writer
 from wal_gateway.integrations.proxy.peers import Link
 from wal_gateway.integrations.proxy.relay import Relay
+from wal_gateway.pace import BLOCKING, run_blocking
 
 _STDIN, _STDOUT, _STDERR = range(3)
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 _log = logging.getLogger("wal_gateway")
-
-
-class _CutOff(Exception):
-    """Marks the run as cut off, so that a repeat of a call whose answer was lost is recognised."""
 
 
 def serve(
@@ -33,19 +30,25 @@ def serve(
     output = Writer(os.dup(_STDOUT))
     os.dup2(_STDERR, _STDOUT)  # so that nothing but messages can reach the client
     logging.basicConfig(format="wal-gateway: %(message)s")
-    with contextlib.suppress(_CutOff), gateway:
+    with gateway:
         report = gateway.recover()
         if report.not_started or report.started_unknown or report.completed:
             _log.warning("%s", report)
-        run = gateway.run(run_id or f"{name}-{os.urandom(8).hex()}", principal)
-        run._unnamed = run_id is None  # so that an agent's token can put it in the token's run
-        with run:
-            relay = Relay(Guard(gateway), run, name, root, link, output)
-            _stop_on_signals(relay)
-            status = relay.run(_STDIN)
-            if relay.lost_an_answer:
-                raise _CutOff
-    return status
+        guard, own_id = (
+            Conversations(gateway, principal, run_id, None),
+            f"{name}-{os.urandom(8).hex()}",
+        )
+        run_blocking(_try_run(guard, own_id))
+        relay = Relay(guard, own_id, name, root, link, output)
+        _stop_on_signals(relay)
+        return relay.run(_STDIN)
+
+
+async def _try_run(guard: Conversations, run_id: str) -> None:
+    """A run that cannot be entered stops the proxy now, and not each call later."""
+    position = await locate(guard, run_id, "start")
+    await position.run._entry(await guard.gateway._runs.opener.session(BLOCKING), BLOCKING)
+    await guard.turns.end("start", BLOCKING)
 
 
 def _stop_on_signals(relay: Relay) -> None:

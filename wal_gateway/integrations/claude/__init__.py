@@ -1,0 +1,63 @@
+"""The Claude Agent SDK. See docs/integrations/claude.md."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from wal_gateway.gateway.gateway import Gateway
+from wal_gateway.integrations.conversations import Conversations, Name, warn_unguarded
+from wal_gateway.integrations.extras import needs_extra
+
+with needs_extra("claude"):
+    import claude_agent_sdk as sdk
+
+    from wal_gateway.integrations.claude.hooks import Hooks, Tools
+
+__all__ = ["guard"]
+
+
+def guard(
+    options: sdk.ClaudeAgentOptions,
+    gateway: Gateway,
+    *,
+    servers: Mapping[str, Tools] | None = None,
+    principal: Name = None,
+    run: Name = None,
+    approver: Name = None,
+) -> sdk.ClaudeAgentOptions:
+    """A copy of `options` whose hooks guard every tool call.
+
+    `servers` has your in-process tools by server name, in place of `create_sdk_mcp_server`.
+    `principal`, `run` and `approver` are text, or functions of the hook's input.
+    """
+    if not isinstance(options, sdk.ClaudeAgentOptions):
+        raise TypeError(f"guard() takes ClaudeAgentOptions first, not {type(options).__name__}.")
+    hooks = Hooks(Conversations(gateway, principal, run, approver), options)
+    _warn_of_gaps(options, gateway)
+    changes: dict[str, Any] = {"hooks": hooks.beside(options.hooks or {})}
+    if options.can_use_tool is not None:
+        changes["can_use_tool"] = hooks.can_use_tool
+    if servers:
+        if not isinstance(options.mcp_servers, dict):
+            raise TypeError("With servers=, options.mcp_servers must be a dict, not a file.")
+        made = {name: hooks.server(name, tools) for name, tools in servers.items()}
+        changes["mcp_servers"] = {**options.mcp_servers, **made}
+    return dataclasses.replace(options, **changes)
+
+
+def _warn_of_gaps(options: sdk.ClaudeAgentOptions, gateway: Gateway) -> None:
+    events = {"PreToolUse", "PermissionRequest"}.intersection(options.hooks or ())
+    warn_unguarded(
+        (f"tools whose input your {event} hooks rewrite" for event in sorted(events)),
+        "Rewrite input in can_use_tool, where the gateway decides it again.",
+        stacklevel=4,
+    )
+    servers = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
+    in_process = [name for name, server in servers.items() if server.get("type") == "sdk"]
+    if in_process and gateway._registry.tools:
+        warnings.warn(
+            f"A tool with the gateway's decorator in the server {in_process[0]!r} would be logged "
+            "twice, and outside its run. Give its tools to guard() as servers={name: tools}.",
+            stacklevel=3,
+        )

@@ -1,0 +1,273 @@
+"""FastMCP servers. See docs/integrations/fastmcp.md."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import inspect
+import logging
+import os
+from typing import Any
+
+from wal_gateway.errors import AlreadyDone, ApprovalRequired, BadArguments, Denied, GatewayError
+from wal_gateway.gateway.gateway import Gateway
+from wal_gateway.gateway.invoke import Ending
+from wal_gateway.integrations.consents import Undecided
+from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
+from wal_gateway.integrations.core import (
+    NOT_RUN,
+    PAUSED,
+    ErrorResult,
+    Replayed,
+    ToolCall,
+    as_text,
+    for_model,
+)
+from wal_gateway.integrations.elicitation import Postponed
+from wal_gateway.integrations.extras import needs_extra
+from wal_gateway.pace import COOPERATIVE
+
+with needs_extra("fastmcp"):
+    import mcp_types
+    from fastmcp import Context, exceptions
+    from fastmcp.server.dependencies import get_access_token
+    from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+    from fastmcp.server.server import _message_version
+    from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
+
+    from wal_gateway.integrations.fastmcp.rounds import Round
+
+__all__ = ["GatewayMiddleware"]
+
+Request = MiddlewareContext[mcp_types.CallToolRequestParams]
+
+# MCP's own request ids count from 1 on each connection, so a client must name its calls.
+_CALL_ID = "wal-gateway/call-id"
+# Where the id is all that tells one client from another, it must be too long to share by chance.
+_MIN_SHARED_CALL_ID_LENGTH = 20
+# A client in the server's own process may make all its requests from one task.
+_MAX_DELIVERY_SECONDS = 1.0
+_TURNED_AWAY = (exceptions.NotFoundError, exceptions.ValidationError)
+
+_log = logging.getLogger("wal_gateway")
+
+
+class GatewayMiddleware(Middleware):
+    """Guards every tool call of a server. Add it last, so that it sees the final arguments.
+
+    `principal`, `run` and `approver` are text, or functions of FastMCP's `Context`.
+    """
+
+    def __init__(
+        self, gateway: Gateway, *, principal: Name = None, run: Name = None, approver: Name = None
+    ) -> None:
+        self._guard = Conversations(gateway, principal, run, approver)
+        self._stateless_run = new_run_id()
+        self._undecided = Undecided()
+        self._tells_users_apart = callable(principal)
+        logging.getLogger("fastmcp.server.server").addFilter(_is_no_refusal)
+
+    async def on_call_tool(
+        self, context: Request, call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult]
+    ) -> ToolResult:
+        ctx, turn = context.fastmcp_context, object()
+        assert ctx is not None
+        try:
+            return await self._call(context, call_next, ctx, turn)
+        except asyncio.CancelledError:
+            self._guard.turns.post_end(turn, cut_off=True)
+            raise
+        finally:
+            self._finish_on_delivery(ctx, turn)
+
+    async def _call(
+        self,
+        context: Request,
+        call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult],
+        ctx: Context,
+        turn: object,
+    ) -> ToolResult:
+        guard, params = self._guard, context.message
+        tool = await ctx.fastmcp.get_tool(params.name, _message_version(params.meta, None))
+        function, round = await _function(tool), Round(guard.gateway, ctx)
+        request = _request(params, tool, function, _call_id(ctx))
+        request.awaits_person = round.has_answers
+        # Any tool can look up who has signed in.
+        request.hidden_input = not self._tells_users_apart and get_access_token() is not None
+
+        async def attempt() -> Ending | Replayed:
+            with permits_refused() if round.was_declined else contextlib.nullcontext():
+                return await guard.call(
+                    position, request, function, lambda: call_next(context), _interpret, COOPERATIVE
+                )
+
+        try:
+            session = self._session(ctx)
+            if self._is_shared(ctx):
+                request.is_shared, request.asks_alone = True, round.can_ask
+                request.call_id = round.call_id = _own_id(request.call_id or round.call_id)
+            position = await guard.locate(
+                ctx, session, COOPERATIVE, anonymous=True, kind="request", turn=turn
+            )
+            outcome = await guard.asking(
+                position,
+                attempt,
+                round.ask,
+                ctx,
+                COOPERATIVE,
+                request=request,
+                ask_about_hold=self._undecided.watch(position.run.id, request, round.ask),
+            )
+        except Postponed as postponed:
+            return round.question(postponed)
+        except GatewayError as error:
+            return _refusal(error, request)
+        if isinstance(outcome, Replayed):
+            return _replay(outcome.recorded, tool)
+        return round.carried_by(outcome.unwrap())
+
+    def _session(self, ctx: Context) -> str:
+        """Without sessions, a run for each request would shed its labels and limits at once."""
+        if _has_session(ctx):
+            return ctx.session_id
+        principal = self._guard.name("principal", ctx) or ""
+        return f"{self._stateless_run}-{hashlib.sha256(principal.encode()).hexdigest()[:16]}"
+
+    def _is_shared(self, ctx: Context) -> bool:
+        """Whether other clients' calls may be in this call's run."""
+        is_named = self._guard.gateway._runs.position.get() or self._guard.name("run", ctx)
+        return not (is_named or _has_session(ctx) or ctx.transport == "stdio")
+
+    def _finish_on_delivery(self, ctx: Context, turn: object) -> None:
+        """The request's task ends when it has sent the answer."""
+        task, finish = asyncio.current_task(), functools.partial(self._guard.turns.post_end, turn)
+        if task is None or ctx.request_context is None:
+            finish(cut_off=False)
+            return
+
+        def delivered(_: object = None) -> None:
+            timer.cancel()
+            task.remove_done_callback(delivered)
+            finish(cut_off=task.cancelled())
+
+        timer = task.get_loop().call_later(_MAX_DELIVERY_SECONDS, delivered)
+        task.add_done_callback(delivered)
+
+
+def _has_session(ctx: Context) -> bool:
+    return bool(ctx.request_context and not ctx._is_modern_protocol() and ctx.session.client_params)
+
+
+def _request(
+    params: mcp_types.CallToolRequestParams,
+    tool: Tool | None,
+    function: object,
+    call_id: str | None,
+) -> ToolCall:
+    request = ToolCall(params.name, params.arguments, call_id=call_id)
+    if tool is not None:
+        request.schema = tool.parameters
+        request.read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+        if callable(function):  # FastMCP fills in each parameter that it leaves out of the schema
+            listed = tool.parameters.get("properties", {})
+            request.takes_context = bool(inspect.signature(function).parameters.keys() - listed)
+    return request
+
+
+def _own_id(given: str | None) -> str:
+    """A call id for a run that clients share."""
+    if given is not None and len(given) < _MIN_SHARED_CALL_ID_LENGTH:
+        raise BadArguments(
+            f"No tool ran. Without a session, {_CALL_ID} needs at least "
+            f"{_MIN_SHARED_CALL_ID_LENGTH} characters, so that no other client has the same. "
+            "Use a UUID."
+        )
+    return given or os.urandom(16).hex()
+
+
+def _refusal(error: GatewayError, request: ToolCall) -> ToolResult:
+    text, meta = for_model(error, _quotable(error)), None
+    if isinstance(error, ApprovalRequired) and request.is_shared:
+        meta = {_CALL_ID: request.call_id}
+        if request.takes_context or request.hidden_input or not request.args:
+            _log.warning(
+                "The approval of action %s will count only for a call with the same %s, since "
+                "nothing else shows which client asked for it. To tell clients apart, give "
+                "GatewayMiddleware run=.",
+                error.action_id,
+                _CALL_ID,
+            )
+    return ToolResult(text, meta=meta, is_error=True)
+
+
+def _is_no_refusal(record: logging.LogRecord) -> bool:
+    """FastMCP would log a decorated tool's refusal as a crash, with its traceback."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, AlreadyDone | ApprovalRequired | Denied)
+
+
+def _call_id(ctx: Context) -> str | None:
+    meta = ctx.request_context and ctx.request_context.meta
+    given = meta.get(_CALL_ID) if meta else None
+    return given if isinstance(given, str) and given else None
+
+
+async def _function(tool: Any) -> object:
+    """The user's function, which may be behind a mounted server or a transformation."""
+    while tool is not None and not hasattr(tool, "_server") and hasattr(tool, "parent_tool"):
+        tool = tool.parent_tool
+    if hasattr(tool, "_server") and hasattr(tool, "_original_name"):
+        return await _function(await tool._server.get_tool(tool._original_name))
+    return getattr(tool, "fn", None)
+
+
+def _interpret(ending: Ending) -> Ending:
+    error, result = ending.error, ending.value
+    if isinstance(error, _TURNED_AWAY) and _came_from_fastmcp(error):
+        return NOT_RUN
+    while isinstance(error, exceptions.ToolError) and isinstance(
+        error.__cause__, GatewayError | exceptions.ToolError
+    ):
+        error = error.__cause__
+    if error is not None:
+        return Ending(error=error)
+    if isinstance(result, InputRequiredToolResult):
+        return PAUSED
+    if not isinstance(result, ToolResult):
+        return Ending(error=TimeoutError("The tool went on as a background task."))
+    if result.is_error:
+        return Ending(error=ErrorResult(_text(result.content)))
+    return Ending(result.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+
+def _came_from_fastmcp(error: BaseException) -> bool:
+    """A tool can raise the same errors, or let them through from a call of its own."""
+    modules = []
+    for link in (error, error.__cause__):
+        frame = None if link is None else link.__traceback__
+        while frame is not None:
+            modules.append(frame.tb_frame.f_globals.get("__name__", "").partition(".")[0])
+            frame = frame.tb_next
+    return {"wal_gateway", "fastmcp", "pydantic", "anyio", "asyncio"}.issuperset(modules)
+
+
+def _is_whole_result(recorded: Any) -> bool:
+    """An operator who resolves a call gives what the function would have returned."""
+    return isinstance(recorded, dict) and {"content", "is_error"} <= recorded.keys()
+
+
+def _replay(recorded: Any, tool: Tool | None) -> ToolResult:
+    if not _is_whole_result(recorded):
+        return tool.convert_result(recorded) if tool else ToolResult(as_text(recorded))
+    result = mcp_types.CallToolResult.model_validate({"content": recorded["content"]})
+    return ToolResult(result.content, recorded.get("structured_content"), recorded.get("meta"))
+
+
+def _quotable(error: GatewayError) -> str | None:
+    if isinstance(error, AlreadyDone) and _is_whole_result(error.result):
+        return _text(_replay(error.result, None).content)
+    return None
+
+
+def _text(content: list[Any]) -> str:
+    return "\n".join(block.text for block in content if isinstance(block, mcp_types.TextContent))
