@@ -205,7 +205,7 @@ def test_a_providers_own_tool_is_warned_of_before_the_model_is_asked(agent, char
 @pytest.mark.parametrize("is_last", [True, False])
 @pytest.mark.parametrize(
     ("effect", "error", "runs"),
-    [("read", TimeoutError, 2), ("write", ValueError, 1), ("write", NoEffect, 2)],
+    [("read", ValueError, 2), ("write", ValueError, 1), ("write", NoEffect, 2)],
 )
 def test_retrying_middleware_repeats_only_what_is_harmless(
     site, gateway, effect, error, runs, is_last
@@ -285,3 +285,11 @@ def test_a_servers_read_only_hint_lets_a_failed_call_run_again(site, agent, read
 
     asyncio.run(run())
     assert len(site.ledger.entries) == 1 + read_only
+
+
+def test_a_sync_invocation_inside_an_event_loop_ends_its_turn(site, agent, charge):
+    async def notebook():
+        agent(Model(CHARGE), charge).invoke(START, THREAD)
+
+    asyncio.run(notebook())
+    assert [each["ending"] for each in site.records("run.left")] == ["finished"]

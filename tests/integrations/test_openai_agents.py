@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import pytest
 
@@ -6,6 +7,7 @@ pytest.importorskip("agents")
 
 from agents import (
     Agent,
+    MaxTurnsExceeded,
     RunConfig,
     Runner,
     RunState,
@@ -19,6 +21,7 @@ from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
 from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model
 from integrations.loops.openai_agents import OFFLINE, heard, scripted
+from support import wait_for
 
 from wal_gateway.integrations.openai_agents import guard
 
@@ -163,3 +166,30 @@ def test_what_cannot_be_guarded_is_named_at_set_up(gateway):
     with pytest.warns(UserWarning, match="web_search, the MCP server 'files'") as warnings:
         guard(agent, gateway)
     assert warnings[0].filename == __file__
+
+
+def test_run_sync_ends_its_turn(site, gateway, charge):
+    def clerk():
+        tools = [function_tool(charge)]
+        return guard(Agent("clerk", model=scripted(Model(CHARGE)), tools=tools), gateway)
+
+    Runner.run_sync(clerk(), "Charge it.", run_config=OFFLINE)
+    with pytest.raises(MaxTurnsExceeded):
+        Runner.run_sync(clerk(), "Charge it.", run_config=OFFLINE, max_turns=1)
+    assert [each["ending"] for each in site.records("run.left")] == ["finished", "exception"]
+
+
+@pytest.mark.parametrize("how", ["immediate", "after_turn", "out of turns"])
+def test_a_stream_that_stops_short_is_cut_off(site, gateway, charge, how):
+    async def stream():
+        agent = Agent("clerk", model=scripted(Model(CHARGE, LARGE)), tools=[function_tool(charge)])
+        most = 1 if how == "out of turns" else 10
+        result = Runner.run_streamed(guard(agent, gateway), "Go.", max_turns=most)
+        async for event in result.stream_events():
+            if getattr(event, "name", None) == "tool_output" and how != "out of turns":
+                result.cancel(how)
+
+    with pytest.raises(MaxTurnsExceeded) if how == "out of turns" else contextlib.nullcontext():
+        asyncio.run(stream())
+    wait_for(lambda: site.records("run.left"), 20)
+    assert [each["ending"] for each in site.records("run.left")] == ["exception"]

@@ -11,9 +11,10 @@ import uuid
 
 import pytest
 from integrations.loops import ASK, CHARGE, KEYED, Model
+from services import issue
 from sites import die, status_of
 
-from wal_gateway import NoEffect
+from wal_gateway import Gateway, NoEffect
 
 SYNC = ["langchain.Agent", "openai_agents.SyncTools", "pydantic_ai.SyncTools"]
 ASYNC = ["langchain.AsyncAgent", "openai_agents.AsyncTools", "pydantic_ai.AsyncTools"]
@@ -111,7 +112,8 @@ def test_a_chosen_id_is_a_name_whatever_it_looks_like(kind, site, charge):
     loop = kind(site.folder, site.gateway(), [charge])
     loop.run(Model(CHARGE), thread="01936f3a-7c1e-7b2a-9d3f-5a6b7c8d9e0f")
     loop.run(Model(CHARGE), thread=None)
-    assert [each.get("naming") for each in site.records("run.entered")] == ["named", None]
+    namings = [each.get("naming", "named") for each in site.records("run.entered")]
+    assert namings == ["named", "anonymous"]
 
 
 def stop_after_a_turn(kind, site, guest_login, how):
@@ -360,3 +362,15 @@ def test_a_nameless_conversation_that_is_saved_and_resumed_keeps_its_request(kin
     loop = kind(site.folder, site.gateway(), [close_account])
     [heard] = loop.run(Model(("close_account", {})), thread=None, person=[True].pop)
     assert heard.text == "Closed" and len(loop.gateway.actions()) == 1
+
+
+@pytest.mark.parametrize("site", ["served"], indirect=True)
+@loops(SYNC)
+def test_with_an_agents_token_each_turn_enters_the_tokens_run(kind, site, charge):
+    site.operator()  # starts the service
+    token = issue(site, "agent", principals=["ann"], run="job-1")
+    with contextlib.closing(Gateway.connect(site._url, token)) as gateway:
+        for thread in ("A", "B", None):
+            kind(site.folder, gateway, [charge]).run(Model(CHARGE), thread=thread)
+    assert [each.run_id for each in site.operator().actions()] == ["job-1"] * 3
+    assert [each["ending"] for each in site.records("run.left")] == ["finished"] * 3
