@@ -1,6 +1,6 @@
 """Write a sample of today's formats: `python tests/formats/make_sample.py tests/formats/vN`.
 
-Run it once, when a format version is first released. A released sample is never made again.
+Run it again whenever a format changes before its release. A released sample is never made again.
 It works in /tmp/sample under a made-up host name, as records name both.
 """
 
@@ -16,6 +16,7 @@ from sites import die, in_child, status_of
 from support import cli
 
 from wal_gateway import ApprovalRequired, Denied, Gateway, Journal
+from wal_gateway.store.schema import FORMAT_VERSION
 
 WORK = Path("/tmp/sample")
 POLICY = """\
@@ -62,6 +63,9 @@ def agent(run_id, order_id, amount):
 
 
 def main(destination):
+    destination = Path(destination).absolute()
+    if destination.name != f"v{FORMAT_VERSION}":
+        raise SystemExit(f"This wal-gateway writes the sample v{FORMAT_VERSION}.")
     os.environ.update(BANK_TOKEN="made-up")
     host = os.uname()
     os.uname = lambda: os.uname_result((host.sysname, "sample", *host[2:]))
@@ -88,6 +92,8 @@ def main(destination):
     journal = Journal(WORK / "journal", max_segment_bytes=16384)
     with Gateway(WORK / "log", WORK / "policy.yaml", journal=journal) as gateway:
         gateway.events.recent()  # opens the log, so that the journal catches up
+    for stale in ("log", "archive", "journal"):
+        shutil.rmtree(Path(destination, stale), ignore_errors=True)
     shutil.copytree(WORK, destination, dirs_exist_ok=True, ignore=shutil.ignore_patterns("cache"))
     shutil.rmtree(WORK)
 

@@ -37,6 +37,7 @@ _SENTENCES = {
     "approval.decided": "{answer} by {by}",
     "credential.resolved": "as {credential}",
     "tool.started": "attempt {attempt}",
+    "tool.digested": "its log was migrated while it was open",
     "tool.paused": "attempt {attempt} stopped to wait for a person",
     "tool.undelivered": "its caller was interrupted before it got the result",
     "tool.abandoned": "{reason}",

@@ -69,7 +69,7 @@ class Digests:
             short(keys.digest(secrets)) if secrets else None,
             bool(reduced.values.keys() - uncounted),
             tuple(digest(reduced.values, defaulted[len(defaulted) - n :]) for n in added),
-            tuple(filter(None, [outline(())] if defaulted else [])),
+            tuple(filter(None, (outline(defaulted[len(defaulted) - n :]) for n in added))),
         )
 
     @property

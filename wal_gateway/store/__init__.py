@@ -80,12 +80,17 @@ class Store:
     def _old_index(self, db: Connection) -> Index:
         return Index(format_1.Adapted(db, self._database.namespace))
 
-    def migrate(self, refill: migration.Refill | None = None) -> bool:
-        """False if the log has today's format already."""
+    def migrate(
+        self,
+        refill: migration.Refill | None = None,
+        prepare: Callable[[Connection], None] = lambda _: None,
+    ) -> bool:
+        """False if the log has today's format already. `prepare` is part of the transaction."""
 
         def check(db: Connection) -> None:
             if not self._takes_over:
                 migration.require_no_owner(self.place, self._old_index(db), self.owner_locks.probe)
+            prepare(db)
 
         is_migrated = not self._is_current and self._database.migrate(check, refill)
         self._is_current = True

@@ -45,6 +45,7 @@ def migrate(place: str, transaction: Transaction, reshape: Callable[[], None]) -
         transaction.append(kinds.LogMigrated(1))
         for action in (*index.watched(rows.OPEN), *index.watched(rows.UNSETTLED)):
             _digest(transaction, index.action(action.id))
+        _cut_off_runs(transaction)
         transaction.flush()
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise LogUnavailable(
@@ -59,6 +60,16 @@ def announce(place: str) -> None:
         place,
         FORMAT_VERSION,
     )
+
+
+def _cut_off_runs(transaction: Transaction) -> None:
+    """No open run can go on, and its work may be tried again while its process still lives.
+
+    The owners stay, so that only a death shows that their tools have stopped.
+    """
+    for owner in transaction.index.owners():
+        for entry in transaction.index.open_entries(owner):
+            transaction.append(kinds.RunLeft(entry.id, "owner_gone"), entry.run_id)
 
 
 def _digest(transaction: Transaction, action: ActionRow) -> None:

@@ -20,6 +20,12 @@ def close_to_writers(db: Connection, new_place: str) -> None:
     )
 
 
+def lift(db: Connection, new_place: str) -> None:
+    """Take back a move that never arrived."""
+    if destination(db) == new_place:
+        db.execute("DROP TRIGGER moved")
+
+
 def destination(db: Connection) -> str | None:
     found = db.execute("SELECT sql FROM sqlite_master WHERE name = 'moved'").fetchone()
     return _place_in(found[0]) if found else None

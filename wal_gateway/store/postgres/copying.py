@@ -64,6 +64,9 @@ def copy(
     with layout.administering(address, "copied to") as link:
         # The server has nothing to do while the source is verified.
         link.ask("SET idle_in_transaction_session_timeout = 0")
+        if not layout.exists(link, address):
+            # An earlier release may have marked the source, and been cut off.
+            source.migrate(prepare=lambda db: moved.lift(db, address.shown))
         # Only here can a lock file prove that its owner died, so that is recorded first.
         run_blocking(source.transact(notice_losses, BLOCKING))
         return run_blocking(source.transact(fill, BLOCKING))

@@ -1,4 +1,4 @@
-"""What version 1 stored still opens, whole. The sample's keys guard nothing else."""
+"""What each format stored still opens, whole. The samples' keys guard nothing else."""
 
 import shutil
 from decimal import Decimal
@@ -13,9 +13,9 @@ from wal_gateway import AlreadyDone, Gateway, LimitExceeded, OutcomeUnknown
 TRUST = ("--checkpoint", "checkpoint", "--public-key", "public-key")
 
 
-@pytest.fixture
-def sample(tmp_path, monkeypatch):
-    folder = shutil.copytree(Path(__file__).parent / "v1", tmp_path / "v1")
+@pytest.fixture(params=["v1", "v2"])
+def sample(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).parent / request.param, tmp_path / "sample")
     (folder / "log" / "keys.json").chmod(0o600)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("WAL_GATEWAY_LOG", "log")
@@ -29,6 +29,8 @@ def test_the_log_its_archive_an_export_and_a_bundle_verify(sample):
     for source in ([], ["export.jsonl"], ["bundle.json"]):
         cli("verify", *source, *TRUST)
     assert cli("export").stdout == (sample / "export.jsonl").read_text()
+    cli("migrate")
+    cli("verify", *TRUST)
 
 
 def test_the_rule_file_decides_as_it_did(sample):
