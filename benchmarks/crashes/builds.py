@@ -37,8 +37,23 @@ def skips_the_sync() -> None:
     SqliteDatabase._connect = connect_without_syncs
 
 
+def trusts_the_principal() -> None:
+    """All who share a principal are one caller."""
+    from wal_gateway.records import holds
+
+    holds.is_granted = lambda earlier, call, **_: earlier.principal == call.principal
+
+
+def forgets_failures() -> None:
+    from wal_gateway.records import holds
+
+    holds.TABLE = tuple(row for row in holds.TABLE if row.earlier != "failed")
+
+
 BUILDS = {
     "sound": sound,
     "commits-after-the-tool": commits_after_the_tool,
     "skips-the-sync": skips_the_sync,
+    "trusts-the-principal": trusts_the_principal,
+    "forgets-failures": forgets_failures,
 }

@@ -40,7 +40,7 @@ def main(source: argparse.ArgumentParser) -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--build", choices=BUILDS, default="sound")
     given = parser.parse_args()
-    if given.build != "sound" and given.campaign.startswith(("served", "everyday", "holds")):
+    if given.build != "sound" and given.campaign.endswith(("served", "holds")):
         parser.error(f"{given.campaign} has no broken builds")
     campaign, count = CAMPAIGNS[given.campaign]
     began = time.monotonic()

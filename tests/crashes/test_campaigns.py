@@ -8,6 +8,8 @@ from services import require_service
 
 from benchmarks.crashes import builds, campaigns, judge
 from benchmarks.crashes.disks import NoLoopMounts
+from benchmarks.crashes.everyday.campaigns import everyday, everyday_on_postgres, everyday_served
+from benchmarks.crashes.everyday.workloads import needless_holds
 from benchmarks.crashes.syscalls import syscalls
 from benchmarks.crashes.trial import Trial
 
@@ -47,6 +49,36 @@ def test_kills_of_agents_replicas_and_postgresql_break_no_promise(run):
     assert trial.tally["kills of PostgreSQL"] and trial.tally["effects"]
 
 
+def test_everyday_life_breaks_no_promise(run):
+    trial = run(everyday, 150)
+    assert trial.violations == []
+    for way in ("again()", "approve", "resolve as applied", "resolve as not applied"):
+        assert trial.tally[f"ways out: {way}"]
+
+
+@pytest.mark.parametrize("campaign", [everyday_on_postgres, everyday_served])
+def test_everyday_life_breaks_no_promise_on_postgresql(run, campaign):
+    require_postgres()
+    require_service()
+    trial = run(campaign, 15)
+    assert trial.violations == []
+    assert trial.tally["effects"]
+
+
+def test_the_right_declaration_ends_needless_holds(run):
+    tally = run(needless_holds, 400).tally
+    held = {name.removesuffix(": needless holds") for name in +tally if name.endswith("holds")}
+    assert held == {
+        "batches to one channel, default",
+        "tests that raise, default",
+        "searches with 429s, default",
+        "searches with 429s and 0.5% timeouts, default",
+        "searches with 429s and 0.5% timeouts, errors: no_effect",
+    }
+    # Only the batch whose very first message timed out.
+    assert tally["batches to one channel, default: needless holds"] == 19
+
+
 def test_faults_in_system_calls_break_no_promise(run):
     trial = run(syscalls, 2)
     assert trial.violations == []
@@ -76,3 +108,11 @@ def test_power_cuts_break_no_promise(run):
 )
 def test_a_broken_build_is_caught(run, build, campaign, count):
     assert judge.UNRECORDED in broken_promises(run(campaign, count, build))
+
+
+@pytest.mark.parametrize(
+    ("build", "promise"),
+    [(builds.forgets_failures, judge.REPEATED), (builds.trusts_the_principal, judge.LEAKED)],
+)
+def test_a_build_that_mistakes_callers_or_failures_is_caught(run, build, promise):
+    assert promise in broken_promises(run(everyday, 100, build))

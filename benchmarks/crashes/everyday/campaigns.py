@@ -45,7 +45,7 @@ def everyday_served(trial: Trial, count: int) -> None:
 
 
 def _run(trial: Trial, count: int, new_place: Callable[[], Place]) -> None:
-    with Launcher() as launcher:
+    with Launcher(trial.build) as launcher:
         for share in shares(count, _LIVES_A_LOG):
             with new_place() as place:
                 world = _World(trial, place, launcher)

@@ -15,11 +15,13 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 
 import wal_gateway
 
+from ..builds import sound
 from .people import Caller
 from .program import FATES, Crash, Plan, Program, Step, Turn
 from .tools import POLICY, TOOLS, Deploy
@@ -36,13 +38,14 @@ launch_each()
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, build: Callable[[], None] = sound) -> None:
         folders = Path(wal_gateway.__file__).parents[1], Path(__file__).parents[3]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, *folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
+        self._send(build)
 
     def __enter__(self) -> "Launcher":
         return self
@@ -52,12 +55,16 @@ class Launcher:
 
     def live(self, plan: Plan) -> int | None:
         """Gives the life's exit status, or None if it hung."""
-        pickle.dump(plan, self._process.stdin)
-        self._process.stdin.flush()
+        self._send(plan)
         return json.loads(self._process.stdout.readline())
+
+    def _send(self, message: object) -> None:
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
 
 
 def launch_each() -> None:
+    pickle.load(sys.stdin.buffer)()
     contextvars.copy_context().run(_warm_up)
     # Python's own fork tells its child, which a gateway then takes for a server's worker.
     fork = ctypes.PyDLL(None).fork
