@@ -20,8 +20,8 @@ class Action:
     id: int | None = None
     is_cut_off: bool = False
     is_late: bool = False
-    # The runs that have gone past it deliberately, and the last turn of each that heard of it.
-    released: set[str] = attrs.field(factory=set)
+    # The calls that have gone past it deliberately, and the last turn of each run that heard of it.
+    released: list[Call] = attrs.field(factory=list)
     told: dict[str, int] = attrs.field(factory=dict)
 
 
@@ -50,14 +50,14 @@ class Model:
         for note, holds, yields_to_again in (
             ("OutcomeUnknown", self._is_unknown, False),
             ("waiting", lambda action, call: self._may_join(action, call, is_script), False),
-            ("Denied", self._is_rejected, True),
             ("RecordedFailure", self._has_failed, True),
             ("AlreadyDone", self._is_done, True),
+            ("Denied", self._is_rejected, True),
             ("OutcomeUnknown", self._is_guessed, True),
         ):
             found = [action for action in live if holds(action, call)]
             if yields_to_again:
-                found = [action for action in found if call.run not in action.released]
+                found = [action for action in found if not _has_passed(action, call)]
                 if call.is_deliberate:
                     passed, found = passed + found, []
             if found and note == "waiting":
@@ -67,13 +67,14 @@ class Model:
                 granted = [each for each in found if _is_granted(each, call, is_script)]
                 return Answer(note, found, granted if note == "AlreadyDone" else [])
         for action in passed:
-            action.released.add(call.run)
+            action.released.append(call)
         self.actions.append(Action(call, is_script, self.hour))
         return Answer("ApprovalRequired" if self.tool.needs_approval else "runs", self.actions[-1:])
 
     def run(self, action: Action, call: Call, is_script: bool, phase: str) -> None:
         action.call, action.is_script, action.is_cut_off = call, is_script, False
         action.phase, action.hour = phase, self.hour
+        action.released = []
 
     def cut_off(self, turn: int) -> None:
         self.cut_off_turns.add(turn)
@@ -82,7 +83,7 @@ class Model:
 
     def resolve(self, action: Action, is_applied: bool) -> None:
         action.phase = "succeeded" if is_applied else "free"
-        action.hour, action.is_late = self.hour, True
+        action.hour, action.is_late, action.released = self.hour, True, []
 
     def _by_key(self, action: Action, call: Call, is_script: bool) -> Answer:
         if not _is_identical(action, call):
@@ -165,6 +166,15 @@ class Model:
     @property
     def _is_impersonal(self) -> bool:
         return self.tool.has_arguments and not self.tool.has_hidden_input
+
+
+def _has_passed(action: Action, call: Call) -> bool:
+    is_guess = action.call.text != call.text or not _is_same_tool(action, call)
+    return any(
+        each.run == call.run
+        and (is_guess or (each.text == call.text and each.name in (call.name, *call.formerly)))
+        for each in action.released
+    )
 
 
 def _is_unseen(action: Action) -> bool:

@@ -10,7 +10,17 @@ import pytest
 from crashes.test_model import LOST_REPLIES, lose_one_reply
 from sites import Site, die
 
-from wal_gateway import AlreadyDone, Applied, LogUnavailable, PolicyError, again
+from wal_gateway import (
+    AlreadyDone,
+    Applied,
+    ApprovalRequired,
+    LogUnavailable,
+    NoEffect,
+    OutcomeUnknown,
+    PolicyError,
+    again,
+    current_call,
+)
 from wal_gateway.observe.replay import replay
 from wal_gateway.policy import load_policy
 from wal_gateway.store.derived import derived_index
@@ -143,3 +153,58 @@ def test_an_idempotent_tools_result_that_was_never_heard_is_given_again(site):
             stock("nails")
         stock("nails")
     assert site.ledger.entries == ["nails"]
+
+
+def test_going_past_a_reworded_match_does_not_release_the_equal_call(site):
+    gateway = site.gateway()
+
+    @gateway.tool
+    def mail(to, text):
+        site.ledger.add(text)
+        raise TimeoutError if text == "the first text" else NoEffect("refused")
+
+    with gateway.run("chat"):
+        with pytest.raises(TimeoutError):
+            mail("ann", "the first text")
+        with again(), pytest.raises(NoEffect):
+            mail("ann", "another text")
+        with pytest.raises(OutcomeUnknown):
+            mail("ann", "the first text")
+    assert site.ledger.entries == ["the first text", "another text"]
+
+
+def test_an_old_rejection_does_not_hide_that_the_call_has_run_since(site):
+    site.policy("rules: [{id: wires, ask: wire}]")
+    gateway, operator = site.gateway(), site.operator()
+    wire = gateway.tool("wire")(lambda to: site.ledger.add(to))
+
+    def ask():
+        with pytest.raises(ApprovalRequired) as asked:
+            wire("ann")
+        return asked.value.action_id
+
+    with contextlib.suppress(KeyError), gateway.run():
+        operator.reject(ask())
+        raise KeyError
+    with contextlib.suppress(KeyError), gateway.run():
+        with again():
+            operator.approve(ask())
+        wire("ann")
+        raise KeyError
+    with gateway.run(), pytest.raises(AlreadyDone):
+        wire("ann")
+
+
+def test_a_stranger_is_not_sent_under_the_idempotency_key_of_a_refused_call(site):
+    """The other side would answer with the first user's result."""
+    gateway = site.gateway()
+
+    @gateway.tool(ignore="user", no_effect_on=ConnectionRefusedError)
+    def new_password(user):
+        site.ledger.add(current_call().idempotency_key)
+        raise ConnectionRefusedError
+
+    for user in ("ann", "bob"):
+        with pytest.raises(ConnectionRefusedError), gateway.run():
+            new_password(user)
+    assert len(set(site.ledger.entries)) == 2

@@ -181,7 +181,9 @@ class Admitter:
         if match.by_key and not matcher.is_same_call(action):
             return self._reconcile(match) or self._conflict(action)
         if row.name == "unsent":
-            self._decider.inherited = self._decider.inherited or action
+            # The other side may answer that key with its first sender's result.
+            if action.key_hash in self._call.key_hashes or matcher.is_caller_or_impersonal(match):
+                self._decider.inherited = self._decider.inherited or action
             return None
         if row.name == "waiting":
             return self._join(match)

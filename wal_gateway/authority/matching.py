@@ -245,8 +245,11 @@ class Matcher:
         """Whether this tree of runs has gone past the action before."""
         if not self._can_be_released(match):
             return False
-        if self.caller.root in match.action.released and not self._request.is_shared:
-            return True
+        for root, tool, equal_hash in () if self._request.is_shared else match.action.released:
+            # Going past a guess says nothing about the very call that the action made.
+            is_this_call = tool in self._tools and equal_hash in self._call.digests.equal
+            if root == self.caller.root and (is_this_call or not match.is_equal):
+                return True
         told = self._told(match.action)
         if told is None or match.action.phase != "succeeded" or not self._has_heard(told):
             return False

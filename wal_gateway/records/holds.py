@@ -63,8 +63,6 @@ TABLE = (
         "OutcomeUnknown", ("resolve", "person")),
     Row("waiting", "waiting", "identical", ("tree", "anonymous"), "until_expiry",
         None, ()),
-    Row("rejected", "rejected", "identical", SAME_CALLER, "until_expiry",
-        "Denied", ("approve", "again", "person", "model_after_message")),
     Row("failed", "failed", "same_secrets", (*SAME_CALLER, "principal_if_cut_off"), "own_run",
         "RecordedFailure", (*_SETTLING, "again")),
     Row("succeeded", "unseen", "equal", ANY_RUN, "own_run",
@@ -73,6 +71,9 @@ TABLE = (
         "AlreadyDone", _AFTER_SUCCESS),
     Row("succeeded_renamed", "late", "renamed", (*ANY_RUN, "anyone"), "hour",
         "OutcomeUnknown", _AFTER_SUCCESS),
+    # After those, or it would hide that the call has been made since, and invite an approval.
+    Row("rejected", "rejected", "identical", SAME_CALLER, "until_expiry",
+        "Denied", ("approve", "again", "person", "model_after_message")),
     Row("unknown_reworded", "unknown", "reworded", SAME_CALLER, "own_run",
         "OutcomeUnknown", (*_SETTLING, "again")),
     Row("succeeded_reworded", "unseen", "reworded", SAME_CALLER, "hour",

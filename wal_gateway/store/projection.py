@@ -80,12 +80,13 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
     run.new_results, run.last_intent = [], record.seq
     index.save_run(run)
     for repeated in map(index.action, intent.repeats or ()):
-        _release(repeated, run.root)
+        _release(repeated, run.root, index.action(record.seq))
         _save(index, repeated)
 
 
-def _release(action: ActionRow, root: str) -> None:
-    action.released = [*action.released, root][-_MAX_REMEMBERED_TREES:]
+def _release(action: ActionRow, root: str, repeat: ActionRow) -> None:
+    call = [root, repeat.tool, repeat.digests.equal_hash]
+    action.released = [*action.released, call][-_MAX_REMEMBERED_TREES:]
     action.has_held = False
 
 
@@ -154,9 +155,10 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
     if action.disposition != "quarantined":
         action.quarantine = None
     if isinstance(record.body, kinds.Superseded):
-        root = index.entry(index.action(record.body.successor).entry).root
+        successor = index.action(record.body.successor)
+        root = index.entry(successor.entry).root
         action.undelivered = root != index.entry(action.entry).root
-        _release(action, root)
+        _release(action, root, successor)
     _save(index, action)
     if not isinstance(record.body, kinds.Repeated):
         holds.refile(index, action, record.ts_monotonic)

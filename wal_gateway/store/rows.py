@@ -79,8 +79,8 @@ class ActionRow:
     hidden_input: bool = False
     read_only: bool = False
     inherits: int | None = None
-    # The trees of runs that have repeated it on purpose, and that it holds no longer.
-    released: list[str] = attrs.field(factory=list)
+    # The calls that have gone past it on purpose: each one's tree of runs, tool and `equal_hash`.
+    released: list[list[str]] = attrs.field(factory=list)
     has_held: bool = False
     # It has rows in the index of holds.
     is_filed: bool = False
