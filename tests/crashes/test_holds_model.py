@@ -27,6 +27,7 @@ from benchmarks.crashes.everyday.people import Caller
 from benchmarks.crashes.everyday.program import EXITS, FATES, Plan, Step, Turn, look_up
 from benchmarks.crashes.everyday.tools import CHANGES, POLICY, TOOLS, Deploy
 from benchmarks.crashes.places import Place
+from wal_gateway import Applied
 
 CALLERS = [
     Caller("ann", "named", "ann's"),
@@ -128,9 +129,9 @@ class Machine(RuleBasedStateMachine):
     @rule(data=st.data())
     def resolve(self, data):
         action = self.pick(data, "unknown", "failed")
-        found = self.operator.action(action.id)
-        self.operator.resolve(action.id, look_up(self.events, found))
-        self.model.resolve(action, found.idempotency_key in self.events.landed)
+        verdict = look_up(self.events, self.operator.action(action.id))
+        self.operator.resolve(action.id, verdict)
+        self.model.resolve(action, isinstance(verdict, Applied))
 
     @precondition(lambda self: self.those("awaiting", "rejected"))
     @rule(data=st.data(), approves=st.sampled_from([True, True, False]))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ledger import LedgerFile
+from .tools import TOOLS
 
 
 class Call(NamedTuple):
@@ -37,6 +38,8 @@ class Event(NamedTuple):
     way out              someone takes the one that `note` names, for the last answer to `number`
     wait                 more than an hour passes
     stuck, problem       a way out was refused or never led to an end; a process failed
+
+    `key` names an effect as the other side does: see `effect_key`.
     """
 
     what: str
@@ -47,6 +50,13 @@ class Event(NamedTuple):
     receipts: tuple[int, ...] = ()
     turn: int | None = None
     call: Call | None = None
+    idempotency_key: str = ""
+
+
+def effect_key(tool: str, action: int, idempotency_key: str) -> str:
+    """Only an idempotent tool's other side takes two requests with one idempotency key for one."""
+    is_idempotent = TOOLS[tool.rpartition("_")[0]].effect == "idempotent"
+    return idempotency_key if is_idempotent else f"action-{action}"
 
 
 def receipt(number: int) -> str:
@@ -65,7 +75,7 @@ class Events(LedgerFile):
         super().__init__(path)
         self.calls: dict[int, Call] = {}
         self.delivered: set[int] = set()
-        # By idempotency key: the number of the first call that sent it, and of the one that landed.
+        # By key: the number of the first call that sent it, and of the one that landed.
         self.senders: dict[str, int] = {}
         self.landed: dict[str, int] = {}
 

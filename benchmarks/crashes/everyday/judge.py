@@ -17,7 +17,7 @@ _EXPECTED += ("ConnectionRefusedError", "ConnectionResetError")
 
 @attrs.define
 class Attempt:
-    """The latest attempt under one idempotency key."""
+    """The latest attempt at one effect."""
 
     call: Call
     hour: int
@@ -122,14 +122,18 @@ def _contrast(earlier: Attempt, call: Call) -> str:
 
 
 def _check_answers(events: Events) -> Iterator[Violation]:
-    applied: set[int] = set()
+    applied: set[str] = set()
     actions: dict[int, str] = {}
+    senders: dict[str, Call] = {}
     for event in events.entries:
         call = events.calls.get(event.number)
         if event.what == "problem":
             yield BROKEN, event.note
         elif event.what == "enter":
             actions[event.action] = event.key
+            first = senders.setdefault(event.idempotency_key or event.key, call)
+            if first.user != call.user and TOOLS[call.tool].has_hidden_input:
+                yield LEAKED, f"{_who(call)} sent the idempotency key of {_who(first)}"
         elif event.what == "effect":
             applied.add(event.key)
         elif event.what == "answer":

@@ -6,7 +6,7 @@ import random
 
 import attrs
 
-from wal_gateway import Gateway, GatewayError
+from wal_gateway import Applied, Gateway, GatewayError
 
 from .events import Call, Event, Events
 from .program import EXITS, FATES, Step, Turn, look_up
@@ -186,8 +186,8 @@ class People:
         elif action.outcome in ("unknown", "failed"):
             may_insist = answer.note == "RecordedFailure" and not operation.last.has_key
             if has_effect or not may_insist or self._toss(0.7):
-                operator.resolve(action.id, look_up(self._events, action))
-                is_applied = action.idempotency_key in self._events.landed
+                operator.resolve(action.id, verdict := look_up(self._events, action))
+                is_applied = isinstance(verdict, Applied)
                 return "resolve as applied" if is_applied else "resolve as not applied"
         elif action.outcome != "succeeded":  # it was settled meanwhile
             return None

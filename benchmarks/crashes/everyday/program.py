@@ -27,7 +27,7 @@ from wal_gateway import (
     current_call,
 )
 
-from .events import Call, Events, receipt, receipts_in
+from .events import Call, Events, effect_key, receipt, receipts_in
 from .tools import TOOLS, Deploy
 
 
@@ -174,7 +174,7 @@ class Program:
         deploy = self._plan.deploy
 
         def tool(**_: object) -> str:
-            return self._act()
+            return self._act(deploy.name(name))
 
         tool.__signature__ = deploy.signature(name)
         options = deploy.options(name)
@@ -183,13 +183,14 @@ class Program:
             guarded.reconcile(lambda action: look_up(self.events, action))
         return guarded
 
-    def _act(self) -> str:
-        action, key, step = current_call().id, current_call().idempotency_key, _step.get()
+    def _act(self, name: str) -> str:
+        action, sent, step = current_call().id, current_call().idempotency_key, _step.get()
+        key = effect_key(name, action, sent)
         if step is None:  # recovery makes a new attempt, for the last caller who asked
             step = Step(self._last_call_for(action))
         number, fate, step.fate = step.call.number, step.fate, "succeeds"
         lands, error, ending = FATES[fate]
-        self.events.add("enter", number, action, key)
+        self.events.add("enter", number, action, key, idempotency_key=sent)
         try:
             self._exit_if(step, "before the request")
             if fate == "outlasts its timeout":
@@ -241,10 +242,11 @@ class Program:
 
 def look_up(events: Events, action: Action) -> Applied | NotApplied:
     """What the other side's records say, for a hook or an operator."""
-    number = events.read().landed.get(action.idempotency_key)
+    key = effect_key(action.tool, action.id, action.idempotency_key)
+    number = events.read().landed.get(key)
     if number is None:
         return NotApplied()
-    events.add("found", number, action.id, action.idempotency_key)
+    events.add("found", number, action.id, key)
     return Applied(receipt(number))
 
 
