@@ -3,6 +3,7 @@
 import contextvars
 import ctypes
 import gc
+import importlib
 import itertools
 import json
 import logging
@@ -72,9 +73,9 @@ def launch_each() -> None:
         thread.join(10)
     assert threading.active_count() == 1, threading.enumerate()
     gc.collect()
-    gc.freeze()
     while sys.stdin.buffer.peek(1):
         plan = pickle.load(sys.stdin.buffer)
+        _import_clients(plan)
         if not (pid := fork()):
             return _live(plan)
         ended = os.pidfd_open(pid)
@@ -85,6 +86,16 @@ def launch_each() -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         print(json.dumps(status if has_ended or plan.killed_after else None), flush=True)
     return None
+
+
+def _import_clients(plan: Plan) -> None:
+    """Not at the start, as they would make each fork for a log in a folder slower."""
+    if "url" in plan.address:
+        importlib.import_module("wal_gateway.authority.remote.client")
+        importlib.import_module("wal_gateway.gateway.served")
+    elif isinstance(plan.address["log"], str):
+        importlib.import_module("wal_gateway.store.postgres.database")
+    gc.freeze()
 
 
 def _live(plan: Plan) -> None:
