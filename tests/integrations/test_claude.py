@@ -255,10 +255,10 @@ def test_one_session_cannot_spend_anothers_approval(site, gateway):
     site.policy(ASK)
     [asked] = texts(site, guard(given(), gateway), Model(LOGIN))
     [action] = gateway.actions()
-    assert f"(action {action.id})" in asked and "wal-gateway" not in asked
     site.operator().approve(action.id, by="olga")
     texts(site, guard(given(), gateway), Model(LOGIN))
     assert site.ledger.entries == []
+    assert f"(action {action.id})" in asked and "wal-gateway" not in asked
     resumed = guard(given(resume=action.run_id), gateway)
     assert texts(site, resumed, Model(LOGIN)) == ["password-1"]
 

@@ -7,12 +7,16 @@ pytest.importorskip("fastmcp")
 
 from fastmcp import Context, FastMCP
 from fastmcp.dependencies import Depends
-from fastmcp.server.dependencies import get_context
+from fastmcp.server.auth import AccessToken
+from fastmcp.server.dependencies import get_access_token, get_context
+from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 from integrations.loops import ASK, CHARGE, KEYED, LARGE
 from integrations.loops.fastmcp import After, connect
 from integrations.proxy import bank
 from mcp import Client
+from mcp.server.auth.middleware.auth_context import auth_context_var
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp_types import (
     ElicitRequest,
     ElicitRequestFormParams,
@@ -254,8 +258,8 @@ def test_a_model_does_not_get_past_its_users_no_by_asking_again(site, guest_logi
 
 
 @SITES
-@pytest.mark.parametrize("user_from", ["context", "dependency"])
-def test_a_stateless_client_cannot_spend_anothers_approval(site, serve, user_from):
+@pytest.mark.parametrize("user_from", ["context", "dependency", "token"])
+def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from):
     def signed_in():
         return get_context().request_context.meta["who"]
 
@@ -267,9 +271,22 @@ def test_a_stateless_client_cannot_spend_anothers_approval(site, serve, user_fro
         site.ledger.add(who)
         return "Closed"
 
+    def with_token(reason: str) -> str:
+        site.ledger.add(get_access_token().client_id)
+        return "Closed"
+
+    class SignIn(Middleware):
+        async def on_call_tool(self, context, call_next):
+            token = AccessToken(token="made-up", client_id=signed_in(), scopes=[])
+            auth_context_var.set(AuthenticatedUser(token))
+            return await call_next(context)
+
     site.policy(ASK)
-    function = with_context if user_from == "context" else with_dependency
-    server, close = serve(function), (function.__name__, {"reason": "moving"})
+    function = {"context": with_context, "dependency": with_dependency, "token": with_token}[
+        user_from
+    ]
+    server = guarded(site, function, before=[SignIn()] if user_from == "token" else [])
+    close = (function.__name__, {"reason": "moving"})
     [anns] = results(connect(server, "auto"), close, meta={"who": "ann"})
     site.operator().approve(site.operator().actions()[0].id, by="olga")
     [bos] = results(connect(server, "auto"), close, meta={"who": "bo"})

@@ -26,7 +26,9 @@ async def session(place, mode="legacy", person=None, command=None):
         return result.content[0].text
 
     program, *words = command or place.command("--", *SERVER)
-    proxy = mcp.StdioServerParameters(command=program, args=words, env=dict(os.environ))
+    proxy = mcp.StdioServerParameters(
+        command=program, args=words, env=dict(os.environ), cwd=place.folder
+    )
     async with mcp.Client(proxy, mode=mode, elicitation_callback=person and elicit) as client:
         yield call
 
