@@ -75,8 +75,8 @@ def test_an_empty_export_does_not_pass():
 
 
 def test_newer_formats_are_refused_by_name(sealed):
-    with pytest.raises(GatewayError, match="schema_version 2"):
-        check(export_of(with_field(sealed.lines[:4], 4, schema_version=2)))
+    with pytest.raises(GatewayError, match="schema_version 3"):
+        check(export_of(with_field(sealed.lines[:4], 4, schema_version=3)))
     with pytest.raises(GatewayError, match="bundle_version 2"):
         check({"bundle_version": 2}, keys=[sealed.key])
 

@@ -104,6 +104,7 @@ def test_every_index_is_rebuilt_through_archives(shop, small_steps):
         shop.archive()
     shop.erase(run="run")
     shop.hold("run")
+    shop.refund("unknown", "lost-1")
     queries = [f"SELECT * FROM {table} ORDER BY {order}" for table, order in INDEX_TABLES.items()]
     rows = [shop.sql(query) for query in queries]
     assert all(rows) and shop.do(reindex, "olga")["repaired"] == []

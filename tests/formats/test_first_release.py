@@ -144,4 +144,5 @@ def test_a_new_service_takes_an_old_clients_last_report_and_no_new_call(site, st
     assert [record["outcome"] for record in site.records("tool.outcome")] == ["succeeded"]
     # A token of the first release still serves, and so does a client that is not ours.
     for bearer in (token, issue(site, "orchestrator", principals=["*"])):
-        assert replica.ask("enter", bearer, owner="sh", request=bearer[-8:], run_id="r")["entry"]
+        run = {"owner": "sh", "request": bearer[-8:], "run_id": "r", "principal": "ann"}
+        assert replica.ask("enter", bearer, **run)["entry"]
