@@ -1,5 +1,8 @@
 """The code changes between a crash and its retry."""
 
+import dataclasses
+from decimal import Decimal
+
 import pydantic
 import pytest
 from shop import ASK_ALL, asked, held, raising, refunder
@@ -51,6 +54,42 @@ def test_an_unknown_action_holds_the_next_versions_call(site, function, options,
     with gateway.run("next", principal):
         held(OutcomeUnknown, refund, "A-17", 20.0, **more)
         refund("A-18", 20, **more)
+
+
+@dataclasses.dataclass
+class Order:
+    id: str
+    express: bool = False
+
+
+def renames_order(order_id, amount): ...
+def takes_model(order: Order, amount, currency, token): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "arguments"),
+    [
+        (renames_order, {}, ("A-17", 20)),
+        (adds_null, {}, ("A-17", Decimal("20.00"), "EUR", "t1")),
+        (adds_null, {"secret": "token"}, ("A-17", 20, "EUR", "t1")),
+        (adds_null, {"ignore": "token"}, ("A-17", 20, "EUR", "t1")),
+        (adds_null, {"compare": "order"}, ("A-17", 20, "EUR", "t2")),
+        (takes_model, {}, (Order("A-17"), 20, "EUR", "t1")),
+    ],
+    ids=["renamed", "decimal", "secret", "ignore", "compare", "model"],
+)
+def test_an_unknown_action_holds_the_same_values_under_other_parameters(
+    site, function, options, arguments
+):
+    @site.gateway().tool
+    def refund(order, amount, currency="EUR", token=None):
+        raise TimeoutError
+
+    held(TimeoutError, refund, "A-17", 20.0, "EUR", "t1")
+    refund = site.gateway().tool("refund", **options)(function)
+
+    held(OutcomeUnknown, refund, *arguments)
+    refund("A-18", *arguments[1:])
 
 
 def test_a_rotated_secret_is_still_the_same_call(site):
@@ -114,7 +153,7 @@ def test_a_key_replays_after_parameters_were_added(site):
 
 def test_a_key_replays_after_a_model_gained_a_field(site):
     def version(**fields):
-        model = pydantic.create_model("Order", id=(str, ...), **fields)
+        model = pydantic.create_model(f"Order{len(fields)}", id=(str, ...), **fields)
 
         @site.gateway().tool("ship", key="{order.id}")
         def ship(order):

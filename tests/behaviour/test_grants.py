@@ -160,3 +160,25 @@ def test_only_a_script_is_given_the_result_of_its_last_life(site, kind):
     assert run_script(site, GUEST_LOGIN, kind) == (-signal.SIGKILL, "")
 
     assert run_script(site, GUEST_LOGIN, kind) == (0, "hunter2" if kind == "script" else "None")
+
+
+ACCOUNT = """
+    class Account:
+        @gateway.tool
+        def close(self):
+            print("closed", sys.argv[1])
+
+    try:
+        Account().close()
+    except ApprovalRequired as error:
+        print(error.action_id)
+"""
+
+
+def test_a_script_that_is_started_for_someone_else_does_not_spend_an_approval(site):
+    site.policy(ASK_ALL)
+    _, action_id = run_script(site, ACCOUNT, "ann")
+    site.operator().approve(int(action_id), by="olga")
+
+    assert int(run_script(site, ACCOUNT, "bob")[1]) > int(action_id)
+    assert run_script(site, ACCOUNT, "ann") == (0, "closed ann")

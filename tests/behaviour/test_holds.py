@@ -188,7 +188,8 @@ def test_a_guess_at_a_success_never_raises_already_done(site):
         refund(17, note="Refund for order 17")
 
     with gateway.run("ticket"):
-        assert held(OutcomeUnknown, refund, 17, note="Refunding #17").hold == "succeeded_reworded"
+        held(AlreadyDone, refund, 17, note="Refund for order 17")
+        assert held(OutcomeUnknown, refund, 17, note="返金です。").hold == "succeeded_reworded"
 
 
 def test_texts_that_share_no_value_are_not_matched(site):
@@ -329,14 +330,15 @@ def test_an_idempotent_tool_runs_under_the_earlier_key_once(site, error, princip
     assert len(site.ledger.entries) == 2
 
 
-def test_an_idempotent_tool_is_not_given_a_strangers_key(site):
+@pytest.mark.parametrize(("runs", "ignore"), [("ab", ()), ((None, None), "token")])
+def test_an_idempotent_tool_is_not_given_a_strangers_key(site, runs, ignore):
     gateway = site.gateway()
-    pay = keyed_service(site, gateway, raising(TimeoutError()), ignore="token")
-    with gateway.run("a"):
-        held(TimeoutError, pay, "A", "ann's")
+    pay = keyed_service(site, gateway, raising(TimeoutError()), ignore=ignore)
+    with gateway.run(runs[0]):
+        held(TimeoutError, pay, "A")
 
-    with gateway.run("b"):
-        held(OutcomeUnknown, pay, "A", "bob's")
+    with gateway.run(runs[1]):
+        held(OutcomeUnknown, pay, "A")
 
 
 @pytest.mark.parametrize("key", [None, "{order}"])

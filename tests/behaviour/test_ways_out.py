@@ -191,7 +191,8 @@ def test_a_rejection_can_be_overturned_or_asked_anew(site, way, key):
     assert refund("A") == "refunded A"
 
 
-def test_the_first_hold_of_an_undeclared_tool_shows_the_lines_that_declare_it(site, caplog):
+@pytest.mark.parametrize("which", [0, 1])
+def test_the_first_hold_of_an_undeclared_tool_shows_lines_that_release_it(site, caplog, which):
     gateway = site.gateway()
     search = refunder(site, gateway, raising(KeyError()), name="search")
     declared = refunder(site, gateway, raising(KeyError()), effect="write")
@@ -201,7 +202,7 @@ def test_the_first_hold_of_an_undeclared_tool_shows_the_lines_that_declare_it(si
         held(RecordedFailure, tool, "A")
 
     [warning] = caplog.messages
-    [as_read, _] = re.findall(r"^    (.+)$", warning, re.MULTILINE)
-    site.policy(f"rules: [{{id: all, allow: '*'}}]\ntools:\n  {as_read}")
+    line = re.findall(r"^    (.+)$", warning, re.MULTILINE)[which]
+    site.policy(f"rules: [{{id: all, allow: '*'}}]\ntools:\n  {line}")
     site.await_policy()
     assert refunder(site, site.gateway(), name="search")("A") == "refunded A"

@@ -20,6 +20,7 @@ WORDS = {
     "Equal": "equal",
     "Equal, under a new tool": "renamed",
     "Equal, with the same secrets": "same_secrets",
+    "Alike, under changed parameters": "changed",
     "Identical": "identical",
     "Reworded": "reworded",
     "Any run of its principal": holds.ANY_RUN,

@@ -134,7 +134,6 @@ class Model:
         if not _is_same_tool(action, call):
             is_late = action.phase == "succeeded" and action.is_late
             return is_late and is_recent and self._is_held_widely(action, call)
-        has_heard = call.run in action.told and action.told[call.run] not in self.cut_off_turns
         is_in_a_batch = any(
             other.phase in _MAY_HAVE_APPLIED
             and other.call.text != action.call.text
@@ -149,7 +148,7 @@ class Model:
             and (
                 self._lasts(action, call)
                 if action.phase == "unknown"
-                else _is_unseen(action) and is_recent and not has_heard
+                else _is_unseen(action) and is_recent
             )
         )
 

@@ -374,3 +374,19 @@ def test_with_an_agents_token_each_turn_enters_the_tokens_run(kind, site, charge
             kind(site.folder, gateway, [charge]).run(Model(CHARGE), thread=thread)
     assert [each.run_id for each in site.operator().actions()] == ["job-1"] * 3
     assert [each["ending"] for each in site.records("run.left")] == ["finished"] * 3
+
+
+@loops([*SYNC, "claude.InProcess"])
+def test_a_model_is_not_told_by_another_call_of_the_same_message(kind, site, guest_login):
+    site.policy("rules: [{id: all, allow: '*'}]")
+    site.crash(
+        lambda: kind(site.folder, site.gateway(), [guest_login]).run(
+            ending_in(die, LOGIN), thread="A"
+        )
+    )
+    loop = kind(site.folder, site.gateway(), [guest_login])
+
+    loop.run(Model([LOGIN, LOGIN]), thread="B")
+    assert len(site.ledger.entries) == 1
+    loop.run(Model([LOGIN, LOGIN], LOGIN), thread="C")
+    assert len(site.ledger.entries) == 2

@@ -83,7 +83,7 @@ class Admitter:
                 yield attrs.evolve(self._outright(awaited), is_exact=request.rerun is not None)
         # After a deploy, an action that has yet to be filed may be indexed by other digests.
         is_restart = self._context.owners.may_be_restart(self._transaction, request.owner)
-        if is_restart or self._index.has_seen(matcher.sought):
+        if is_restart or self._index.has_seen(matcher.side.sought):
             yield from self._matches_by_arguments()
         for holder in holders:
             if holder.keeps_key and holder.principal == self._caller.principal:
@@ -115,9 +115,7 @@ class Admitter:
         if action.is_read and action.phase == "succeeded":
             # With no result to give, reading again is best.
             return self._transaction.payload(action.result_seq) is None
-        if action.phase == "failed" and (action.is_read or self._matcher.is_read):
-            return True
-        return action.phase in states.VOID
+        return action.phase in states.VOID or self._matcher.is_harmless_failure(action)
 
     def _named(self, digest: str | None) -> ActionRow | None:
         action = None if digest is None else self._index.named(digest)

@@ -65,6 +65,7 @@ class Decider:
             release and release.way,
             release and release.by,
             None if inherited is None else inherited.id,
+            request.version,
         )
         action_id = transaction.seq + 1
         transaction.append(intent, run.id, action_id, self.call.stored_args)

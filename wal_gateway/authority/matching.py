@@ -12,12 +12,16 @@ from wal_gateway.records import holds, kinds, values
 from wal_gateway.records.digests import Digests, short
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.record import compact_json
-from wal_gateway.records.values.comparing import are_identical
+from wal_gateway.records.values.comparing import are_identical, have_same_values
 from wal_gateway.store.holds import Search, side_of
 from wal_gateway.store.rows import ActionRow, Told
 
 # Of the actions in one slot, where the newest may fail a test that an older one passes.
 _MAX_CANDIDATES = 16
+# After a tool's parameters have changed: how many unknown actions of each earlier version are
+# decrypted and compared, and how many versions.
+_MAX_COMPARED = 256
+_MAX_VERSIONS = 8
 
 
 def _digest(keys: Keys, *parts: str) -> str:
@@ -69,7 +73,7 @@ class Match:
 
     @property
     def is_equal(self) -> bool:
-        return self.row.arguments not in ("reworded", "renamed")
+        return self.row.arguments not in ("reworded", "renamed", "changed")
 
     @property
     def hold(self) -> str:
@@ -90,7 +94,6 @@ class Matcher:
         self.caller = index.entry(request.entry or index.action(request.action_id or 0).entry)
         self._tools = (request.tool, *request.formerly)
         self.is_read = request.abilities.effect == "read" or context.is_read_only(request)
-        self.sought = sorted(call.digests.equal | call.digests.reworded)
         self.call_hashes = []
         if (call_id := request.call_id) is not None:
             run_id, args_hash = self.caller.run_id, call.digests.args_hash
@@ -105,7 +108,7 @@ class Matcher:
         request, root = self._request, self._index.run(self.caller.root)
         if request.from_stored_arguments:
             stored = side_of(self._index, self._index.action(request.action_id or 0))
-            return attrs.evolve(stored, tools=self._tools)
+            return attrs.evolve(stored, tools=self._tools, versions=())
         return holds.Side(
             self._tools,
             self._call.digests,
@@ -115,13 +118,20 @@ class Matcher:
             root.id,
             root.naming,
             root.is_script,
+            root.command_hash,
+            self._other_versions(),
             takes_context=request.takes_context,
             is_shared=request.is_shared,
         )
 
+    def _other_versions(self) -> tuple[str, ...]:
+        own = {holds.version_digest(tool, self._request.version) for tool in self._tools}
+        known = (each for tool in self._tools for each in self._index.versions_of(tool))
+        return tuple(each for each in known if each not in own)[-_MAX_VERSIONS:]
+
     @property
     def call_id_hash(self) -> str | None:
-        return self._short_digest("call id", self._request.call_id)
+        return self._short_digest("call id", self._request.step or self._request.call_id)
 
     @property
     def prompt_hash(self) -> str | None:
@@ -139,7 +149,8 @@ class Matcher:
                 continue
             # A later failure or success has taken the place of an earlier one, for good or ill.
             is_tested = row.arguments in ("identical", "renamed") or row.earlier == "unknown"
-            found = search.matches(row, _MAX_CANDIDATES if is_tested else 1)
+            most = _MAX_COMPARED if row.arguments == "changed" else _MAX_CANDIDATES
+            found = search.matches(row, most if is_tested else 1)
             if row.name == "waiting":
                 found.sort(
                     key=lambda action: ("paused", "approved", "awaiting").index(action.phase)
@@ -156,12 +167,29 @@ class Matcher:
             return self._may_share_key(action) and self._is_identical(action)
         if row.arguments == "renamed":
             return self._may_share_key(action) and self._may_be_renamed(action)
+        if row.arguments == "changed":
+            return self._has_same_values(action)
+        if row.earlier == "failed":
+            return not self.is_harmless_failure(action)
         if row.arguments == "reworded":
             roots = {self.caller.root, self._index.entry(action.entry).root}
             return not any(self._index.has_other_wording(action, root) for root in roots)
         # A rerun has been given the results of the earlier equal calls, and this is one more.
         rerun = self._request.rerun
         return not (row.error == "AlreadyDone" and rerun is not None and rerun[1] > 0)
+
+    def _has_same_values(self, action: ActionRow) -> bool:
+        stored, request = self._transaction.payload(action.id), self._request
+        uncounted = {*request.defaulted}
+        if request.compare is not None:
+            uncounted |= self._call.plain_args.keys() - request.compare
+        return stored is not None and have_same_values(values.load(stored), request.args, uncounted)
+
+    def is_harmless_failure(self, action: ActionRow) -> bool:
+        """A declaration made since counts too, but format 1 knew fewer doubtful errors."""
+        errors = self._context.policy.settings(self._request.tool).errors
+        is_declared = errors == "no_effect" and action.equal_hash is not None
+        return action.phase == "failed" and (action.is_read or self.is_read or is_declared)
 
     def _may_share_key(self, action: ActionRow) -> bool:
         key = self._request.key
@@ -171,7 +199,7 @@ class Matcher:
 
     def _may_be_renamed(self, action: ActionRow) -> bool:
         """No deploy has come between two calls of one process."""
-        first = self._index.first_action_of(self._request.tool)
+        first = min(self._index.versions_of(self._request.tool).values(), default=None)
         return (
             action.tool not in self._tools
             and (first is None or first > action.id)
@@ -212,7 +240,9 @@ class Matcher:
 
     def is_caller_or_impersonal(self, match: Match) -> bool:
         earlier = side_of(self._index, match.action)
-        if earlier.is_impersonal and self.side.is_impersonal:
+        # Two named runs are two callers, and a tool may learn which from its surroundings.
+        are_named = earlier.naming == self.side.naming == "named" and earlier.root != self.side.root
+        if earlier.is_impersonal and self.side.is_impersonal and not are_named:
             return True
         return self._is_callers(match, approval=False)
 
@@ -253,8 +283,7 @@ class Matcher:
         told = self._told(match.action)
         if told is None or match.action.phase != "succeeded" or not self._has_heard(told):
             return False
-        # Having been told of that very call, a caller that goes on to another text means it.
-        return told.answer == "result" or (told.answer == "already_done" and not match.is_equal)
+        return told.answer == "result"
 
     def release(self, match: Match) -> Release | None:
         if not self._can_be_released(match):

@@ -51,6 +51,8 @@ class Enter:
     naming: kinds.Naming = "named"
     # Where it stands among the outermost runs of its process. None in a server.
     script: Literal["first", "later"] | None = None
+    # A digest of a script's command line.
+    command: str | None = None
 
 
 @attrs.define
@@ -136,6 +138,10 @@ class Admit:
     # A model made the call, and reads a refusal. `prompt` changes with each message of its user.
     from_model: bool = False
     prompt: str | None = None
+    # Names the model's message that holds the call. It has not read its other calls' answers.
+    step: str | None = None
+    # It changes with the tool's parameters, and with which of them count.
+    version: str | None = None
     # The caller means to repeat whatever holds it.
     again: bool = False
     consents: list[Consent] = attrs.field(factory=list)

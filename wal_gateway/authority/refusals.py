@@ -16,6 +16,7 @@ _WHY: dict[holds.Arguments, str] = {
     "equal": "equal arguments",
     "same_secrets": "equal arguments",
     "reworded": "the same arguments apart from their free text",
+    "changed": "the same values, before its parameters changed",
     "renamed": "equal arguments, under what may be this tool's former name",
 }
 _NO_WORKAROUND = "Do not work around this. Tell your user that it has to be checked."
@@ -102,7 +103,8 @@ def _succeeded(
     if match.is_equal and not is_granted:
         to_person += (
             " Its result is given only for identical arguments, to a caller that is proved to be "
-            "the same: name the run, as in gateway.run('ticket-42'), and enter it again."
+            "the same: name the run, as in gateway.run('ticket-42'), and enter it again. If "
+            "these are different users, give each one's runs a principal= of their own."
         )
     return fact, to_model, to_person
 

@@ -6,6 +6,7 @@ from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import Denied
 from wal_gateway.records import kinds
+from wal_gateway.records.digests import short
 from wal_gateway.store import Transaction
 
 MAX_RUN_DEPTH = 64
@@ -46,6 +47,7 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         request.rerun,
         run.naming if run else request.naming,
         request.script,
+        request.command and short(transaction.keys.digest(ascii(request.command).encode())),
     )
     return Entered(transaction.append(entered, request.run_id), request.run_id, principal)
 

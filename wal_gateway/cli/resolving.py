@@ -135,7 +135,7 @@ def _resolved(desk: "Desk", action: Action, answer: dict[str, Any], *, is_typed:
 
 
 def _tell(action: Action, applied: bool) -> None:
-    sequel = "A repeat will not run." if applied else "The call may be made again."
+    sequel = "A repeat is told that it is done." if applied else "The call may be made again."
     name = f"Action {action['id']} ({action['tool']})"
     match action["fate"]:
         case "refused":

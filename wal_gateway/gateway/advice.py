@@ -20,7 +20,8 @@ class Advisor:
     ) -> None:
         options = tool.options
         is_declared = (
-            options.effect
+            # Under an agent's token, the service makes every tool a write.
+            options.effect in ("write", settings.effect or "idempotent")
             or options.no_effect_on
             or options.retry_on
             or tool.hooks
@@ -38,7 +39,8 @@ class Advisor:
                 "if it changes nothing, or the line\n"
                 "    - {tools: %s, errors: no_effect}\n"
                 'if its errors mean that nothing happened. A decorated tool takes effect="read" or '
-                'no_effect_on= instead, and effect="write" if holding is right.',
+                'no_effect_on= instead, and effect="write" if holding is right. Under an '
+                "agent's token, only the policy can declare a read.",
                 tool.name,
                 name,
                 name,

@@ -129,6 +129,8 @@ class Call(Work):
             awaits_person=origin.awaits_person,
             is_shared=origin.is_shared,
             asks_alone=origin.asks_alone,
+            step=origin.step,
+            version=tool.version(settings),
         )
         digest = functools.partial(_digest, run, request)
         request.rerun = run._count_in_rerun(session.owner, digest)

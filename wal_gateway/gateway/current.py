@@ -38,6 +38,7 @@ class Origin:
     awaits_person: bool = False
     is_shared: bool = False
     asks_alone: bool = False
+    step: str | None = None
 
 
 running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(

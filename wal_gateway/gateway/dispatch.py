@@ -63,6 +63,10 @@ class Named:
     result_type: Any = Any
 
     @property
+    def recorded_names(self) -> list[str]:
+        return sorted(self.schemas)
+
+    @property
     def has_hidden_input(self) -> bool:
         return self.dispatcher is not None and self.dispatcher.needs_more
 

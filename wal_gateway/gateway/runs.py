@@ -216,6 +216,7 @@ class Run:
                 # A lasting run is entered by whichever thread makes its first call.
                 serves = self._kind == "request" or not (lasting or scripts.is_main_thread())
                 request.script = scripts.place(self._runs.opener.setup.log, self.id, serves)
+                request.command = scripts.command() if request.script == "first" else None
             entered = self._entries[session.owner] = await session.authority.enter(request, pace)
             self.id = entered.run_id
         return entered.entry

@@ -4,6 +4,7 @@ A script that is started again is the same caller, though its run has no name. A
 request may be anybody's. Where this cannot tell, it says server, which only withholds a result.
 """
 
+import hashlib
 import os
 import socket
 import stat
@@ -23,6 +24,10 @@ def place(log: object, run_id: str, serves: bool) -> Literal["first", "later"] |
         _first_runs.setdefault(name, None if serves or _is_server() else run_id)
     first = _first_runs[name]
     return None if first is None else "first" if first == run_id else "later"
+
+
+def command() -> str:
+    return hashlib.sha256(ascii(sys.argv).encode()).hexdigest()
 
 
 def is_main_thread() -> bool:

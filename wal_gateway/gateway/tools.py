@@ -1,7 +1,9 @@
 """What is known about a tool: its options, its hooks and the shape of its arguments."""
 
 import functools
+import hashlib
 import inspect
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
@@ -40,6 +42,9 @@ class Shape(Protocol):
     def schemas(self) -> Mapping[str, Mapping[str, Any]]: ...
     @property
     def result_type(self) -> Any: ...
+    @property
+    def recorded_names(self) -> list[str]: ...
+
     @property
     def defaults(self) -> Mapping[str, Any]: ...
 
@@ -131,6 +136,7 @@ class Tool:
     form: Form = attrs.field(
         default=attrs.Factory(lambda tool: form_of(tool.function), takes_self=True)
     )
+    _versions: dict[ToolSettings, str] = attrs.field(factory=dict, init=False)
 
     def abilities(self, settings: ToolSettings, *, run_again: bool = False) -> Abilities:
         """The policy's word wins over the tool's own."""
@@ -147,6 +153,15 @@ class Tool:
     def compared(self, settings: ToolSettings) -> list[str] | None:
         names = self.options.compare if settings.compare is None else settings.compare
         return None if names is None else [*names]
+
+    def version(self, settings: ToolSettings) -> str:
+        """It changes when a deploy changes what the tool's recorded arguments mean."""
+        if (known := self._versions.get(settings)) is None:
+            secret = sorted({*self.options.secret, *settings.secret})
+            parts = [self.shape.recorded_names, self.shape.schemas, secret, self.compared(settings)]
+            text = json.dumps(parts, sort_keys=True, default=str)
+            known = self._versions[settings] = hashlib.sha256(text.encode()).hexdigest()[:8]
+        return known
 
     def former_names(self, settings: ToolSettings) -> list[str]:
         return [*dict.fromkeys((*self.options.formerly, *settings.formerly))]

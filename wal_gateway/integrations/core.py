@@ -76,6 +76,7 @@ class ToolCall:
     awaits_person: bool = False
     is_shared: bool = False
     asks_alone: bool = False
+    step: str | None = None
 
     @property
     def origin(self) -> current.Origin:
@@ -90,6 +91,7 @@ class ToolCall:
             awaits_person=self.awaits_person,
             is_shared=self.is_shared,
             asks_alone=self.asks_alone,
+            step=self.step,
         )
 
 

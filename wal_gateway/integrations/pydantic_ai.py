@@ -199,6 +199,7 @@ def _request(
         tool.tool_def.parameters_json_schema,
         f"{ctx.conversation_id}/{place}/{ctx.tool_call_id}",
         result_type=_RESULTS,
+        step=f"{ctx.conversation_id}/{place}",
         takes_context=getattr(described, "takes_ctx", False),
         read_only=hints is not None and hints.read_only is True,
         prompt=users_prompt(position, prompt_mark(list(_prompts(ctx.messages)))),

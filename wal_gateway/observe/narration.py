@@ -20,6 +20,7 @@ HOLD_REASONS = {
     "unknown": "its arguments were equal, and this outcome was unknown",
     "unknown_renamed": "it gave a newer tool equal arguments, and this outcome was unknown",
     "unknown_reworded": "only its free text differed, and this outcome was unknown",
+    "unknown_changed": "it gave a changed tool the same values, and this outcome was unknown",
     "rejected": "its arguments were identical, and this was rejected",
     "failed": "its arguments were equal, and this may have acted before it failed",
     "succeeded": "its arguments were equal, and this had succeeded unseen by its caller",

@@ -29,7 +29,7 @@ Standing = Literal[
     "late",  # the same, and it was unknown before
     "unsent",  # it failed to connect, or was told to slow down
 ]
-Arguments = Literal["identical", "equal", "same_secrets", "reworded", "renamed"]
+Arguments = Literal["identical", "equal", "same_secrets", "reworded", "renamed", "changed"]
 Scope = Literal["tree", "successor", "anonymous", "principal", "principal_if_cut_off", "anyone"]
 # `own_run` is for good in the action's own named tree of runs, and an hour anywhere else.
 Lasts = Literal["until_settled", "own_run", "hour", "until_expiry"]
@@ -76,6 +76,8 @@ TABLE = (
         "Denied", ("approve", "again", "person", "model_after_message")),
     Row("unknown_reworded", "unknown", "reworded", SAME_CALLER, "own_run",
         "OutcomeUnknown", (*_SETTLING, "again")),
+    Row("unknown_changed", "unknown", "changed", (*ANY_RUN, "anyone"), "until_settled",
+        "OutcomeUnknown", (*_SETTLING, "again")),
     Row("succeeded_reworded", "unseen", "reworded", SAME_CALLER, "hour",
         "OutcomeUnknown", _AFTER_SUCCESS),
     Row("unsent", "unsent", "equal", SAME_CALLER, "hour",
@@ -101,10 +103,18 @@ class Side:
     naming: Naming
     # Its tree is the only outermost run of a process that is no server.
     is_script: bool
+    command_hash: str | None
+    # An action has its tool's version, and a call has the other versions that the log has seen.
+    versions: tuple[str, ...]
     is_cut_off: bool = False
     takes_context: bool = False
     # Strangers are in its run too, as a server's clients are where there are no sessions.
     is_shared: bool = False
+
+    @property
+    def sought(self) -> list[str]:
+        """Every digest under which a call could find an action."""
+        return sorted({*self.digests.equal, *self.digests.reworded, *self.versions})
 
     @property
     def is_impersonal(self) -> bool:
@@ -117,10 +127,20 @@ def is_granted(earlier: Side, call: Side, *, same_key: bool, approval: bool) -> 
     if earlier.principal != call.principal:
         return False
     is_same_tree = earlier.root == call.root and not call.is_shared
-    if same_key or is_same_tree or (earlier.is_script and call.is_script):
+    if same_key or is_same_tree:
         return True
+    if earlier.is_script and call.is_script:
+        # The command line may be what tells a hidden input whom to act for.
+        is_same_command = earlier.command_hash in (None, call.command_hash)
+        if is_same_command or not (earlier.has_hidden_input or call.has_hidden_input):
+            return True
     are_anonymous = "named" not in (earlier.naming, call.naming)
     return approval and are_anonymous and earlier.is_impersonal and call.is_impersonal
+
+
+def version_digest(tool: str, version: str | None) -> str:
+    """Its first half is the same for every version of a tool."""
+    return "".join(hashlib.sha256(each.encode()).hexdigest()[:16] for each in (tool, version or ""))
 
 
 def a_person_may_release(hold: str | None) -> bool:
@@ -189,6 +209,8 @@ def _slots(
     row: Row, side: Side, places: list[_Place], keyed: list[bool]
 ) -> Iterator[tuple[bytes, str]]:
     digests = side.digests.reworded if row.arguments == "reworded" else side.digests.equal
+    if row.arguments == "changed":
+        digests = {*side.versions}
     secrets = side.digests.secrets_hash if row.arguments == "same_secrets" else None
     tools = side.tools
     if row.arguments == "renamed":

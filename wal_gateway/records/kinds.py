@@ -111,6 +111,8 @@ class RunEntered(Body):
     naming: Naming = "named"
     # Among the outermost runs of a process that is no server.
     script: Literal["first", "later"] | None = None
+    # Of a script's command line.
+    command_hash: str | None = None
 
 
 @attrs.define
@@ -158,6 +160,8 @@ class Intent(Body):
     released_by: str | None = None
     # The action whose idempotency key it carries.
     inherits: int | None = None
+    # It changes with the tool's parameters, and with which of them count.
+    version: str | None = None
 
 
 @attrs.define

@@ -69,6 +69,7 @@ def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> No
         raise BadArguments(f"A call has at most {MAX_FORMER_NAMES} former names, or consents.")
     for given in (*request.formerly, *(consent.by for consent in request.consents)):
         name(given, "A tool's former name, or a person's,")
+    name(request.version, "A tool's version")
     request.formerly = [*dict.fromkeys((*request.formerly, *settings.formerly))]
     if settings.compare is not None:
         request.compare = [*settings.compare]

@@ -55,7 +55,7 @@ def _list_tools(index: Index) -> None:
     for tool, first in index.db.execute(
         "SELECT tool, min(id) FROM actions GROUP BY tool"
     ).fetchall():
-        index.note_tool(tool, first)
+        index.note_tool(tool, None, first)
 
 
 def _name_runs(index: Index) -> None:

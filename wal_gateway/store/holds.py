@@ -47,6 +47,8 @@ def side_of(index: Index, action: ActionRow, *, is_cut_off: bool = False) -> Sid
         root.id,
         root.naming,
         root.is_script,
+        root.command_hash,
+        (holds.version_digest(action.tool, action.version),),
         is_cut_off or entry.state == "cut_off",
     )
 
@@ -90,7 +92,7 @@ class Search:
 
     def __init__(self, index: Index, call: Side, now: int) -> None:
         self._index, self._call, self._now = index, call, now
-        self._digests = sorted(call.digests.equal | call.digests.reworded)
+        self._digests = call.sought
         query = f"SELECT 1 FROM holds WHERE digest IN {marks(self._digests)} AND until > ? LIMIT 1"
         self._has_filed = bool(index.db.execute(query, (*self._digests, now)).fetchall())
         self._unfiled = self._if_cut_off(
@@ -118,7 +120,7 @@ class Search:
         running = [
             action
             for action in self._index.watched(OPEN, owner)
-            if not action.digests.equal.isdisjoint(self._digests)
+            if action.tool in self._call.tools or not action.digests.equal.isdisjoint(self._digests)
         ]
         finished = self._newest_in("state = 'open' AND owner = ?", (owner,))
         filed = self._if_cut_off([*running, *finished])

@@ -1,10 +1,9 @@
 """Look-ups in the indexes, through a cache that writes changed rows back."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from wal_gateway.records.holds import Side
+from wal_gateway.records.holds import Side, version_digest
 from wal_gateway.records.states import MAY_HAVE_APPLIED, Phase
 from wal_gateway.store import rows
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow
@@ -17,11 +16,6 @@ _MAX_ID = 2**63 - 1
 def marks(parameters: Collection[Any]) -> str:
     """The list that follows IN."""
     return f"({', '.join('?' * len(parameters))})"
-
-
-def _tool_digest(tool: str) -> bytes:
-    """PostgreSQL cannot index a name of the longest length."""
-    return hashlib.sha256(tool.encode()).digest()[:16]
 
 
 def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
@@ -42,7 +36,7 @@ class Index:
         self._runs: dict[str, RunRow] = {}
         self._entries: dict[int, EntryRow] = {}
         self._owners: dict[str, OwnerRow] | None = None
-        self._first_actions: dict[str, int] = {}
+        self._versions: dict[str, dict[str, int]] = {}
         self._new_actions: dict[int, ActionRow] = {}
         self._changed_actions: dict[int, ActionRow] = {}
         self._changed_runs: dict[str, RunRow] = {}
@@ -56,7 +50,7 @@ class Index:
 
     def trim(self) -> None:
         """Bound the cache. It must hold no change that has yet to be flushed."""
-        for cache in (self._actions, self._runs, self._entries, self._first_actions):
+        for cache in (self._actions, self._runs, self._entries, self._versions):
             if len(cache) > _MAX_CACHED_ROWS:
                 cache.clear()
 
@@ -83,18 +77,21 @@ class Index:
 
     def add_action(self, action: ActionRow) -> None:
         self._actions[action.id] = self._new_actions[action.id] = action
-        self.note_tool(action.tool, action.id)
+        self.note_tool(action.tool, action.version, action.id)
 
-    def note_tool(self, tool: str, action_id: int) -> None:
-        if self.first_action_of(tool) is None:
-            self.db.execute("INSERT INTO tools VALUES (?, ?)", (_tool_digest(tool), action_id))
+    def note_tool(self, tool: str, version: str | None, action_id: int) -> None:
+        versions, digest = self.versions_of(tool), version_digest(tool, version)
+        if digest not in versions:
+            self.db.execute("INSERT INTO tools VALUES (?, ?)", (digest, action_id))
+            versions[digest] = action_id
 
-    def first_action_of(self, tool: str) -> int | None:
-        if tool not in self._first_actions:
-            query = "SELECT first_action FROM tools WHERE digest = ?"
-            for (action_id,) in self.db.execute(query, (_tool_digest(tool),)).fetchall():
-                self._first_actions[tool] = action_id
-        return self._first_actions.get(tool)
+    def versions_of(self, tool: str) -> dict[str, int]:
+        """The first action of each version of a tool, oldest first."""
+        if tool not in self._versions:
+            start = version_digest(tool, None)[:16]
+            query = "SELECT * FROM tools WHERE digest > ? AND digest < ? ORDER BY first_action"
+            self._versions[tool] = dict(self.db.execute(query, (start, f"{start}g")).fetchall())
+        return self._versions[tool]
 
     def save_action(self, action: ActionRow) -> None:
         if action.id not in self._new_actions:

@@ -73,6 +73,7 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
             hidden_input=intent.hidden_input,
             read_only=intent.read_only,
             inherits=intent.inherits,
+            version=intent.version,
         )
     )
     index.name(intent.key_hash, record.seq)
@@ -295,7 +296,7 @@ def _enter(index: Index, record: Record, run_id: str, entered: kinds.RunEntered)
     run = index.find_run(run_id)
     if run is None:
         run = RunRow(run_id, entered.principal, run_id, [], [], entered.parent_step, scopes)
-        run.naming = entered.naming
+        run.naming, run.command_hash = entered.naming, entered.command_hash
         run.is_script = outer is None and entered.script == "first" and run.naming != "named"
         if outer is not None:
             parent = index.run(outer.run_id)

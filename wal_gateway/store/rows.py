@@ -87,6 +87,7 @@ class ActionRow:
     keeps_key: bool = False
     deferral: kinds.Deferral | None = None
     superseded_by: int | None = None
+    version: str | None = None
 
     @property
     def is_read(self) -> bool:
@@ -128,6 +129,7 @@ class RunRow:
     naming: kinds.Naming = "named"
     # It is the only outermost run of a process that is no server.
     is_script: bool = False
+    command_hash: str | None = None
 
 
 @attrs.define

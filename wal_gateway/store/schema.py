@@ -36,7 +36,7 @@ CREATE TABLE holds (slot BLOB, until INTEGER, action_id INTEGER, digest TEXT,
 CREATE INDEX holds_by_action ON holds (action_id);
 CREATE INDEX holds_by_digest ON holds (digest, until);
 
-CREATE TABLE tools (digest BLOB PRIMARY KEY, first_action INTEGER) WITHOUT ROWID;
+CREATE TABLE tools (digest TEXT PRIMARY KEY, first_action INTEGER) WITHOUT ROWID;
 CREATE TABLE names (digest TEXT PRIMARY KEY, action_id INTEGER) WITHOUT ROWID;
 CREATE TABLE runs (id TEXT PRIMARY KEY, root TEXT, detail TEXT);
 CREATE INDEX runs_by_root ON runs (root);

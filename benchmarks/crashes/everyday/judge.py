@@ -106,7 +106,6 @@ def stated_limit(
         and (is_reworded or not was_unknown or tool.has_hidden_input),
         "reworded by another caller": is_reworded and not is_same_caller,
         "reworded after two texts": is_reworded and texts > 1,
-        "reworded after AlreadyDone": is_reworded and call.run in earlier.told,
         "reworded after a failure": is_reworded and earlier.ending in ("failed", "declined"),
         "a new secret after a failure": has_failed and first.secret != call.secret,
         "another caller after a failure": has_failed and not (is_same_caller or was_cut_off),

@@ -69,6 +69,8 @@ class Hooks:
         self._undecided = Undecided()
         # By session, during a turn: a mark of its user's last message.
         self._prompts: dict[str, str] = {}
+        # By agent: a name for the model's message whose calls are being made.
+        self._steps: dict[object, str] = {}
         # By the CLI's id: the end of a command that outlasted its timeout, and the wait for it.
         self._overdue: dict[str, tuple[Future[Ending], asyncio.Task[None]]] = {}
 
@@ -126,6 +128,7 @@ class Hooks:
 
     async def _on_stop(self, input: Input, *_: object) -> dict[str, Any]:
         await self._end_uses(input)
+        self._steps.pop(_agent(input), None)
         if "agent_id" not in input:
             self._prompts.pop(input["session_id"], None)
             _unfinished[self._guard.gateway].pop(input["session_id"], None)
@@ -175,6 +178,7 @@ class Hooks:
             takes_context=tools.is_built_in(name),
             read_only=name in tools.READS or hints.get("readOnlyHint") is True,
             prompt=self._prompts.get(session),
+            step=self._steps.setdefault(_agent(input), new_run_id()),
             compare=tools.COMPARED.get(name),
         )
         self._undecided.mark(session, request)
@@ -276,6 +280,7 @@ class Hooks:
         for each in input["tool_calls"]:
             ending = tools.ending_without_report(each.get("tool_response"))
             await self._end(each["tool_use_id"], ending)
+        self._steps.pop(_agent(input), None)
         return {}
 
     async def _end_uses(self, input: Input) -> None:

@@ -124,6 +124,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         try:
             turn, is_subagent = turn_of(runtime), _is_inside_a_tool(runtime)
             position = await guard.locate(runtime, thread, pace, anonymous=is_made_up, turn=turn)
+            made.step = f"{thread}/{messages.place_of(call, history)}"
             made.prompt = users_prompt(position, messages.mark(said), is_subagent=is_subagent)
             if not is_subagent:
                 await guard.declare_prompts(position, (each.text for each in said), pace)

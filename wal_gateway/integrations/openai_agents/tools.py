@@ -55,6 +55,8 @@ class _Running:
     run_id: str = attrs.field(factory=new_run_id)
     # By the id of the context's approvals, which each agent has to itself, and the call's id.
     admissions: dict[tuple[int, str], Admission] = attrs.field(factory=dict)
+    # By the same id: a name for the model's latest message.
+    steps: dict[int, str] = attrs.field(factory=dict)
 
 
 # By its `Usage`, the one object that all of a run's contexts share.
@@ -84,8 +86,9 @@ def guarded(tool: Any, guard: Conversations) -> Any:
 
 
 async def release_unused(context: Context) -> None:
-    """A guardrail may have stopped a call between its admission and its tool."""
+    """Before each message of the model. A guardrail may have stopped an admitted call."""
     admissions = _running[context.usage].admissions
+    _running[context.usage].steps[id(context._approvals)] = new_run_id()
     for key in [key for key in admissions if key[0] == id(context._approvals)]:
         if isinstance(admission := admissions.pop(key), Admitted):
             await admission.withdraw()
@@ -186,15 +189,14 @@ class GuardedInvoker:
             await guard.declare_prompts(position, prompts, COOPERATIVE)
         # Some providers reuse call ids from one turn of a conversation to the next.
         last = hashlib.sha256(ascii(prompts[-1:]).encode()).hexdigest()[:16]
-        call_id = (
-            f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}/{last}/{call_id}"
-        )
+        step = f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}/{last}"
         request = ToolCall(
             name,
             args,
             self.tool.params_json_schema,
-            call_id,
+            f"{step}/{call_id}",
             result_type=_RESULTS,
+            step=_running[context.usage].steps.get(id(context._approvals), step),
             # A tool that was not made from a function is always given the context.
             takes_context=self._function is None or self._schema.takes_context,
             prompt=users_prompt(position, prompt_mark(prompts)),

@@ -1,13 +1,16 @@
 """What makes two calls' arguments identical, equal or reworded. docs/recovery.md defines these."""
 
+import collections
+import decimal
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from wal_gateway.records.values.tags import TAG, Json
 from wal_gateway.records.values.views import OMIT, canonical
 
-_has_white_space = re.compile(r"\s").search
+# Chinese and Japanese have no spaces, so their punctuation stands in.
+_has_white_space = re.compile("[\\s\u3001\u3002\uff01\uff0c\uff1f]").search
 # A deploy may change a class or a container without changing the call.
 _TRANSPARENT_TAGS = ("object", "root", "enum", "tuple", "set", "url")
 
@@ -64,6 +67,8 @@ class Reduced:
             if tag == "secret":
                 self.secrets.append(tree["v"])
             return (OMIT, OMIT) if tag in (None, "secret") else self._reduce(_content(tree))
+        if tag == "decimal" and _is_exactly_a_float(tree["v"]):
+            self.is_unchanged, tree = False, float(tree["v"])
         if kind is not dict or tag is not None:
             self.with_value.add(self._name)
             return tree, tree
@@ -75,6 +80,36 @@ class Reduced:
             if bare is not OMIT:
                 bare_members[name] = bare
         return members, bare_members
+
+
+def _is_exactly_a_float(text: str) -> bool:
+    number = decimal.Decimal(text)
+    return (
+        number.is_finite() and abs(number) < 2**53 and decimal.Decimal(repr(float(text))) == number
+    )
+
+
+def have_same_values(earlier: Json, later: Json, uncounted: Collection[str]) -> bool:
+    """Whether all the values of one are among the other's, under whatever names.
+
+    This is all that can be compared once a tool's parameters have changed. `uncounted` names
+    arguments of `later`.
+    """
+    counted = [tree for name, tree in Reduced(later).values.items() if name not in uncounted]
+    one = collections.Counter(_leaves(Reduced(earlier).values))
+    other = collections.Counter(_leaves(counted))
+    return bool(one and other) and (one <= other or other <= one)
+
+
+def _leaves(tree: Json) -> Iterator[bytes]:
+    pending = [tree]
+    while pending:
+        if type(tree := pending.pop()) is list:
+            pending += tree
+        elif type(tree) is dict and TAG not in tree:
+            pending += tree.values()
+        elif tree is not None:
+            yield canonical(tree)
 
 
 def _content(tagged: Json) -> Json:
@@ -96,7 +131,7 @@ def are_identical(earlier: Json, later: Json, defaulted: Collection[str]) -> boo
 
 
 def _without_new_fields(earlier: Json, later: Json) -> Json:
-    """A model among the arguments can gain a field just as the function gains a parameter."""
+    """A model among the arguments can be renamed, or gain a field that has a default."""
     if type(earlier) is list and type(later) is list and len(earlier) == len(later):
         return list(map(_without_new_fields, earlier, later))
     if type(earlier) is not dict or type(later) is not dict:
@@ -107,5 +142,5 @@ def _without_new_fields(earlier: Json, later: Json) -> Json:
             for name, field in later["v"].items()
             if name in earlier["v"] or not (field is None or name in later.get("unset", ()))
         }
-        later = {**later, "v": fields}
+        later = {**later, "type": earlier["type"], "v": fields}
     return {name: _without_new_fields(earlier.get(name), tree) for name, tree in later.items()}
