@@ -208,3 +208,24 @@ def test_a_stranger_is_not_sent_under_the_idempotency_key_of_a_refused_call(site
         with pytest.raises(ConnectionRefusedError), gateway.run():
             new_password(user)
     assert len(set(site.ledger.entries)) == 2
+
+
+def test_a_keyed_action_that_ran_under_a_second_name_holds_a_third(site):
+    site.policy('rules: [{id: payments, ask: "pay*"}]')
+
+    def pay(name, **options):
+        with site.gateway() as gateway, gateway.run("order"):
+
+            @gateway.tool(name, key="{order}", **options)
+            def tool(order):
+                raise TimeoutError
+
+            tool("A-17")
+
+    with pytest.raises(ApprovalRequired) as asked:
+        pay("pay")
+    site.operator().approve(asked.value.action_id)
+    with pytest.raises(TimeoutError):
+        pay("pay_2", formerly="pay")
+    with pytest.raises(OutcomeUnknown):
+        pay("pay_3")

@@ -166,7 +166,8 @@ class Matcher:
         if row.arguments == "identical":
             return self._may_share_key(action) and self._is_identical(action)
         if row.arguments == "renamed":
-            return self._may_share_key(action) and self._may_be_renamed(action)
+            # A key's digest depends on a name of the tool, and that name may be forgotten.
+            return self._may_be_renamed(action)
         if row.arguments == "changed":
             return self._has_same_values(action)
         if row.earlier == "failed":

@@ -216,7 +216,7 @@ def _slots(
     if row.arguments == "renamed":
         tools = ("",) if side.digests.has_arguments else ()
     if row.arguments in ("identical", "renamed"):
-        keyed = [False]  # these rows compare the keys themselves
+        keyed = [False]  # these rows do not go by whether there is a key
     for place in places:
         for tool in tools:
             for is_keyed in keyed:
