@@ -17,6 +17,7 @@ from wal_gateway.errors import (
     OutcomeUnknown,
     PolicyError,
     RecordedFailure,
+    UnguardedTools,
 )
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ __all__ = [
     "RecoveryReport",
     "RollbackReport",
     "Run",
+    "UnguardedTools",
     "again",
     "call_id",
     "current_call",

@@ -100,3 +100,10 @@ class BadArguments(GatewayError):
 
 class PolicyError(GatewayError):
     """The rule files are missing or wrong, so nothing runs."""
+
+
+class UnguardedTools(ValueError):
+    """An agent has tools that the gateway cannot guard, and `unguarded=` does not name them.
+
+    It is a fault in the program, so it is no `GatewayError` and no model is told of it.
+    """

@@ -6,14 +6,20 @@ import logging
 import os
 import warnings
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 
 from wal_gateway.authority.messages import Admission, Consent, Permit
 from wal_gateway.authority.remote.wire import Forbidden
-from wal_gateway.errors import ApprovalRequired, Denied, GatewayError, LogUnavailable
+from wal_gateway.errors import (
+    ApprovalRequired,
+    Denied,
+    GatewayError,
+    LogUnavailable,
+    UnguardedTools,
+)
 from wal_gateway.gateway import current
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending, invoke
@@ -21,7 +27,9 @@ from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
 from wal_gateway.pace import Pace
+from wal_gateway.policy.globs import Globs
 from wal_gateway.records import holds
+from wal_gateway.text import visible
 
 T = TypeVar("T")
 
@@ -52,8 +60,22 @@ AskAboutHold = Callable[[GatewayError], Awaitable[Answer | None]]
 
 
 class Conversations(Guard):
-    def __init__(self, gateway: Gateway, principal: Name, run: Name, approver: Name) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        principal: Name,
+        run: Name,
+        approver: Name,
+        *,
+        trust_prompts: bool = True,
+        unguarded: str | Iterable[str] = (),
+    ) -> None:
         super().__init__(gateway)
+        if not isinstance(trust_prompts, bool):
+            raise TypeError("trust_prompts= is True or False.")
+        self.trust_prompts = trust_prompts
+        self._unguarded = _tool_names(unguarded)
+        self._unguarded_globs = Globs(self._unguarded)
         self._names = {"principal": principal, "run": run, "approver": approver}
         for option, given in self._names.items():
             if given is not None and not callable(given):
@@ -65,6 +87,20 @@ class Conversations(Guard):
     def name(self, option: str, context: Any) -> str | None:
         given = self._names[option]
         return _checked(given(context), f"What {option}= returns") if callable(given) else given
+
+    def is_unguarded(self, name: str) -> bool:
+        """Whether the caller has named it in `unguarded=`."""
+        return self._unguarded_globs.match(name)
+
+    def refuse_unguarded(self, tools: Mapping[str, str] | Iterable[tuple[str, str]]) -> None:
+        """Given each tool that cannot be guarded, with whole sentences on why and what to do."""
+        left = {name: why for name, why in dict(tools).items() if not self.is_unguarded(name)}
+        if left:
+            lines = "".join(f"\n- {visible(name)}: {why}" for name, why in left.items())
+            raise UnguardedTools(
+                f"The gateway cannot see, record or stop the calls of these tools:{lines}\n"
+                f"To let them run all the same, pass unguarded={[*self._unguarded, *left]!r}."
+            )
 
     async def locate(
         self,
@@ -91,6 +127,10 @@ class Conversations(Guard):
         )
 
     async def declare_prompts(self, position: Position, texts: Iterable[str], pace: Pace) -> None:
+        """The user's own words. `declare_untrusted` is for all other text."""
+        if not self.trust_prompts:
+            await self.declare_untrusted(position, "user", texts, pace)
+            return
         if position.action_id is not None or current.running.get() is not None:
             return  # inside a tool, the prompt is one that a model wrote
         for number, text in enumerate(texts, 1):
@@ -302,6 +342,13 @@ def with_objection(request: ApprovalRequired, objection: str | None) -> Approval
         request.for_model = f"{objection} {request.for_model}"
         request.args = (f"{objection} {request}",)
     return request
+
+
+def _tool_names(given: str | Iterable[str]) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) and name for name in names):
+        raise TypeError("unguarded= is a tool's name or a glob, or a list of them.")
+    return names
 
 
 def _checked(name: object, what: str) -> str:

@@ -6,7 +6,7 @@ Methods take a `Pace`. A sync hook passes `BLOCKING` and drives them with `run_b
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -108,7 +108,7 @@ class Guard:
             raise TypeError(f"Give a wal_gateway.Gateway, not {type(gateway).__name__}.")
         self.gateway = gateway
         self.turns = Turns()
-        self._declared: set[tuple[str, str, bytes]] = set()
+        self._declared: set[tuple[str, str, bytes, bool]] = set()
         self._tools: dict[str, tuple[Mapping[str, Any] | None, Tool]] = {}
 
     async def position(
@@ -151,12 +151,27 @@ class Guard:
         return Position(self.turns.run(turn, (run_id, principal), make))
 
     async def declare_prompt(self, position: Position, id: str, content: str, pace: Pace) -> None:
-        """As trusted context. Declaring the same text in the same run again costs no commit."""
+        await self._declare(position, id, content, "user", True, pace)
+
+    async def declare_untrusted(
+        self, position: Position, source: str, texts: Iterable[str], pace: Pace
+    ) -> None:
+        """Text that no user wrote, which labels the run. `source` is a word such as "summary".
+
+        Any error is raised, and must stop the call: without the label, rules would allow more.
+        """
+        for number, text in enumerate(texts, 1):
+            await self._declare(position, f"{source}-{number}", text, source, False, pace)
+
+    async def _declare(
+        self, position: Position, id: str, content: str, source: str, trusted: bool, pace: Pace
+    ) -> None:
+        """Declaring the same text in the same run again costs no commit."""
         run, session = position.run, await self.gateway._runs.opener.session(pace)
         await run._entry(session, pace)  # a token may change the run's id
         digest = hashlib.sha256(content.encode("utf-8", "surrogatepass")).digest()
-        if (mark := (session.owner, run.id, digest)) not in self._declared:
-            await run._add_context(id, content, "user", True, pace)
+        if (mark := (session.owner, run.id, digest, trusted)) not in self._declared:
+            await run._add_context(id, content, source, trusted, pace)
             if len(self._declared) >= _MAX_REMEMBERED_PROMPTS:
                 self._declared.clear()
             self._declared.add(mark)
