@@ -113,7 +113,7 @@ class Site:
         return [record for record in found if kind in (None, record["kind"])]
 
     def pass_time(self, seconds):
-        """The log's clock never goes back, so one record from the future moves it for good."""
+        """Put the log's time ahead of the wall clock, as a clock that is slow would leave it."""
 
         def jump(transaction):
             transaction.now += int(seconds * 1e6)

@@ -204,7 +204,7 @@ class _Candidate:
             "target": [action.target or ""],
         }
         for limit, _, by in now - then if action.state == "not_started" else ():
-            self._gaps.update({(limit, bucket): record.ts_monotonic for bucket in buckets[by]})
+            self._gaps.update({(limit, bucket): record.wall for bucket in buckets[by]})
         unchanged = {limit for limit, _, _ in now & then}
         return [charge for charge in started.charges or () if charge[0] in unchanged]
 
@@ -221,8 +221,8 @@ class _Candidate:
             self.found.give_up(record, "arguments do not fill the candidate's `target`")
             return
         run = self.rebuilt.index.run(call.run_id)
-        now = record.ts_monotonic
-        history = _PartialHistory(self.rebuilt.index, view.payload, run, now, self._gaps)
+        now, lead = record.wall, record.time - record.wall
+        history = _PartialHistory(self.rebuilt.index, view.payload, run, now, lead, self._gaps)
         decision = self.policy_at(recalled.base_dir).decide(call, history, charge=recalled.charge)
         if history.lacks_spending and decision.verdict != "deny":  # more would be denied too
             self.found.give_up(record, "a new or changed limit counts erased calls")

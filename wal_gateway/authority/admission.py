@@ -9,7 +9,7 @@ import attrs
 
 from wal_gateway.authority import approvals, refusals, settling, silence
 from wal_gateway.authority.actions import require_action, stored_value
-from wal_gateway.authority.context import Context, permit
+from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret
 from wal_gateway.authority.deciding import Decider
 from wal_gateway.authority.matching import Match, Matcher, Prepared
@@ -234,7 +234,7 @@ class Admitter:
             return self._start_hook(action)
         credential = self._context.credential(action, self._request.tool)
         if isinstance(credential, Credential):
-            return permit(action, credential, action.deadline)
+            return self._context.permit(action, credential, action.deadline)
         return credential
 
     def _replay(self, match: Match) -> Replay:

@@ -60,7 +60,9 @@ class Context:
         self.transaction.note(action, resolved)
         self.transaction.note(action, mark)
 
-
-def permit(action: ActionRow, credential: Credential, deadline: int | None) -> Permit:
-    seconds = None if deadline is None else deadline / 1e6
-    return Permit(action.id, action.attempt, action.idempotency_key, seconds, credential)
+    def permit(self, action: ActionRow, credential: Credential, deadline: int | None) -> Permit:
+        granted = Permit(action.id, action.attempt, action.idempotency_key, None, credential)
+        if deadline is not None:
+            granted.seconds_left = max(deadline - self.transaction.now, 0) / 1e6
+            granted.deadline = self.transaction.wall / 1e6 + granted.seconds_left
+        return granted

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import approvals
-from wal_gateway.authority.context import Context, permit
+from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret
 from wal_gateway.authority.facts import facts_of
 from wal_gateway.authority.history import LogHistory
@@ -101,7 +101,7 @@ class Decider:
             None if is_new or self.call.key_hash == action.key_hash else self.call.key_hash,
         )
         context.start(action, credential, started)
-        return permit(action, credential, action.deadline)
+        return context.permit(action, credential, action.deadline)
 
     def _decide(self, action: ActionRow, *, charge: bool) -> Decision:
         transaction, request = self.context.transaction, self.call.request
@@ -122,7 +122,13 @@ class Decider:
             tuple(run.outer_principals),
             tuple(map(tuple, scopes)),
         )
-        history = LogHistory(transaction.index, transaction.payload, run, transaction.now)
+        history = LogHistory(
+            transaction.index,
+            transaction.payload,
+            run,
+            transaction.wall,
+            transaction.now - transaction.wall,
+        )
         decision = self.context.policy.decide(call, history, charge=charge)
         base_dir = self.context.policy.base_dir
         self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)

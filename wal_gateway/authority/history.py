@@ -16,7 +16,9 @@ class LogHistory:
     index: Index
     payload: Callable[[int], bytes | None]
     run: RunRow
+    # On the wall clock, and how far the log's time is ahead of that.
     now: int
+    lead: int
 
     def labels(self) -> frozenset[str]:
         return frozenset(self.index.run(self.run.root).labels)
@@ -36,4 +38,4 @@ class LogHistory:
         return self.run.root
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
-        return totals.used(self.index.db, limit, bucket, since)
+        return totals.used(self.index.db, limit, bucket, since and since + self.lead)

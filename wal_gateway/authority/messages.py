@@ -174,6 +174,8 @@ class Permit:
     hook: kinds.Hook | None = None
     # Whether a `NotApplied` from the reconcile hook would settle the action.
     conclusive: bool = False
+    # Until the deadline, for a caller whose clock is not the log's. A resent permit has fewer.
+    seconds_left: float | None = None
 
 
 @attrs.define

@@ -54,7 +54,7 @@ class Owners:
         if owner in self._established:
             return False
         self.notice_losses(transaction, owner)
-        opened_at = transaction.index.owners()[owner].opened_at
+        opened_at = transaction.index.owners()[owner].opened_at - transaction.now + transaction.wall
         if leases.silent_since(transaction.db, opened_at) - {owner}:
             return True
         transaction.after_commit.append(lambda: self._established.add(owner))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from wal_gateway.authority import approvals, silence
 from wal_gateway.authority.actions import remark, require_action
-from wal_gateway.authority.context import Context, permit
+from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret
 from wal_gateway.authority.messages import (
     Abilities,
@@ -133,7 +133,7 @@ def start_hook(
     if action.phase not in states.OWNED:
         mark = kinds.HookStarted(action.attempt, hook, owner, request, by)
         context.start(action, credential, mark)
-    granted = permit(action, credential, context.deadline(abilities.timeout))
+    granted = context.permit(action, credential, context.deadline(abilities.timeout))
     quiet = quiet_from(action, abilities)
     granted.hook = hook
     granted.conclusive = quiet is not None and context.transaction.now >= quiet

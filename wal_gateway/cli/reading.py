@@ -1,5 +1,6 @@
 """Commands that only read: status, log, show and approvals."""
 
+import datetime
 import enum
 import sys
 from typing import Annotated, Any
@@ -44,6 +45,15 @@ def status(
 def _print_status(found: dict[str, Any]) -> None:
     by_state = ", ".join(f"{number:,} {state}" for state, number in found["actions"].items())
     say(f"{count(found['records'], 'record')}. Actions: {by_state}.")
+    if jump := found["clock_jump"]:
+        way = "forward" if jump["seconds"] > 0 else "back"
+        sequel = ""
+        if jump["was_fast"]:
+            sequel = " It had been fast, so what it dated counts as made then."
+        elif jump["seconds_behind"]:
+            sequel = " Approvals, limits and holds go by the time that has passed since."
+        span = datetime.timedelta(seconds=abs(jump["seconds"]))
+        say(f"The clock was set {way} by {span}, to {jump['at']}.{sequel}", colour="yellow")
     for owner in found["owners"]:
         process = f"Process {owner['pid']} on {owner['host']}"
         if not owner["alive"]:

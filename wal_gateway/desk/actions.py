@@ -10,7 +10,7 @@ from wal_gateway.observe import attention, queries, resolving
 from wal_gateway.observe.queries import Answer
 from wal_gateway.pace import BLOCKING, run_blocking
 from wal_gateway.records import states, values
-from wal_gateway.store import Store, leases
+from wal_gateway.store import Store
 
 
 def status(store: Store) -> Answer:
@@ -57,7 +57,7 @@ def show(store: Store, *, action_id: int, with_values: bool = True) -> Answer:
 def approvals(store: Store) -> list[Answer]:
     """The calls that wait for approval, with their arguments."""
     with store.read() as view:
-        return queries.waiting_approvals(view, leases.clock(view.db))
+        return queries.waiting_approvals(view, view.reading().time)
 
 
 def approve(

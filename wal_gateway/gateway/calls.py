@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -211,8 +212,14 @@ class Call(Work):
         self.take_up(answer)
         self._attempts += 1
         self._began = time.monotonic()
-        if self.until is None and request.abilities.timeout is not None:
-            self.until = self._began + request.abilities.timeout
+        if answer.seconds_left == 0:
+            raise LogUnavailable(
+                f"{self.tool.name} did not run: its timeout had passed before the log's answer "
+                "came. Try again.",
+                action_id=answer.action_id,
+            )
+        if answer.seconds_left is not None:
+            self.until = min(self.until or math.inf, self._began + answer.seconds_left)
         self.owed = m.Finish(answer.action_id, answer.attempt, "unknown", 0)
         return None
 

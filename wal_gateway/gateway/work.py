@@ -47,7 +47,7 @@ class Work:
             permit.idempotency_key,
             permit.attempt,
             permit.credential,
-            permit.deadline,
+            None if permit.seconds_left is None else time.time() + permit.seconds_left,
         )
 
     async def step(
@@ -94,7 +94,7 @@ class Work:
         """`final` says that if the hook fails, the action is left to an operator."""
         assert permit.hook is not None
         hook, action = self.tool.hooks[permit.hook], await self.action(permit.action_id)
-        until = permit.deadline and time.monotonic() + permit.deadline - time.time()
+        until = None if permit.seconds_left is None else time.monotonic() + permit.seconds_left
         self.take_up(permit)
         self.owed = self._verdict(permit, Ending(error=InterruptedError()), final=False)
         is_async = form_of(hook) == "coroutine"

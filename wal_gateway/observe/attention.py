@@ -9,7 +9,7 @@ from wal_gateway.observe.lineage import NotInLog
 from wal_gateway.observe.reading import require_count
 from wal_gateway.records import states
 from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
-from wal_gateway.store import Store, View, leases, rows
+from wal_gateway.store import Store, View, rows
 from wal_gateway.store.rows import ActionRow
 
 MAX_IDS = 1000
@@ -30,8 +30,7 @@ class Standings:
     """A phase, corrected for what no record says yet: a lapsed request, a process that is gone."""
 
     def __init__(self, store: Store, view: View) -> None:
-        # As a writer reckons it: the log's clock never goes back.
-        self.now = max(leases.clock(view.db), view.record(view.last_seq()).ts_monotonic)
+        self.now = view.reading().time
         self._is_alive = functools.cache(store.is_alive)
 
     def of(self, action: ActionRow) -> str:

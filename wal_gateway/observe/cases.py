@@ -76,7 +76,7 @@ def _request(
     return {
         "approvers": [list(term.approvers) for term in terms if term.approvers],
         "self_approval": all(term.self_approval for term in terms),
-        "expires_at": queries.timestamp(action.expires_at),
+        "expires_at": queries.expiry(view, action),
         "has_expired": now >= (action.expires_at or 0),
         "cannot_approve": may_approve(terms, by, requesters),
         "cannot_reject": may_approve(terms, by, ()),

@@ -9,7 +9,7 @@ from wal_gateway.observe.run_index import RUN_INDEX
 from wal_gateway.observe.tallies import WEIGHED_PER_LIMIT
 from wal_gateway.policy import Policy, Source, compile_policy
 from wal_gateway.policy.limits import Limit
-from wal_gateway.store import Store, View, leases, totals
+from wal_gateway.store import Store, View, totals
 
 _SHOWN_PER_LIMIT = 3
 
@@ -37,7 +37,7 @@ def fullest(store: Store) -> list[Json]:
     """Under the policies of the live gateways or, if there is none, the newest."""
     found: list[Json] = []
     with RUN_INDEX.up_to_date(store) as db, store.read() as view:
-        now, live = leases.clock(view.db), view.index.owners().values()
+        now, live = view.reading().time, view.index.owners().values()
         digests = {o.policy_digest for o in live if o.policy_digest and store.is_alive(o.id)}
         newest = view.db.execute("SELECT digest FROM policies ORDER BY seq DESC LIMIT 1").fetchall()
         query = "SELECT bucket FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"

@@ -143,7 +143,7 @@ def _absorb(db: sqlite3.Connection, batch: list[tuple[int, bytes]]) -> None:
 def _absorb_run(db: sqlite3.Connection, record: Record) -> None:
     match record.body:
         case kinds.RunEntered() as entered:
-            entry = (record.seq, record.run_id, record.ts_monotonic)
+            entry = (record.seq, record.run_id, record.wall)
             db.execute("INSERT INTO entries VALUES (?, ?, ?, NULL, NULL)", entry)
             parent = None if entered.parent_entry is None else _run_at(db, entered.parent_entry)
             root = record.run_id if parent is None else _root_of(db, parent)
@@ -152,7 +152,7 @@ def _absorb_run(db: sqlite3.Connection, record: Record) -> None:
                 detail = {"principal": entered.principal, "parent_step": entered.parent_step}
                 _add(db, record, "run", detail=detail)
         case kinds.RunLeft() as left:
-            ending = (record.ts_monotonic, left.ending, left.entry)
+            ending = (record.wall, left.ending, left.entry)
             db.execute("UPDATE entries SET left_at = ?, ending = ? WHERE seq = ?", ending)
         case kinds.ContextAdded() as added:
             about = {"source": added.source, "trusted": added.trusted}
@@ -175,7 +175,7 @@ def _absorb_action(db: sqlite3.Connection, record: Record) -> None:
         elif isinstance(body, kinds.Ended) or "result_hash" in fields:
             _add_result(db, record, fields)
         kept = {"kind": record.kind} | {key: fields[key] for key in _STEP_FIELDS if key in fields}
-        step = (record.action_id, record.seq, record.ts_monotonic, *moved, compact_json(kept))
+        step = (record.action_id, record.seq, record.wall, *moved, compact_json(kept))
         db.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)", step)
 
 
@@ -209,7 +209,7 @@ def _add(
     place = (record.seq, _root_of(db, run_id), run_id, type, record.action_id)
     db.execute(
         "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*place, code, name, *hashes, record.ts_monotonic, detail and compact_json(detail)),
+        (*place, code, name, *hashes, record.wall, detail and compact_json(detail)),
     )
 
 

@@ -11,10 +11,11 @@ from wal_gateway.authority.actions import Summary, moment, phases_in, require_ac
 from wal_gateway.observe import attention
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
-from wal_gateway.store import View, rows
+from wal_gateway.store import View, clock, retained, rows
 from wal_gateway.store.rows import ActionRow
 
 MAX_LISTED = 10_000
+_JUMP_NOTED_FOR = 7 * 86400 * 10**6
 
 Answer = dict[str, Any]
 IsAlive = Callable[[str], bool]
@@ -22,6 +23,27 @@ IsAlive = Callable[[str], bool]
 
 def timestamp(microseconds: int | None) -> str | None:
     return None if microseconds is None else moment(microseconds).isoformat(timespec="milliseconds")
+
+
+def expiry(view: View, action: ActionRow) -> str | None:
+    return timestamp(action.expires_at and action.expires_at - view.reading().lead)
+
+
+def clock_jump(view: View) -> Answer | None:
+    """The last time that the clock was set, if that was lately or it has yet to be put right."""
+    seq, now = view.index.mark(kinds.ClockJumped.kind), view.reading()
+    if seq is None or seq <= retained.archived_through(view.db):
+        return None
+    record = view.record(seq)
+    assert isinstance(record.body, kinds.ClockJumped)
+    if now.time - record.time > _JUMP_NOTED_FOR and now.lead < clock.JUMP:
+        return None
+    return {
+        "at": timestamp(record.wall),
+        "seconds": round(record.body.micros / 1e6),
+        "was_fast": record.body.fast_since is not None,
+        "seconds_behind": round(now.lead / 1e6),
+    }
 
 
 def summary(action: ActionRow) -> Answer:
@@ -105,6 +127,7 @@ def status(view: View, is_alive: IsAlive, watched: list[tuple[ActionRow, str]]) 
             }
             for owner in owners.values()
         ],
+        "clock_jump": clock_jump(view),
         "stale_policy": any(owners[owner].stale_seq is not None for owner in alive),
     }
 
@@ -120,7 +143,7 @@ def waiting_approvals(view: View, now: int) -> list[Answer]:
                 "reason": asked.reason,
                 "approvers": [term["approvers"] for term in terms if term["approvers"]],
                 "self_approval": all(term["self_approval"] for term in terms),
-                "expires_at": timestamp(action.expires_at),
+                "expires_at": expiry(view, action),
                 "args": shown_value(view, action.id),
             }
             found.append(summary(action) | request)

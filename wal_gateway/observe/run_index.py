@@ -113,7 +113,7 @@ class _Batch:
         if isinstance(body, kinds.RunEntered):
             self._enter(record, run_id, body)
         run = self._run(run_id)
-        run.last_at = record.ts_monotonic
+        run.last_at = record.wall
         if isinstance(body, kinds.RunLeft):
             run.open_entries -= 1
             run.cut_off = body.ending != "finished"
@@ -167,7 +167,7 @@ class _Batch:
             parent = None
             if entered.parent_entry is not None:
                 parent = self._one("SELECT run FROM entries WHERE seq = ?", entered.parent_entry)
-            root, at = run_id if parent is None else self._run(parent).root, record.ts_monotonic
+            root, at = run_id if parent is None else self._run(parent).root, record.wall
             run = Run(record.seq, run_id, entered.principal, root, parent, at, at)
             self._runs[run_id] = run
         run.open_entries += 1

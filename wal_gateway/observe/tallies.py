@@ -18,7 +18,7 @@ from wal_gateway.observe.indexing import SharedIndex
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.translating import POLICY_RESULTS, TOOL_OUTCOMES, Translator, parse
 from wal_gateway.records import states
-from wal_gateway.store import Store, View, leases, rows, totals
+from wal_gateway.store import Store, View, rows, totals
 from wal_gateway.store.derived import Progress
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def snapshot(store: Store, progress: Progress | None = None) -> Metrics:
         counts = _Counts([row[2:] for row in db.execute("SELECT * FROM counts WHERE width = 0")])
         with store.read() as view:
             # The clock by which calls are decided, which never goes back.
-            now = max(leases.clock(view.db), view.record(view.last_seq()).ts_monotonic)
+            now = view.reading().time
             live = [owner for owner in view.index.owners().values() if store.is_alive(owner.id)]
             standing = _standing(view, live, attention.watched(store, view))
             limit_use = _limit_use(db, view, live, now)

@@ -1,7 +1,7 @@
 """The kinds of record and their own fields. docs/records.md is the reference.
 
 A field with a default is left out of the stored bytes while it has that value. Times are
-microseconds on the `ts_monotonic` clock.
+microseconds of the log's time.
 """
 
 from typing import Any, ClassVar, Literal
@@ -59,6 +59,20 @@ class LogMigrated(Body):
 
     kind = "log.migrated"
     from_version: int
+
+
+@attrs.define
+class ClockJumped(Marking):
+    """The wall clock was set, by this many microseconds."""
+
+    kind = "clock.jumped"
+    micros: int
+    # If it has come back from being fast: the first record that it dated wrongly.
+    fast_since: int | None = None
+
+    @property
+    def mark(self) -> tuple[str, bool]:
+        return self.kind, True
 
 
 @attrs.define

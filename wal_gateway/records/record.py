@@ -48,6 +48,13 @@ class Record:
     # None for a kind that a later version added. `raw` keeps all that this one does not know.
     body: Body | None
     raw: bytes
+    # The log's time: see `store.clock`. It is `ts_monotonic`, except after a fast clock.
+    time: int
+
+    @property
+    def wall(self) -> int:
+        """The writer's wall clock, in microseconds."""
+        return self.time if self.time // 1000 == self.unix_millis else self.unix_millis * 1000
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -72,6 +79,7 @@ def encode(
     unix_millis: int,
     run_id: str | None,
     action_id: int | None,
+    time: int | None = None,
 ) -> Record:
     fields: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
@@ -81,13 +89,16 @@ def encode(
         "ts_monotonic": ts_monotonic,
         "unix_millis": unix_millis,
     }
+    time = ts_monotonic if time is None else time
+    if time != ts_monotonic:
+        fields["time"] = time
     if run_id is not None:
         fields["run_id"] = run_id
     if action_id is not None:
         fields["action_id"] = action_id
     fields.update(_unstructurer(body.kind)(body))
     raw = ascii_json(fields)
-    return Record(seq, body.kind, ts_monotonic, unix_millis, run_id, action_id, body, raw)
+    return Record(seq, body.kind, ts_monotonic, unix_millis, run_id, action_id, body, raw, time)
 
 
 def decode(raw: bytes) -> Record:
@@ -108,6 +119,7 @@ def decode(raw: bytes) -> Record:
             _exactly(fields["action_id"], int) if "action_id" in fields else None,
             _converter().structure(fields, body_type) if body_type else None,
             raw,
+            _exactly(fields.get("time", fields["ts_monotonic"]), int),
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise MalformedRecord(f"it is not a valid record ({error})") from error

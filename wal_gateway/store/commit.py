@@ -152,12 +152,12 @@ class GroupCommit:
     def _commit(self, batch: list[_Job], *, from_queue: bool = False) -> None:
         began = time.perf_counter_ns()
         try:
-            transaction = self._database.begin()
+            transaction = self._begin()
             if from_queue:
                 self._take(batch, _MAX_BATCH_JOBS)
             while not self._run(batch, transaction):
                 self._database.rollback()
-                transaction = self._database.begin()
+                transaction = self._begin()
             self._database.commit(transaction)
             micros = (time.perf_counter_ns() - began) // 1000
             count, total, longest = self._timings
@@ -176,6 +176,11 @@ class GroupCommit:
                     job.error = LogUnavailable(str(explained))
                     job.error.__cause__ = None if error is explained else error
             _wake(waiting)
+
+    def _begin(self) -> Transaction:
+        transaction = self._database.begin()
+        transaction.note_jump()
+        return transaction
 
     def _run(self, batch: list[_Job], transaction: Transaction) -> bool:
         """False if a job failed halfway, so that the others must be run again without it."""

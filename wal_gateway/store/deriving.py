@@ -29,7 +29,7 @@ def derive(index: Index, now: int) -> None:
     for ids in _batches(index, "actions"):
         for action in index.actions_between(ids[0], ids[-1]):
             if action.watch or action.undelivered or action.entry in filed:
-                holds.refile(index, action, now)
+                holds.refile(index, action)
 
 
 def _batches(index: Index, table: str, last: Any = 0) -> Iterator[list[Any]]:

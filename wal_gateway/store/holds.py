@@ -67,24 +67,25 @@ def filings(index: Index, action: ActionRow, is_cut_off: bool) -> dict[bytes, tu
     }
 
 
-def refile(index: Index, action: ActionRow, now: int) -> None:
+def refile(index: Index, action: ActionRow) -> None:
     wanted = filings(index, action, index.entry(action.entry).state == "cut_off")
     if not (wanted or action.is_filed):
         return
     if action.is_filed:
         index.db.execute("DELETE FROM holds WHERE action_id = ?", (action.id,))
-    live = [(slot, at, action.id, digest) for slot, (digest, at) in wanted.items() if at > now]
-    index.db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?)", live)
-    action.is_filed = bool(live)
+    # Even what has lapsed, as the clock may be wrong.
+    filed = [(slot, at, action.id, digest) for slot, (digest, at) in wanted.items()]
+    index.db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?)", filed)
+    action.is_filed = bool(filed)
     index.save_action(action)
 
 
-def file_cut_off(index: Index, entry: EntryRow, now: int) -> None:
+def file_cut_off(index: Index, entry: EntryRow) -> None:
     """File what an entry did, or mark it `unfiled`. The caller stores the entry."""
     made = index.actions_of(entry, MAX_FILED_ACTIONS + 1)
     entry.unfiled = int(len(made) > MAX_FILED_ACTIONS)
     for action in () if entry.unfiled else made:
-        refile(index, action, now)
+        refile(index, action)
 
 
 class Search:

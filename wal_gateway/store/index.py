@@ -115,6 +115,15 @@ class Index:
     def actions_between(self, first: int, last: int) -> list[ActionRow]:
         return self._select_actions("WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
 
+    def actions_dated_after(self, time: int) -> list[ActionRow]:
+        return self._select_actions("WHERE changed_at > ?1 OR created_at > ?1", (time,))
+
+    def redate_action(self, action: ActionRow) -> None:
+        self.db.execute(
+            "UPDATE actions SET created_at = ? WHERE id = ?", (action.created_at, action.id)
+        )
+        self.save_action(action)
+
     def named(self, digest: str) -> ActionRow | None:
         """The action that a business key or a call id stood for last."""
         found = self.db.execute("SELECT action_id FROM names WHERE digest = ?", (digest,))
@@ -318,6 +327,9 @@ class Index:
 
     def child_entries(self, entry: EntryRow) -> list[EntryRow]:
         return self._select_entries("WHERE parent = ?", (entry.id,))
+
+    def entries_left_after(self, time: int) -> list[EntryRow]:
+        return self._select_entries("WHERE left_at > ?", (time,))
 
     def unreported_entries(self) -> list[EntryRow]:
         return self._select_entries("WHERE unreported = 1 ORDER BY id", ())

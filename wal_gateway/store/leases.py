@@ -6,7 +6,10 @@ Nobody could renew while the database was down, so every lease starts afresh whe
 
 from wal_gateway.store.schema import Connection
 
-_LIVE = "(renewed_at + micros > now_micros() OR serving_since() + micros > now_micros())"
+_LIVE = (
+    "(renewed_at + micros > now_micros() "
+    "OR now_micros() BETWEEN serving_since() AND serving_since() + micros)"
+)
 
 
 def grant(db: Connection, owner: str, seconds: float) -> None:
@@ -21,6 +24,11 @@ def renew(db: Connection, owner: str, seconds: float) -> bool:
         (int(seconds * 1e6), owner),
     )
     return _exists(db, owner)
+
+
+def restart(db: Connection) -> None:
+    """The clock has been set, so it says nothing about how long anyone has been silent."""
+    db.execute("UPDATE leases SET renewed_at = now_micros()")
 
 
 def revoke(db: Connection, owner: str) -> None:
@@ -51,5 +59,7 @@ def clock(db: Connection) -> int:
 
 
 def silent_since(db: Connection, moment: int) -> set[str]:
-    found = db.execute("SELECT owner FROM leases WHERE renewed_at < ?", (moment,))
+    """Nobody is silent since a moment that the clock has been set back from."""
+    query = "SELECT owner FROM leases WHERE renewed_at < ?1 AND ?1 <= now_micros()"
+    found = db.execute(query, (moment,))
     return {owner for (owner,) in found.fetchall()}

@@ -11,7 +11,7 @@ import attrs
 from wal_gateway.records import kinds, retention_kinds, states
 from wal_gateway.records.digests import short
 from wal_gateway.records.record import Record
-from wal_gateway.store import deriving, holds, retained, rows, totals
+from wal_gateway.store import deriving, holds, redating, retained, rows, totals
 from wal_gateway.store.index import Index
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
@@ -31,10 +31,12 @@ def project(index: Index, record: Record) -> None:
         index.set_mark(name, record.seq if stands else None)
         if isinstance(body, retention_kinds.Erased):
             retained.note_erased(index.db, body)
+        elif isinstance(body, kinds.ClockJumped):
+            redating.project_jump(index, record, body)
     elif isinstance(body, kinds.Intent):
         _propose(index, record, body)
     elif isinstance(body, kinds.LogMigrated):
-        deriving.derive(index, record.ts_monotonic)
+        deriving.derive(index, record.time)
     elif record.action_id is not None:
         if not isinstance(body, kinds.CredentialResolved | None):
             _advance(index, record, index.action(record.action_id))
@@ -62,7 +64,7 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
             None if loose_hash is None else bytes.fromhex(loose_hash),
             intent.idempotency_key,
             intent.key_hash,
-            record.ts_monotonic,
+            record.time,
             entry.owner,
             intent.request,
             equal_hash=intent.equal_hash,
@@ -122,7 +124,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
             _repeat(index, record, action, repeated)
         case kinds.ApprovalDecided() as answer:
             action.approver, action.expires_at = answer.by, answer.expires
-            action.changed_at = record.ts_monotonic
+            action.changed_at = record.time
             if before == "rejected" and action.key_hash is not None:
                 holder = index.named(action.key_hash)
                 if holder is not None and holder.phase in states.VOID:
@@ -140,7 +142,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
             action.undelivered = True
             # A reconcile hook only looks, so losing one puts no new request in flight.
             if before not in states.RECONCILING:
-                action.changed_at = record.ts_monotonic
+                action.changed_at = record.time
                 action.may_be_running |= not lost.stopped
         case kinds.HookStarted() as hook:
             action.owner, action.request = hook.owner, hook.request
@@ -162,7 +164,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
         _release(action, root, successor)
     _save(index, action)
     if not isinstance(record.body, kinds.Repeated):
-        holds.refile(index, action, record.ts_monotonic)
+        holds.refile(index, action)
 
 
 def _change_phase(index: Index, record: Record, action: ActionRow, before: states.Phase) -> None:
@@ -170,7 +172,7 @@ def _change_phase(index: Index, record: Record, action: ActionRow, before: state
         return  # asking the hook has changed nothing
     action.told, action.released, action.has_held = {}, [], False
     if action.state == "completed":
-        action.changed_at, action.may_be_running = record.ts_monotonic, False
+        action.changed_at, action.may_be_running = record.time, False
     if action.phase == "succeeded" and before in states.VOID:
         index.name(action.key_hash, action.id)
     # What certainly had no effect is not spent, unless a late success shows that it had.
@@ -188,7 +190,7 @@ def _start(
 ) -> None:
     action.owner, action.request, action.deadline = started.owner, started.request, started.deadline
     action.undelivered = started.entry is None
-    action.changed_at = record.ts_monotonic
+    action.changed_at = record.time
     action.keeps_key = False
     if started.entry is not None and started.entry != action.entry:
         entry = index.entry(started.entry)
@@ -203,19 +205,19 @@ def _start(
     action.key_hash = started.key_hash or action.key_hash
     if action.inherits is not None and (heir_of := index.action(action.inherits)).keeps_key:
         heir_of.keeps_key = False
-        holds.refile(index, heir_of, record.ts_monotonic)
+        holds.refile(index, heir_of)
         index.save_action(heir_of)
     root = index.run(index.entry(action.entry).root)
     _label(index, root, started.labels)
     if first:
-        action.started_at = record.ts_monotonic
+        action.started_at = record.time
         tool = started.tool or action.tool
         root.calls[tool] = root.calls.get(tool, 0) + 1
         index.save_run(root)
         action.charges, action.refunded = started.charges, False
-        action.charged_at = record.ts_monotonic
+        action.charged_at = record.time
         for limit, bucket, amount in started.charges or ():
-            totals.charge(index.db, limit, bucket, record.ts_monotonic, Decimal(amount))
+            totals.charge(index.db, limit, bucket, record.time, Decimal(amount))
 
 
 def _end(
@@ -229,7 +231,7 @@ def _end(
     action.crashes_in_a_row = 0
     action.error_type, action.deferral = ended.error_type, ended.deferral
     action.keeps_key = ended.keeps_key and action.phase in ("failed", "not_applied")
-    action.changed_at = record.ts_monotonic
+    action.changed_at = record.time
     if action.phase == "succeeded":
         action.result_seq = record.seq if ended.replayable else None
     if before != "running" or not current or action.state == "started_unknown":
@@ -277,7 +279,7 @@ def _project_run(index: Index, record: Record, run_id: str) -> None:
         case kinds.RunEntered() as entered:
             _enter(index, record, run_id, entered)
         case kinds.RunLeft() as left:
-            _leave(index, index.entry(left.entry), record.ts_monotonic, left.ending != "finished")
+            _leave(index, index.entry(left.entry), record.time, left.ending != "finished")
         case kinds.ContextAdded() as context:
             run = index.run(run_id)
             run.last_context = record.seq
@@ -343,7 +345,7 @@ def _leave(index: Index, entry: EntryRow, at: int, cut_off: bool) -> None:
         entry.state = "cut_off" if cut_off else "finished"
         entry.left_at, entry.unreported = at, int(cut_off)
         if cut_off:
-            holds.file_cut_off(index, entry, at)
+            holds.file_cut_off(index, entry)
         ENTRIES.update(index.db, entry)
         if cut_off:
             pending += [child for child in index.child_entries(entry) if child.state == "finished"]
@@ -353,9 +355,7 @@ def _project_owner(index: Index, record: Record) -> None:
     owners = index.owners()
     match record.body:
         case kinds.OwnerOpened() as opened:
-            owners[opened.owner] = OwnerRow(
-                opened.owner, opened.pid, opened.host, record.ts_monotonic
-            )
+            owners[opened.owner] = OwnerRow(opened.owner, opened.pid, opened.host, record.time)
             OWNERS.insert(index.db, owners[opened.owner])
         case kinds.OwnerClosed() as closed:
             del owners[closed.owner]

@@ -56,6 +56,8 @@ CREATE TABLE marks (name TEXT PRIMARY KEY, seq INTEGER) WITHOUT ROWID;
 CREATE TABLE contexts (run_id TEXT, trusted INTEGER, seq INTEGER,
     PRIMARY KEY (run_id, trusted, seq)) WITHOUT ROWID;
 CREATE TABLE totals (series TEXT, at INTEGER, total TEXT, PRIMARY KEY (series, at)) WITHOUT ROWID;
+CREATE TABLE fast_spells (last_seq INTEGER PRIMARY KEY, first_seq INTEGER, ended_at INTEGER);
+
 CREATE TABLE segments (id INTEGER PRIMARY KEY, last_seq INTEGER, earlier TEXT, detail TEXT);
 CREATE TABLE erased (first_seq INTEGER PRIMARY KEY, last_seq INTEGER);
 """
@@ -73,6 +75,7 @@ INDEX_TABLES = {
     "marks": "name",
     "contexts": "run_id, trusted, seq",
     "totals": "series, at",
+    "fast_spells": "last_seq",
     "segments": "id",
     "erased": "first_seq",
 }

@@ -12,11 +12,12 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store import folder as log_folder
 from wal_gateway.store import format_1, leases, migration, moved
+from wal_gateway.store.clock import local_clock
 from wal_gateway.store.database import Database
 from wal_gateway.store.folder import DATABASE, KEY_FILE, LOCK_WAIT_SECONDS
 from wal_gateway.store.locks import FolderLock, OwnerLocks
 from wal_gateway.store.schema import FORMAT_VERSION, Connection
-from wal_gateway.store.transaction import Transaction, View, local_clock
+from wal_gateway.store.transaction import Transaction, View
 
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some disk space",

@@ -16,6 +16,10 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=deci
 _END_OF_TIME = 2**62
 # PostgreSQL cannot index a key of more than about 2,700 bytes.
 _MAX_SERIES_BYTES = 1000
+_SET = (
+    "INSERT INTO totals VALUES (?, ?, ?) "
+    "ON CONFLICT (series, at) DO UPDATE SET total = excluded.total"
+)
 
 
 def charge(db: Connection, limit: str, bucket: str, at: int, amount: Decimal) -> None:
@@ -29,6 +33,14 @@ def refund(db: Connection, limit: str, bucket: str, charged_at: int, amount: Dec
 def used(db: Connection, limit: str, bucket: str, since: int | None) -> Decimal:
     charged = _sum_after(db, _series("charged", limit, bucket), since)
     return _EXACT.subtract(charged, _sum_after(db, _series("refunded", limit, bucket), since))
+
+
+def redate(db: Connection, now: int) -> None:
+    """Move all that is filed after `now` to then."""
+    later = db.execute("SELECT series, total FROM totals WHERE at > ? ORDER BY at", (now,))
+    newest = dict(later.fetchall())
+    db.execute("DELETE FROM totals WHERE at > ?", (now,))
+    db.executemany(_SET, [(series, now, total) for series, total in newest.items()])
 
 
 def _series(side: str, limit: str, bucket: str) -> str:
@@ -57,7 +69,6 @@ def _add(db: Connection, series: str, at: int, amount: Decimal) -> None:
     later = db.execute("SELECT at, total FROM totals WHERE series = ? AND at > ?", (series, at))
     totals = [*later.fetchall(), (at, _total(db, series, at))]
     db.executemany(
-        "INSERT INTO totals VALUES (?, ?, ?) "
-        "ON CONFLICT (series, at) DO UPDATE SET total = excluded.total",
+        _SET,
         [(series, when, str(_EXACT.add(Decimal(total), amount))) for when, total in totals],
     )

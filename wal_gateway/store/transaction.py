@@ -1,6 +1,5 @@
 """Reading the log, and appending to it under its lock."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,8 +14,9 @@ from wal_gateway.records.record import (
     encode,
     leaf_hash,
 )
-from wal_gateway.store import retained
+from wal_gateway.store import clock, leases, retained
 from wal_gateway.store.archive import Archive, Source
+from wal_gateway.store.clock import Reading, local_clock
 from wal_gateway.store.index import Index
 from wal_gateway.store.projection import project
 from wal_gateway.store.rows import ActionRow
@@ -24,10 +24,6 @@ from wal_gateway.store.schema import FORMAT_VERSION, Connection
 
 # Bytes are read as bytes even if someone's edit has turned them into text.
 _BODY = "CAST(body AS BLOB)"
-
-
-def local_clock() -> int:
-    return int(time.time() * 1e6)
 
 
 class DamagedRecord(LogUnavailable):
@@ -56,6 +52,18 @@ class View:
 
     def last_seq(self) -> int:
         return int(self._query("SELECT coalesce(max(seq), 0) FROM records")[0][0])
+
+    def reading(self) -> Reading:
+        """The time as a writer would reckon it now."""
+        return self._reading(self.record(self.last_seq()), leases.clock(self.db))[1]
+
+    def _reading(self, head: Record, wall: int) -> tuple[int | None, Reading]:
+        """With the first record of a fast spell, if one has just ended."""
+        if wall < head.wall - clock.JUMP:
+            oldest = retained.archived_through(self.db) + 1
+            if spell := clock.end_of_fast_spell(head, wall, oldest, self.record):
+                return spell
+        return None, Reading.of(head).at(wall)
 
     def record(self, seq: int) -> Record:
         found = self._query(f"SELECT {_BODY} FROM records WHERE seq = ?", seq)
@@ -111,25 +119,41 @@ class Transaction(View):
         super().__init__(db, lambda: keys)
         self.keys = keys
         self.seq = 0
-        # The time of every record of this commit, in microseconds. It never goes back.
-        self.now = 0
+        # The log's time and the wall clock, in microseconds, for every record of this commit.
+        self.now = self.wall = 0
+        self._head: Record | None = None
+        # How far the wall clock was from one that nobody sets, at this writer's last two commits.
+        self._drifts: tuple[int, ...] = ()
         # What the jobs of one commit have worked out and need not work out again.
         self.memo: dict[str, Any] = {}
         self.after_commit: list[Callable[[], None]] = []
         self._hash = NO_PREVIOUS
-        self._unix_millis = 0
         self._records: list[Any] = []
         self._payloads: list[Any] = []
 
-    def begin(self, clock: Callable[[], int] = local_clock) -> None:
+    def begin(self, wall_clock: Callable[[], int] = local_clock) -> None:
         head = self._query(f"SELECT seq, hash, {_BODY} FROM records ORDER BY seq DESC LIMIT 1")
         if head and head[0][:2] != (self.seq, self._hash):
             self.seq, self._hash, raw = head[0]
-            self.now = _decode_stored(self.seq, raw).ts_monotonic
+            self._head = _decode_stored(self.seq, raw)
             self.index = Index(self.db)
-        wall_clock = clock()
-        self.now, self._unix_millis = max(self.now, wall_clock), wall_clock // 1000
+        self.wall = wall_clock()
+        self.now = Reading.of(self._head).at(self.wall).time if self._head else self.wall
+        self._drifts = (*self._drifts[-1:], self.wall - clock.elapsed())
         self.memo, self.after_commit = {}, []
+
+    def note_jump(self) -> None:
+        """Record that the clock has been set, if it has. Only a live writer can tell a step forward
+        from a quiet time."""
+        assert self._head is not None
+        step, fast_since = self.wall - self._head.wall, None
+        if step < -clock.JUMP:
+            fast_since, reading = self._reading(self._head, self.wall)
+            self.now = reading.time
+        elif (step := min(step, self._drifts[-1] - self._drifts[0])) < clock.JUMP:
+            return
+        self.append(kinds.ClockJumped(step, fast_since))
+        leases.restart(self.db)
 
     def append(
         self,
@@ -139,7 +163,10 @@ class Transaction(View):
         payload: bytes | None = None,
     ) -> int:
         self.seq = seq = self.seq + 1
-        record = encode(body, seq, self._hash, self.now, self._unix_millis, run_id, action_id)
+        order = max(self.now, self._head.ts_monotonic if self._head else 0)
+        self._head = record = encode(
+            body, seq, self._hash, order, self.wall // 1000, run_id, action_id, self.now
+        )
         self._hash = leaf_hash(record.raw)
         self._records += (seq, action_id, self._hash, record.raw)
         if payload is not None:

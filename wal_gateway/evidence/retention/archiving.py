@@ -17,12 +17,13 @@ from wal_gateway.evidence import runs, tree
 from wal_gateway.evidence.chain import Chain
 from wal_gateway.evidence.problems import Problem, Progress, unreported
 from wal_gateway.evidence.retention import files, steps
-from wal_gateway.evidence.retention.evicting import Eviction, stored_rows
+from wal_gateway.evidence.retention.evicting import Eviction, Row, stored_rows
 from wal_gateway.evidence.walking import check_stored_hash
 from wal_gateway.records.record import NO_PREVIOUS, Record
 from wal_gateway.records.retention_kinds import Archived, Archiving
 from wal_gateway.store import Store, retained, segments
 from wal_gateway.store.archive import digest_of
+from wal_gateway.store.clock import Dating
 
 # An idle log gains only these, and each segment would add more.
 _HOUSEKEEPING = ("retention.", "checkpoint.")
@@ -45,7 +46,7 @@ def archive(
     dry_run: bool = False,
     progress: Progress = unreported,
 ) -> dict[str, Any]:
-    """Archive the records whose `ts_monotonic` is below `before`."""
+    """Archive the records that were written before `before`, on the wall clock."""
     location = files.checked_location(location)
     if "://" not in location and Path(location).resolve().is_relative_to(
         Path(store.place).resolve()
@@ -92,11 +93,16 @@ def _cuts(store: Store, after: int, last: int, before: int) -> Iterator[_Cut]:
     """Raises `Problem` if the chain is broken, which an archive must not preserve as sound."""
     with store.read() as view:
         previous = retained.segment_of(view.db, after)
+        dating = Dating.of(view.db, view.reading())
+
+    def is_old(row: Row) -> bool:
+        return dating.time_of(row.seq, row.record.time) < before
+
     chain = Chain.after(after, bytes.fromhex(previous.head) if previous else NO_PREVIOUS)
     while True:
         with store.read() as view:
             found = stored_rows(view, after, last, segments.MAX_RECORDS, segments.TARGET_BYTES)
-            rows = list(itertools.takewhile(lambda row: row.record.ts_monotonic < before, found))
+            rows = list(itertools.takewhile(is_old, found))
             following = view.stored_after(rows[-1].record.seq, 1) if rows else []
         is_last = len(rows) < len(found) or not rows or rows[-1].record.seq == last
         if is_last and all(row.record.kind.startswith(_HOUSEKEEPING) for row in rows):
@@ -143,7 +149,7 @@ def _write(store: Store, cut: _Cut, location: str, by: str, dry_run: bool) -> di
         digest_of(packed),
         digest_of(packed_payloads),
         len(cut.sealed),
-        first.ts_monotonic,
+        first.time,
         sorted(each for each in action_ids if each is not None and each < first.seq),
     )
     steps.append(store, archived)

@@ -22,6 +22,7 @@ from wal_gateway.evidence.walking import decoded
 from wal_gateway.records.record import Record
 from wal_gateway.records.retention_kinds import UNSCRUBBED, Erased, Scrubbed
 from wal_gateway.store import ArchiveNeeded, Store, Transaction, View, retained
+from wal_gateway.store.clock import Dating
 from wal_gateway.store.rows import SegmentRow
 from wal_gateway.store.schema import RUNS
 
@@ -30,7 +31,7 @@ _MAX_NAMED_ACTIONS = 100
 
 @attrs.frozen
 class Selection:
-    """A payload must meet every condition that is set. `before` is a `ts_monotonic`."""
+    """A payload must meet every condition that is set. `before` is on the wall clock."""
 
     before: int | None = None
     run: str | None = None
@@ -86,7 +87,7 @@ class _Erasure:
         self._dry_run, self._progress = dry_run, progress
         self._archive = store.archive.uncached()
         with store.read() as view:
-            self._last = view.last_seq()
+            self._last, self._dating = view.last_seq(), Dating.of(view.db, view.reading())
             self._segments = retained.segments(view.db)
             self._runs = _selected_runs(view, selection)
         # Where to look, in order; None for everywhere.
@@ -97,7 +98,7 @@ class _Erasure:
 
     def run(self, failures: list[GatewayError]) -> None:
         for segment in self._segments:
-            if self._is_old(segment.first_ts):
+            if self._is_old(segment.id, segment.first_ts):
                 with _noting(failures):
                     # A segment with no payloads is not fetched.
                     self._sweep(segment.id, segment.last_seq, segment if segment.payloads else None)
@@ -113,7 +114,7 @@ class _Erasure:
                 return
             while not self._erase(step):
                 pass
-            if not self._is_old(step.records[-1].ts_monotonic):
+            if not self._is_old(step.records[-1].seq, step.records[-1].time):
                 return
             first = step.records[-1].seq + 1
             self._progress(first - 1, self._last)
@@ -124,8 +125,9 @@ class _Erasure:
         place = bisect.bisect_left(self._seqs, seq)
         return self._seqs[place] if place < len(self._seqs) else self._last + 1
 
-    def _is_old(self, time: int) -> bool:
-        return self._selection.before is None or time < self._selection.before
+    def _is_old(self, seq: int, time: int) -> bool:
+        before = self._selection.before
+        return before is None or self._dating.time_of(seq, time) < before
 
     def _in_store(self, first: int, last: int) -> _Step | None:
         with self._store.read() as view:
@@ -188,7 +190,7 @@ class _Erasure:
 
     def _is_selected(self, view: View, record: Record) -> bool:
         """A payload outside any run is a policy's text, which later decisions refer to."""
-        if record.run_id is None or not self._is_old(record.ts_monotonic):
+        if record.run_id is None or not self._is_old(record.seq, record.time):
             return False
         if self._runs is None or record.run_id in self._runs:
             return True

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from wal_gateway.authority.approvals import has_lapsed
 from wal_gateway.records.record import Record
-from wal_gateway.store import View, leases, retained, rows
+from wal_gateway.store import View, retained, rows
 
 Reason = Literal["held", "unsettled"]
 
@@ -17,7 +17,7 @@ class Exemptions:
         self._view = view
         self._holds = retained.holds(view.db)
         self._watched = _watched(view, records)
-        self._now = leases.clock(view.db)
+        self._now = view.reading().time
 
     def of(self, record: Record) -> Reason | None:
         if self._holds and any(map(self._is_held, runs_of(self._view, record))):

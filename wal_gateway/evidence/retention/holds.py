@@ -59,7 +59,7 @@ def list_holds(store: Store) -> list[dict[str, Any]]:
                 {
                     "run_id": run_id,
                     "by": record.fields["by"],
-                    "since": timestamp(record.ts_monotonic),
+                    "since": timestamp(record.wall),
                     "reason": text and json.loads(text)["text"],
                 }
             )
