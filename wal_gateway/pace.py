@@ -11,12 +11,29 @@ from typing import Any, TypeVar
 
 import attrs
 
+from wal_gateway.errors import GatewayError
+
 T = TypeVar("T")
 
 
 @attrs.frozen
 class Pace:
     blocking: bool
+
+    def require_asyncio(self) -> None:
+        """Before anything is logged or run, as nothing could be recorded afterwards."""
+        if self.blocking:
+            return
+        import asyncio
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise GatewayError(
+                "Nothing ran: the gateway's async calls need asyncio, and this task belongs to "
+                "another event loop, such as trio's. Run it under asyncio, or guard a sync "
+                "function and call that with `trio.to_thread.run_sync`."
+            ) from None
 
     async def sleep(self, seconds: float) -> None:
         if self.blocking:

@@ -129,3 +129,20 @@ def test_a_wrong_url_is_explained_without_its_secret(url):
     with pytest.raises(LogUnavailable, match="http://HOST:PORT") as caught:
         Gateway.connect(url, "token").recover()
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_permit_that_comes_after_its_timeout_runs_nothing(site, replica, token):
+    def lose_first_permit(operation):
+        if operation == "admit" and not link.dropped:
+            time.sleep(0.3)
+            return True
+        return False
+
+    link = LossyLink(replica.start(), lose_first_permit)
+    site.cleanup.callback(link.close)
+    with Gateway.connect(link.url, token) as gateway:
+        pay = gateway.tool("pay", timeout=0.2)(lambda n: site.ledger.add(n))
+        with pytest.raises(LogUnavailable, match="timeout had passed"):
+            pay(1)
+        wait_for(lambda: gateway.actions(disposition="abandoned"))
+    assert site.ledger.entries == []

@@ -12,6 +12,7 @@ import attrs
 from wal_gateway.authoring.past import Progress, records_of
 from wal_gateway.authority.facts import Recalled, policy_of, recall
 from wal_gateway.authority.history import LogHistory
+from wal_gateway.authority.trusting import TrustSearch, WordIndexes
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.templates import Template
 from wal_gateway.policy import Call, Decision, Policy, Source, compile_policy, recorded_history
@@ -147,9 +148,10 @@ class _PartialHistory(LogHistory):
         return super().used(limit, bucket, since)
 
     def lacks_context(self) -> bool:
-        runs = (*self.run.ancestors, self.run.id)
         return any(
-            self.payload(at) is None for id in runs for at in self.index.trusted_contexts(id)
+            self.view.payload(at) is None
+            for id in self.runs
+            for at in self.index.trusted_contexts(id)
         )
 
 
@@ -222,7 +224,8 @@ class _Candidate:
             return
         run = self.rebuilt.index.run(call.run_id)
         now, lead = record.wall, record.time - record.wall
-        history = _PartialHistory(self.rebuilt.index, view.payload, run, now, lead, self._gaps)
+        search = TrustSearch(WordIndexes())
+        history = _PartialHistory(self.rebuilt.index, view, run, now, lead, search, self._gaps)
         decision = self.policy_at(recalled.base_dir).decide(call, history, charge=recalled.charge)
         if history.lacks_spending and decision.verdict != "deny":  # more would be denied too
             self.found.give_up(record, "a new or changed limit counts erased calls")

@@ -10,6 +10,7 @@ import attrs
 
 from wal_gateway.gateway.templates import Template
 from wal_gateway.policy import Call, Charge, Decision, Effect, Policy
+from wal_gateway.policy.trust import occurs_whole
 
 RUN_ID = "rehearsal"
 DEFAULT_PRINCIPAL = "anonymous"
@@ -37,8 +38,8 @@ class MemoryHistory:
     def calls(self) -> Mapping[str, int]:
         return self._calls
 
-    def trusted_texts(self) -> tuple[str, ...]:
-        return self.trusted
+    def trusts(self, value: str) -> bool:
+        return any(occurs_whole(value, text) for text in self.trusted)
 
     def root_run(self) -> str:
         return RUN_ID

@@ -7,6 +7,7 @@ import attrs
 from wal_gateway.authority.credentials import NeedsSecret, Secrets
 from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
+from wal_gateway.authority.trusting import TrustSearch
 from wal_gateway.authority.visitors import Reach
 from wal_gateway.errors import Denied
 from wal_gateway.policy import Policy
@@ -23,6 +24,7 @@ class Context:
     owners: Owners
     secrets: Secrets
     reach: Reach
+    trust: TrustSearch
 
     def is_same_tool(self, action: ActionRow, tool: str, formerly: Sequence[str]) -> bool:
         """An agent's token cannot rename a tool, or one tool could spend another's approval."""

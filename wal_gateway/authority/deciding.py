@@ -13,12 +13,28 @@ from wal_gateway.authority.facts import facts_of
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.matching import Prepared, Release
 from wal_gateway.authority.messages import Credential, Pending, Permit, Refusal
+from wal_gateway.authority.trusting import TrustSearch
 from wal_gateway.errors import Denied, LimitExceeded
-from wal_gateway.policy import Call, Decision
+from wal_gateway.policy import Call, Decision, Policy
 from wal_gateway.records import kinds
+from wal_gateway.store import Store
 from wal_gateway.store.rows import ActionRow, EntryRow
 
 Start = Permit | Pending | Refusal | NeedsSecret
+
+
+class SlowDecision(Exception):
+    """It undoes the transaction's job, which is tried again after `rehearse`."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def rehearse(self, store: Store, policy: Policy, search: TrustSearch) -> None:
+        with store.read() as view:
+            now, run = view.reading(), view.index.run(self._call.run_id)
+            history = LogHistory(view.index, view, run, now.wall, now.lead, search)
+            search.begin_in_view(view, history.runs)
+            policy.decide(self._call, history, charge=True)
 
 
 @attrs.define
@@ -122,14 +138,12 @@ class Decider:
             tuple(run.outer_principals),
             tuple(map(tuple, scopes)),
         )
-        history = LogHistory(
-            transaction.index,
-            transaction.payload,
-            run,
-            transaction.wall,
-            transaction.now - transaction.wall,
-        )
+        lead, search = transaction.now - transaction.wall, self.context.trust
+        history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)
+        search.begin_under_lock()
         decision = self.context.policy.decide(call, history, charge=charge)
+        if history.is_incomplete:
+            raise SlowDecision(call)
         base_dir = self.context.policy.base_dir
         self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
         return decision

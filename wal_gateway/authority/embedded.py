@@ -12,9 +12,11 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.admission import Admitter
 from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret, Provider, Secrets
+from wal_gateway.authority.deciding import SlowDecision
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.policies import InForce, PolicyWatcher
+from wal_gateway.authority.trusting import TrustSearch, WordIndexes
 from wal_gateway.authority.visitors import EVERYTHING, Visitor
 from wal_gateway.pace import BLOCKING, Pace, run_blocking
 from wal_gateway.policy import Policy, ToolSettings
@@ -40,6 +42,7 @@ class Authority:
         self._enforcing = enforcing
         self._owners = Owners(store.owner_locks)
         self._watcher: PolicyWatcher | None = None
+        self._words = WordIndexes()
         self._own: set[str] = set()
         self._visitor: Visitor | None = None
         self._reach = EVERYTHING
@@ -207,20 +210,26 @@ class Authority:
         prepare: Callable[[Policy], Awaitable[None]] | None = None,
     ) -> T:
         """Take a step that may need a slow secret, without holding the lock while it comes."""
-        secrets = Secrets(self._providers)
+        secrets, trust = Secrets(self._providers), TrustSearch(self._words)
 
         def job(policy: Policy, transaction: Transaction) -> T | NeedsSecret | _PolicyChanged:
             if self._attend(transaction, owner) is not policy:
                 return _PolicyChanged()
             return step(
-                Context(transaction, policy, self._enforcing, self._owners, secrets, self._reach)
+                Context(
+                    transaction, policy, self._enforcing, self._owners, secrets, self._reach, trust
+                )
             )
 
         while True:
             policy = self.in_force.policy
             if prepare is not None:
                 await prepare(policy)
-            answer = await self._transact(functools.partial(job, policy), pace)
+            try:
+                answer = await self._transact(functools.partial(job, policy), pace)
+            except SlowDecision as slow:
+                await pace.offload(functools.partial(slow.rehearse, self.store, policy, trust))
+                continue
             if isinstance(answer, NeedsSecret):
                 await secrets.fetch(answer.spec, pace)
             elif not isinstance(answer, _PolicyChanged):

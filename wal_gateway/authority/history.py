@@ -1,12 +1,12 @@
 """The log's answers to what a rule may ask."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 
 import attrs
 
-from wal_gateway.store import totals
+from wal_gateway.authority.trusting import OverBudget, TrustSearch
+from wal_gateway.store import View, totals
 from wal_gateway.store.index import Index
 from wal_gateway.store.rows import RunRow
 
@@ -14,11 +14,19 @@ from wal_gateway.store.rows import RunRow
 @attrs.define
 class LogHistory:
     index: Index
-    payload: Callable[[int], bytes | None]
+    # Where payloads are read.
+    view: View
     run: RunRow
     # On the wall clock, and how far the log's time is ahead of that.
     now: int
     lead: int
+    search: TrustSearch
+    # An answer would have taken too long under the log's lock, so the decision does not count.
+    is_incomplete: bool = attrs.field(default=False, init=False)
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        return (*self.run.ancestors, self.run.id)
 
     def labels(self) -> frozenset[str]:
         return frozenset(self.index.run(self.run.root).labels)
@@ -26,13 +34,12 @@ class LogHistory:
     def calls(self) -> Mapping[str, int]:
         return dict(self.index.run(self.run.root).calls)
 
-    def trusted_texts(self) -> tuple[str, ...]:
-        payloads = (
-            self.payload(seq)
-            for run_id in (*self.run.ancestors, self.run.id)
-            for seq in self.index.trusted_contexts(run_id)
-        )
-        return tuple(json.loads(payload)["text"] for payload in payloads if payload is not None)
+    def trusts(self, value: str) -> bool:
+        try:
+            return self.search.trusts(self.view, self.index, self.runs, value)
+        except OverBudget:
+            self.is_incomplete = True
+            return False
 
     def root_run(self) -> str:
         return self.run.root

@@ -16,6 +16,7 @@ from wal_gateway.authority.actions import Action
 from wal_gateway.errors import (
     AlreadyDone,
     ApprovalRequired,
+    GatewayError,
     LogUnavailable,
     OutcomeNotRecorded,
     OutcomeUnknown,
@@ -252,6 +253,17 @@ class Call(Work):
         if ending.timed_out:
             return Ending(error=self._timed_out(finish.action_id, ending.error))
         return ending
+
+    def require_asyncio(self) -> None:
+        """For work that the tool has handed back. The tool's own lines have run by then."""
+        try:
+            self.pace.require_asyncio()
+        except GatewayError as error:
+            raise OutcomeUnknown(
+                f"{self.tool.name} returned async work, which was not started. It needs asyncio, "
+                "and this task belongs to another event loop, such as trio's.",
+                action_id=self._admit.action_id,
+            ) from error
 
     def abandon(self, error: BaseException) -> None:
         """The tool was stopped part-way by something that cannot wait for the log."""

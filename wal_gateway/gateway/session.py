@@ -145,6 +145,7 @@ class Opener:
         return session if session and not session.closed and session.pid == os.getpid() else None
 
     async def session(self, pace: Pace, *, with_policy: bool = True) -> Session:
+        pace.require_asyncio()
         session = self.current
         if session is not None and (session.authority.has_policy or not with_policy):
             return session

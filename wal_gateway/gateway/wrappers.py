@@ -236,11 +236,13 @@ def _continue(call: Call, work: Any, form: Form) -> Any:
 
     async def await_it(start: Callable[[], Any] = lambda: work) -> Any:
         try:
+            call.require_asyncio()
             return (await call.end(await call.step(start, True, call.until))).unwrap()
         finally:
             call.release()
 
     async def opened() -> tuple[Call, AsyncGenerator[Any, Any]]:
+        call.require_asyncio()
         return call, work
 
     rest: Any

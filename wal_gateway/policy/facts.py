@@ -10,7 +10,6 @@ import attrs
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import globs
 from wal_gateway.policy.model import History
-from wal_gateway.policy.trust import occurs_whole
 
 
 class NotRecorded(GatewayError):
@@ -20,11 +19,10 @@ class NotRecorded(GatewayError):
 class Facts:
     """Asks the history each question once, and keeps the answers in `read`, as JSON."""
 
-    __slots__ = ("_history", "_texts", "read")
+    __slots__ = ("_history", "read")
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._texts: tuple[str, ...] | None = None
         self.read: dict[str, Any] = {}
 
     def now(self) -> int:
@@ -47,16 +45,9 @@ class Facts:
         return counts[glob]
 
     def trusts(self, value: str) -> bool:
-        # A digest keeps the facts small, however long the value.
-        key = hashlib.sha256(value.encode()).hexdigest()[:32]
         answers: dict[str, bool] = self.read.setdefault("trusts", {})
-        if key not in answers:
-            if isinstance(self._history, _Recorded):
-                answers[key] = self._history.answer("trusts", key)
-            else:
-                if self._texts is None:
-                    self._texts = self._history.trusted_texts()
-                answers[key] = any(occurs_whole(value, text) for text in self._texts)
+        if (key := _trust_key(value)) not in answers:
+            answers[key] = self._history.trusts(value)
         return answers[key]
 
     def root_run(self) -> str:
@@ -66,6 +57,11 @@ class Facts:
         used = self._history.used(limit, bucket, since)
         self.read.setdefault("used", {}).setdefault(limit, {})[bucket] = str(used)
         return used
+
+
+def _trust_key(value: str) -> str:
+    """A digest keeps the facts small, however long the value."""
+    return hashlib.sha256(value.encode()).hexdigest()[:32]
 
 
 def recorded_history(facts: Mapping[str, Any]) -> History:
@@ -95,8 +91,8 @@ class _Recorded:
     def calls(self) -> Mapping[str, int]:
         raise NotRecorded("A decision records a count for each glob, and not for each tool.")
 
-    def trusted_texts(self) -> tuple[str, ...]:
-        raise NotRecorded("A decision records which values were trusted, and not the texts.")
+    def trusts(self, value: str) -> bool:
+        return bool(self.answer("trusts", _trust_key(value)))
 
     def root_run(self) -> str:
         return str(self.answer("root_run"))

@@ -85,8 +85,8 @@ class History(Protocol):
     def calls(self) -> Mapping[str, int]:
         """How many actions of each tool have started in the call's tree of runs."""
 
-    def trusted_texts(self) -> tuple[str, ...]:
-        """The context that was declared trusted in the call's run and the runs around it."""
+    def trusts(self, value: str) -> bool:
+        """Whether it occurs whole in the trusted context of the call's run or one around it."""
 
     def root_run(self) -> str:
         """The id of the outermost run, which `by: run` counts by."""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 # These join the parts of an address, a path or a number, but also end a sentence or a clause.
 _JOINERS = frozenset(".-+@/\\:=?&%#~")
@@ -9,18 +10,49 @@ _LONGEST_JOIN = 4
 _POSSESSIVE = re.compile(r"^'s(?![\w@]|[.-]\w).*", re.DOTALL)
 
 
+# Wherever a value occurs whole, each of its words is one of the text's words.
+words_in = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]+").findall
+
+
 def occurs_whole(value: str, text: str) -> bool:
     if not value.strip():
         return False
-    start = text.find(value)
-    while start >= 0:
+    for start in _occurrences(value, text):
         end = start + len(value)
         before = text[max(start - _LONGEST_JOIN, 0) : start][::-1]
         after = _POSSESSIVE.sub("", text[end : end + _LONGEST_JOIN])
         if not (_continues(value[0], before) or _continues(value[-1], after)):
             return True
-        start = text.find(value, start + 1)
     return False
+
+
+def _occurrences(value: str, text: str) -> Iterator[int]:
+    """In linear time. Of a run that overlap evenly, those in the middle all look alike."""
+    start = text.find(value)
+    while start >= 0:
+        following = text.find(value, start + 1)
+        period = following - start
+        if not 0 < period <= len(value):
+            yield start
+            start = following
+            continue
+        last = _end_of_repetition(text, start, period) - len(value)
+        run = range(start, last + 1, period)
+        yield from run[: _LONGEST_JOIN + 1]
+        yield from run[_LONGEST_JOIN + 1 :][-_LONGEST_JOIN - 1 :]
+        start = text.find(value, run[-1] + 1)
+
+
+def _end_of_repetition(text: str, start: int, period: int) -> int:
+    end, step = start + period, 1
+    while step:
+        if end + step <= len(text) and text.startswith(
+            text[end - period : end - period + step], end
+        ):
+            end, step = end + step, step * 2
+        else:
+            step //= 2
+    return end
 
 
 def _continues(edge: str, beyond: str) -> bool:

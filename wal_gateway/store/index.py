@@ -305,9 +305,10 @@ class Index:
         )
         return sorted([*run.new_results, *(seq for (seq,) in found.fetchall())])
 
-    def trusted_contexts(self, run_id: str) -> list[int]:
-        query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted = 1 ORDER BY seq"
-        return [seq for (seq,) in self.db.execute(query, (run_id,)).fetchall()]
+    def trusted_contexts(self, run_id: str, after: int = 0, most: int | None = None) -> list[int]:
+        query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted = 1 AND seq > ? "
+        found = self.db.execute(query + "ORDER BY seq LIMIT ?", (run_id, after, most or _MAX_ID))
+        return [seq for (seq,) in found.fetchall()]
 
     # Entries
 

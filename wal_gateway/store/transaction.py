@@ -102,6 +102,11 @@ class View:
         sealed = found[0][0] if found else self._archived_payload(seq)
         return None if sealed is None else self._keys().unseal(seq, sealed)
 
+    def payload_size(self, seq: int) -> int:
+        """About as many bytes as `payload` would give, without decrypting them."""
+        found = self._query("SELECT length(data) FROM payloads WHERE seq = ?", seq)
+        return int(found[0][0]) if found else len(self._archived_payload(seq) or b"")
+
     def _archived_payload(self, seq: int) -> bytes | None:
         segment = retained.segment_of(self.db, seq)
         if segment is None or not segment.payloads or retained.is_erased(self.db, seq):

@@ -17,6 +17,8 @@ _EXACT_BELOW = 2**53
 _VALUE_COST = 4
 # Shared parts from this size are converted once, or `x = [x, x]` would take exponential time.
 _SHARED_FROM = 256
+_CHUNK = 2**20
+_CONTROLS = bytes(set(range(32)) - set(b"\b\t\n\f\r"))
 
 
 def to_tree(value: object) -> Json:
@@ -46,6 +48,8 @@ class Converter:
     def _convert(self, value: Any) -> Json:
         kind = type(value)
         self._room -= len(value) + _VALUE_COST if kind is str else _VALUE_COST
+        if kind is str and self._room >= 0 and not (value.isascii() and value.isprintable()):
+            self._room -= _bytes_beyond_length(value)
         if self._room < 0:
             raise _too_large()
         if kind is str:
@@ -143,6 +147,16 @@ _EXACT_COPIES: tuple[tuple[type, Any], ...] = (
     (float, float.__float__),
     (list, list.copy),
 )
+
+
+def _bytes_beyond_length(text: str) -> int:
+    """As JSON in UTF-8, where a control character takes six. It never copies all of a long text."""
+    extra = 0
+    for start in range(0, len(text), _CHUNK):
+        chunk = text[start : start + _CHUNK]
+        data = chunk.encode("utf-8", "surrogatepass")
+        extra += len(data) - len(chunk) + 5 * (len(data) - len(data.translate(None, _CONTROLS)))
+    return extra
 
 
 def _is_unicode(text: str) -> bool:
