@@ -113,10 +113,13 @@ def _clear_up(place: Place) -> None:
             if action.outcome in ("unknown", "failed") and action.tool != "look":
                 shop.settle(operator, ledger, action)
         for _ in ("ask", "ask again once approved"):
-            for ask in list(ledger.read().unanswered.values()):
+            since = len(ledger.read().entries)
+            for ask in list(ledger.unanswered.values()):
                 with gateway.run(ask.note, PRINCIPAL):
                     calm.call(ask.tool, ask.order, ask.note)
-            for action in operator.actions(disposition="awaiting_approval"):
+            denied = {e.action for e in ledger.read().entries[since:] if e.note == "Denied"}
+            waiting = operator.actions(disposition="awaiting_approval")
+            for action in (*waiting, *map(operator.action, denied)):
                 shop.approve(operator, ledger, action)
         for action in operator.actions():
             calm.claim(action, len(ledger.read().entries))
