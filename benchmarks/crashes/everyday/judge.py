@@ -72,6 +72,11 @@ def _check_effects(events: Events, tally: collections.Counter[str]) -> Iterator[
                 stated_limit(attempts[key], call, hour, sent_before, events.delivered)
                 for key in keys
             ]
+            for place, other in enumerate(attempts[key].call for key in keys):
+                # Recovery has made a new attempt for an earlier call, so the other is the repeat.
+                if limits[place] is None and other.number > call.number:
+                    unknown = Attempt(call, hour)
+                    limits[place] = stated_limit(unknown, other, hour, 1, events.delivered)
             if None in limits:
                 earlier = attempts[keys[limits.index(None)]]
                 yield REPEATED, f"call {call.number} to {call.name}, {_contrast(earlier, call)}"
