@@ -20,9 +20,8 @@ class Action:
     id: int | None = None
     is_cut_off: bool = False
     is_late: bool = False
-    # The calls that have gone past it deliberately, and the last turn of each run that heard of it.
+    # The calls that have gone past it deliberately.
     released: list[Call] = attrs.field(factory=list)
-    told: dict[str, int] = attrs.field(factory=dict)
 
 
 @attrs.frozen
@@ -39,7 +38,6 @@ class Model:
     tool: Tool
     actions: list[Action] = attrs.field(factory=list)
     hour: int = 0
-    cut_off_turns: set[int] = attrs.field(factory=set)
 
     def call(self, call: Call, is_script: bool) -> Answer:
         live = [action for action in self.actions if action.phase != "free"]
@@ -77,7 +75,6 @@ class Model:
         action.released = []
 
     def cut_off(self, turn: int) -> None:
-        self.cut_off_turns.add(turn)
         for action in self.actions:
             action.is_cut_off |= action.call.turn == turn
 

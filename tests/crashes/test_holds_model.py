@@ -113,8 +113,6 @@ class Machine(RuleBasedStateMachine):
         action.id = action.id or event.action
         if not self.has_run:
             assert bool(event.receipts) == (action in expected.granted)
-            if event.note == "AlreadyDone":
-                action.told[call.run] = call.turn
             return event.note == "result"
         if step.exit_at in ("before the request", "after the request"):
             is_raised = plan.exit == "an uncaught exception" and plan.shape != "threaded server"

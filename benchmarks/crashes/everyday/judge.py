@@ -24,8 +24,6 @@ class Attempt:
     ending: str = "doubtful"  # or returned, failed, declined
     # Its success was found out afterwards.
     is_late: bool = False
-    # The runs that have been told that it is done.
-    told: set[str] = attrs.field(factory=set)
 
 
 def judge(events: Events, tally: collections.Counter[str]) -> list[Violation]:
@@ -46,7 +44,6 @@ def judge(events: Events, tally: collections.Counter[str]) -> list[Violation]:
 
 def _check_effects(events: Events, tally: collections.Counter[str]) -> Iterator[Violation]:
     attempts: dict[str, Attempt] = {}
-    keys_of: dict[int, str] = {}
     # By operation: the keys under which it took effect, and the texts that reached its tool.
     effects, texts = collections.defaultdict(list), collections.defaultdict(set)
     hour, sent_before = 0, 0
@@ -55,13 +52,11 @@ def _check_effects(events: Events, tally: collections.Counter[str]) -> Iterator[
         if event.what == "wait":
             hour += 1
         elif event.what == "enter":
-            attempts[event.key], keys_of[event.action] = Attempt(call, hour), event.key
+            attempts[event.key] = Attempt(call, hour)
             sent_before = len(texts[call.operation])
             texts[call.operation].add(call.text)
         elif event.what == "leave":
             attempts[event.key].ending = event.note
-        elif event.what == "answer" and event.note == "AlreadyDone" and event.action in keys_of:
-            attempts[keys_of[event.action]].told.add(call.run)
         elif event.what == "found":
             attempts[event.key].is_late = True
         elif event.what == "effect" and TOOLS[call.tool].effect != "read":
