@@ -163,7 +163,7 @@ def claude_hooks(script, tool, gateway):
 
     from wal_gateway.integrations.claude import guard
 
-    hooks = guard(sdk.ClaudeAgentOptions(), gateway).hooks if gateway else {}
+    hooks = guard(sdk.ClaudeAgentOptions(setting_sources=[]), gateway).hooks if gateway else {}
 
     async def hook(event, **fields):
         for matcher in hooks.get(event, ()):

@@ -31,7 +31,7 @@ async def approve(name, args, context):
 gateway = Gateway("wal", Path(__file__).with_name("policy.yaml"))
 
 options = guard(
-    ClaudeAgentOptions(tools=[], can_use_tool=approve),
+    ClaudeAgentOptions(tools=[], setting_sources=[], can_use_tool=approve),
     gateway,
     servers={"shop": [refund]},
     principal="support:alice",

@@ -9,7 +9,7 @@ from services import Replica, issue, require_service
 from sites import Site
 
 AGENT = """settings enter leave add_context admit finish withdraw renew close add_events events_of
-    settle verdict mark_reported survey aftermath action action_ids whoami"""
+    preview settle verdict mark_reported survey aftermath action action_ids whoami"""
 OBSERVER = """whoami metrics activity newest_event list_observability_events policy_audit
     console_inbox console_events console_health verifier_key last_checkpoint
     /metrics /v1/events/stream"""
@@ -158,6 +158,7 @@ def test_the_token_of_another_run_neither_reads_nor_writes_this_one(world, role)
         ("enter", {**by, "run_id": "new", "parent_entry": entry, "parent_step": "bobs"}),
         ("enter", {**by, "run_id": "new", "parent_entry": entry, "principal": "bob"}),
         ("add_context", {"entry": world.entry, "context_id": "c", "sha256": "0" * 64}),
+        ("preview", {"entry": world.entry, "tool": "pay", "calls": []}),
         ("admit", {**by, **call, "entry": world.entry}),
         ("admit", {**by, **call, "entry": entry, "rerun": [world.entry, 0]}),
         ("admit", {**by, **call, "entry": entry, "parent_action": world.running}),

@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Literal, Self, TypeVar
 
-from wal_gateway.authority import actions, approvals, reports, runs, settling
+from wal_gateway.authority import actions, approvals, previews, reports, runs, settling
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.admission import Admitter
 from wal_gateway.authority.context import Context
@@ -103,6 +103,13 @@ class Authority:
         return await self._under_policy(
             request.owner, lambda context: Admitter(context, call).admit(), pace, prepare
         )
+
+    async def preview(self, request: m.Preview, pace: Pace) -> list[str]:
+        def look() -> list[str]:
+            with self._read() as view:
+                return previews.verdicts(view, self.in_force.policy, request, self._reach.tools)
+
+        return await pace.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
     async def report(self, report: m.Report, pace: Pace) -> None:
         await self._transact(reports.recorder(report, self.store.keys()), pace)

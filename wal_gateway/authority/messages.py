@@ -163,6 +163,23 @@ class NeedsPaths:
 
 
 @attrs.define
+class Previewed:
+    args: dict[str, str]
+    target: str | None = None
+
+
+@attrs.define
+class Preview:
+    """Calls of one tool that are not being made."""
+
+    entry: int
+    tool: str
+    calls: list[Previewed]
+    # As `Admit.paths`, for all of the calls.
+    paths: dict[str, dict[str, list[str]]] = attrs.field(factory=dict)
+
+
+@attrs.define
 class Permit:
     """Go ahead: the start of the tool, or of one of its hooks, is synced."""
 

@@ -156,6 +156,17 @@ async def admit(
 
 
 @OPERATIONS.add(*CALLERS)
+async def preview(visit: Visit, request: m.Preview) -> list[str]:
+    """The rules' verdict on each of these calls. It permits nothing, and is not recorded."""
+    name(request.tool, "A tool's name")
+    if len(request.calls) > MAX_LISTED:
+        raise BadArguments(f"A preview has at most {MAX_LISTED} calls.")
+    holding.check_paths(request.paths)
+    authority = visit.authority(lambda view: visit.entry(view, request.entry))
+    return await authority.preview(request, visit.pace)
+
+
+@OPERATIONS.add(*CALLERS)
 async def finish(visit: Visit, request: m.Finish) -> None:
     """Record how a permitted attempt ended."""
     if request.duration_millis < 0:

@@ -45,8 +45,7 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
         raise BadArguments("args is an object, with a member for each argument.")
     if request.rerun is not None and request.rerun[1] < 0:
         raise BadArguments("A rerun's count cannot be negative.")
-    if any(places.keys() != {"resolved", "typed"} for places in (request.paths or {}).values()):
-        raise BadArguments("Each of paths has the lists `resolved` and `typed`.")
+    check_paths(request.paths or {})
     _hold_matching(visit, request, settings)
     if request.schemas:
         request.schemas = argument_types({"properties": request.schemas})
@@ -62,6 +61,11 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
                 ) from None
     if len(request.target or "") > MAX_TARGET_LENGTH:
         raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
+
+
+def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
+    if any(places.keys() != {"resolved", "typed"} for places in paths.values()):
+        raise BadArguments("Each of paths has the lists `resolved` and `typed`.")
 
 
 def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> None:

@@ -21,6 +21,35 @@ from wal_gateway.integrations.claude import guard
 JSON_TYPES = {str: "string", int: "integer"}
 
 
+class ApiError(Exception):
+    """Raised by a model, it makes the API answer with an error."""
+
+
+class Script:
+    """One agent's way through a `Model`."""
+
+    def __init__(self, model):
+        self.model, self.heard, self._awaited = model, [], []
+
+    def next_calls(self, request):
+        results = {
+            block["tool_use_id"]: Heard(text_of(block["content"]), block.get("is_error", False))
+            for block in blocks_of(request)
+            if block["type"] == "tool_result"
+        }
+        self.heard += [results[id] for id in self._awaited]
+        self._awaited = []
+        calls = self.model.calls(len(self.heard))
+        self._awaited = [id for id, _, _ in calls]
+        return calls
+
+
+def blocks_of(request):
+    for message in request["messages"]:
+        content = message["content"]
+        yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 class Provider(http.server.ThreadingHTTPServer):
     """The Messages API, which follows `model`, and an MCP server of `functions` at /mcp."""
 
@@ -28,6 +57,7 @@ class Provider(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.functions = {each.__name__: each for each in functions}
+        self.requests, self.subagents = [], {}
         self.play(None)
 
     def __enter__(self):
@@ -39,7 +69,16 @@ class Provider(http.server.ThreadingHTTPServer):
         self.server_close()
 
     def play(self, model):
-        self.model, self.heard, self._awaited = model, [], []
+        self.main = Script(model)
+
+    def subagent(self, prompt, model):
+        """Whichever agent is given this prompt follows this model."""
+        self.subagents[prompt] = Script(model)
+        return self.subagents[prompt]
+
+    @property
+    def received(self):
+        return json.dumps(self.requests)
 
     def environment(self, folder):
         """All that the CLI is to see, so that it finds no real key, settings or host."""
@@ -64,20 +103,14 @@ class Provider(http.server.ThreadingHTTPServer):
 
     def reply(self, request):
         """The model's next content blocks."""
-        results = {
-            block["tool_use_id"]: Heard(text_of(block["content"]), block.get("is_error", False))
-            for message in request["messages"]
-            if isinstance(message["content"], list)
-            for block in message["content"]
-            if block["type"] == "tool_result"
-        }
-        self.heard += [results[id] for id in self._awaited]
-        calls = self.model.calls(len(self.heard))
-        self._awaited = [id for id, _, _ in calls]
+        self.requests.append(request)
+        said = "".join(block.get("text", "") for block in blocks_of(request))
+        script = next((each for key, each in self.subagents.items() if key in said), self.main)
+        calls = script.next_calls(request)
         return [
             {"type": "tool_use", "id": id, "name": self._full_name(name, request), "input": args}
             for id, name, args in calls
-        ] or [{"type": "text", "text": "\n".join(each.text for each in self.heard) or "Done."}]
+        ] or [{"type": "text", "text": "\n".join(each.text for each in script.heard) or "Done."}]
 
     @staticmethod
     def _full_name(name, request):
@@ -107,7 +140,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
         if path == "/v1/messages":
-            events = stream(self.server.reply(request))
+            try:
+                events = stream(self.server.reply(request))
+            except ApiError:
+                error = {"type": "invalid_request_error", "message": "The script says so."}
+                self._send(400, json.dumps({"type": "error", "error": error}))
+                return
             body = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
             self._send(200, body, "text/event-stream")
         elif path != "/mcp":
@@ -172,6 +210,11 @@ def listed(function):
     }
 
 
+async def streamed(*messages):
+    for message in messages:
+        yield message
+
+
 class Cli:
     """One process of the CLI. Starting it is the costly part, so give it several turns."""
 
@@ -181,9 +224,9 @@ class Cli:
     async def turn(self, model, prompt=PROMPT):
         """What the model heard of its calls."""
         self.provider.play(model)
-        await self.client.query(prompt)
+        await self.client.query(prompt if isinstance(prompt, str) else streamed(prompt))
         await self.end_of_turn()
-        return self.provider.heard
+        return self.provider.main.heard
 
     async def end_of_turn(self):
         async for _ in self.client.receive_response():
@@ -200,7 +243,6 @@ async def started(folder, options, functions=()):
             cwd=options.cwd or folder,
             tools=options.tools or [],
             mcp_servers={**options.mcp_servers, **servers},
-            setting_sources=[],
         )
         client = sdk.ClaudeSDKClient(options)
         with (
@@ -230,7 +272,9 @@ def asking(person, **options):
     async def can_use_tool(name, args, context):
         return sdk.PermissionResultAllow() if person() else sdk.PermissionResultDeny(message="No.")
 
-    return sdk.ClaudeAgentOptions(can_use_tool=person and can_use_tool, **options)
+    return sdk.ClaudeAgentOptions(
+        can_use_tool=person and can_use_tool, setting_sources=[], **options
+    )
 
 
 def in_process(function, **options):

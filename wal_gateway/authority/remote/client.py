@@ -79,6 +79,9 @@ class RemoteAuthority:
 
         return await self._run(admit, pace, request.request)
 
+    async def preview(self, request: m.Preview, pace: Pace) -> list[str]:
+        return list(await self._ask("preview", wire.to_json(request), pace))
+
     async def report(self, report: m.Report, pace: Pace) -> None:
         if isinstance(report, m.Withdraw | m.Leave) and report.request in self._orphans:
             # Or it could overtake the very request that it takes back.

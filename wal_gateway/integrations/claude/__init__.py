@@ -2,16 +2,17 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Conversations, Name, warn_unguarded
+from wal_gateway.integrations.conversations import Conversations, Name
 from wal_gateway.integrations.extras import needs_extra
 
 with needs_extra("claude"):
     import claude_agent_sdk as sdk
 
+    from wal_gateway.integrations.claude import connections, startup
     from wal_gateway.integrations.claude.hooks import Hooks, Tools
 
 __all__ = ["guard"]
@@ -25,17 +26,25 @@ def guard(
     principal: Name = None,
     run: Name = None,
     approver: Name = None,
+    trust_prompts: bool = True,
+    unguarded: str | Iterable[str] = (),
 ) -> sdk.ClaudeAgentOptions:
     """A copy of `options` whose hooks guard every tool call.
 
     `servers` has your in-process tools by server name, in place of `create_sdk_mcp_server`.
     `principal`, `run` and `approver` are text, or functions of the hook's input.
+    What no hook can guard is turned off or refused, unless `unguarded` names it.
     """
     if not isinstance(options, sdk.ClaudeAgentOptions):
         raise TypeError(f"guard() takes ClaudeAgentOptions first, not {type(options).__name__}.")
-    hooks = Hooks(Conversations(gateway, principal, run, approver), options)
-    _warn_of_gaps(options, gateway)
-    changes: dict[str, Any] = {"hooks": hooks.beside(options.hooks or {})}
+    conversations = Conversations(
+        gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+    )
+    hooks = Hooks(conversations, options)
+    changes: dict[str, Any] = startup.confined(options, conversations)
+    changes["hooks"] = hooks.beside(options.hooks or {})
+    connections.listen()
+    _warn_of_decorated_tools(options, gateway)
     if options.can_use_tool is not None:
         changes["can_use_tool"] = hooks.can_use_tool
     if servers:
@@ -46,13 +55,7 @@ def guard(
     return dataclasses.replace(options, **changes)
 
 
-def _warn_of_gaps(options: sdk.ClaudeAgentOptions, gateway: Gateway) -> None:
-    events = {"PreToolUse", "PermissionRequest"}.intersection(options.hooks or ())
-    warn_unguarded(
-        (f"tools whose input your {event} hooks rewrite" for event in sorted(events)),
-        "Rewrite input in can_use_tool, where the gateway decides it again.",
-        stacklevel=4,
-    )
+def _warn_of_decorated_tools(options: sdk.ClaudeAgentOptions, gateway: Gateway) -> None:
     servers = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
     in_process = [name for name, server in servers.items() if server.get("type") == "sdk"]
     if in_process and gateway._registry.tools:

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
-
 from wal_gateway.gateway.failures import NoEffect
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.integrations.core import NOT_RUN, ErrorResult
@@ -42,13 +40,16 @@ _FILE_UNTOUCHED = re.compile(
     r"|File (content )?has (not been read|been (unexpectedly )?modified|changed since)"
 )
 _CUT_SHORT = re.compile(r"(?i)abort|cancel|interrupt|timed out|doesn't want to")
-_NOTIFICATION = "<task-notification>"
 
 UNREPORTED = Ending(error=TimeoutError("No report came."))
 
 
 def is_built_in(name: str) -> bool:
     return not name.startswith("mcp__")
+
+
+def is_remote_agent(call: Input) -> bool:
+    return is_built_in(call["tool_name"]) and call["tool_input"].get("isolation") == "remote"
 
 
 def ending_of(report: Input) -> Ending:
@@ -70,46 +71,39 @@ def ending_of(report: Input) -> Ending:
     return Ending(error=ErrorResult(error))
 
 
-def ending_without_report(told_to_model: object) -> Ending:
+def ending_without_report(call: Input) -> Ending:
     """By the end of a batch, the CLI has reported each tool that it ran and did not cut short."""
-    was_refused = isinstance(told_to_model, str) and not _CUT_SHORT.search(told_to_model)
-    return NOT_RUN if was_refused else UNREPORTED
+    told = call.get("tool_response")
+    if not isinstance(told, str):
+        return UNREPORTED
+    for name in ("file_path", "notebook_path", "command"):  # which a refusal may quote
+        if isinstance(value := call["tool_input"].get(name), str) and value:
+            told = re.sub(rf"(?<!\w)\S*{re.escape(value)}(?!\w)", "", told)
+    return UNREPORTED if _CUT_SHORT.search(told.replace(call["tool_name"], "")) else NOT_RUN
 
 
-def overdue_task(report: Input) -> str | None:
-    """The id under which a command goes on in the background, having outlasted its timeout."""
+def background_task(report: Input) -> str | None:
+    """The id under which a command goes on in the background."""
     response = report.get("tool_response")
     if report["tool_name"] in _SHELLS and isinstance(response, dict):
-        return response.get("backgroundTaskId") if "timedOutAfterMs" in response else None
+        return response.get("backgroundTaskId")
     return None
 
 
-@attrs.frozen
-class Notification:
-    """The CLI's word that a background task has ended. It comes as if it were the user's prompt."""
-
-    task_id: str
-    ending: Ending
-
-
-def is_notification(prompt: str) -> bool:
-    return _NOTIFICATION in prompt
+def ending_if_stopped(report: Input) -> Ending:
+    """To stop a server that one has started in the background leaves nothing in doubt."""
+    if report["tool_input"].get("run_in_background"):
+        return Ending("It was started in the background, and gave no exit status.")
+    return UNREPORTED
 
 
-def notifications(prompt: str) -> list[Notification]:
-    found = []
-    for text in prompt.split(_NOTIFICATION)[1:]:
-        id, status, summary = (_element(name, text) for name in ("task-id", "status", "summary"))
-        exited = re.search(r"exit code (\d+)\)?$", summary)
-        has_exited = exited and status in ("completed", "failed")
-        ending = _exit(int(exited[1]), summary) if exited and has_exited else UNREPORTED
-        found.append(Notification(id, ending))
-    return found
-
-
-def _element(name: str, text: str) -> str:
-    found = re.search(f"<{name}>([^<]*)</{name}>", text)
-    return found[1] if found else ""
+def ending_of_task(notice: Input) -> Ending | None:
+    """Of the CLI's message that a background task has ended. None without an exit status."""
+    summary = notice.get("summary") or ""
+    exited = re.search(r"exit code (\d+)\)?$", summary)
+    if exited and notice.get("status") in ("completed", "failed"):
+        return _exit(int(exited[1]), summary)
+    return None
 
 
 def _exit(status: int, text: str) -> Ending:

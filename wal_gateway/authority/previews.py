@@ -1,0 +1,36 @@
+"""What rules would say of calls that nobody is making, such as a read of each file in a search."""
+
+from collections.abc import Sequence
+
+from wal_gateway.authority.history import LogHistory
+from wal_gateway.authority.messages import Preview
+from wal_gateway.policy import Call, Policy
+from wal_gateway.store import View
+
+
+def verdicts(
+    view: View, policy: Policy, request: Preview, reach: Sequence[str] | None
+) -> list[str]:
+    """Limits are not asked, since nothing is spent."""
+    entry, time = view.index.entry(request.entry), view.reading()
+    run = view.index.run(entry.run_id)
+    history = LogHistory(view.index, view.payload, run, time.wall, time.time - time.wall)
+    scopes = tuple(map(tuple, [*entry.scopes, *(() if reach is None else [reach])]))
+    effect = policy.settings(request.tool).effect or "write"
+    calls = (
+        Call(
+            request.tool,
+            each.args,
+            run.principal,
+            effect,
+            each.target,
+            {},
+            request.paths,
+            run.id,
+            len(run.ancestors),
+            tuple(run.outer_principals),
+            scopes,
+        )
+        for each in request.calls
+    )
+    return [policy.decide(call, history, charge=False).verdict for call in calls]
