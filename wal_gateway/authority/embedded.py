@@ -107,7 +107,8 @@ class Authority:
     async def preview(self, request: m.Preview, pace: Pace) -> list[str]:
         def look() -> list[str]:
             with self._read() as view:
-                return previews.verdicts(view, self.in_force.policy, request, self._reach.tools)
+                policy, search = self.in_force.policy, TrustSearch(self._words)
+                return previews.verdicts(view, policy, request, self._reach.tools, search)
 
         return await pace.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 

@@ -37,6 +37,7 @@ Tools = Sequence[sdk.SdkMcpTool[Any]]
 
 # The CLI stops a background command after half an hour.
 _OVERDUE_SECONDS = 31 * 60
+_FAIL_CLOSED = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")
 _MODES_THAT_ASK = (None, "default", "acceptEdits", "plan")
 
 
@@ -114,7 +115,7 @@ class Hooks(Listener):
         if not self._guard.is_unguarded(rewrites.NAME):
             hooks = rewrites.refusing(hooks)
         for event, hook in own.items():
-            on_failure: Any = "block" if event == "PreToolUse" else None
+            on_failure: Any = "block" if event in _FAIL_CLOSED else None
             matcher = sdk.HookMatcher(hooks=[hook], on_failure=on_failure)
             hooks[event] = [*hooks.get(event, ()), matcher]
         return hooks
@@ -134,7 +135,7 @@ class Hooks(Listener):
         id = input["session_id"]
         if id not in self._sessions:
             self._sessions[id] = _Session()
-            if self._is_fork and self._guard.name("run", input) is None:
+            if self._is_fork:
                 # It has another session's history, and none of the labels of that one's run.
                 self._sessions[id].undeclared.append(("history", ["A forked session's history."]))
         return self._sessions[id]
