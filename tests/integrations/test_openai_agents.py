@@ -13,11 +13,9 @@ from agents import (
     RunState,
     SQLiteSession,
     ToolGuardrailFunctionOutput,
-    WebSearchTool,
     function_tool,
     tool_input_guardrail,
 )
-from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
 from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model
 from integrations.loops.openai_agents import OFFLINE, heard, scripted
@@ -158,14 +156,6 @@ def test_guarding_twice_logs_once_and_a_later_tool_is_guarded_too(gateway, clerk
     agent.tools.append(function_tool(charge, name_override="refund"))
     run(agent)
     assert [action.tool for action in gateway.actions()] == ["charge", "refund"]
-
-
-def test_what_cannot_be_guarded_is_named_at_set_up(gateway):
-    server = MCPServerStdio({"command": "true"}, name="files")
-    agent = Agent("clerk", tools=[WebSearchTool()], mcp_servers=[server])
-    with pytest.warns(UserWarning, match="web_search, the MCP server 'files'") as warnings:
-        guard(agent, gateway)
-    assert warnings[0].filename == __file__
 
 
 def test_run_sync_ends_its_turn(site, gateway, charge):

@@ -1,17 +1,28 @@
 """Fitting the guard to an agent, and to the agents that it can reach."""
 
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from agents import Agent, AgentHooks, FunctionTool, ModelResponse, RunContextWrapper
+from agents import Agent, AgentHooks, FunctionTool, ModelResponse
+from agents._public_agent import get_public_agent
+from agents.agent import AgentBase
+from agents.extensions.handoff_filters import remove_all_tools
 from agents.items import ToolApprovalItem
 from agents.util._approvals import parse_function_tool_arguments
 
+from wal_gateway.errors import UnguardedTools
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Conversations, Name, warn_unguarded
-from wal_gateway.integrations.openai_agents.sessions import notice_conversations
-from wal_gateway.integrations.openai_agents.tools import GuardedInvoker, guarded, release_unused
+from wal_gateway.integrations.conversations import Conversations, Name
+from wal_gateway.integrations.openai_agents import texts
+from wal_gateway.integrations.openai_agents import unguarded as unguardable
+from wal_gateway.integrations.openai_agents.calls import Calls, calls_of
+from wal_gateway.integrations.openai_agents.handoffs import guarded_handoff
+from wal_gateway.integrations.openai_agents.local import guarded_local
+from wal_gateway.integrations.openai_agents.running import Context, loop_of, release_unused
+from wal_gateway.integrations.openai_agents.sessions import Start, notice_conversations, start
+from wal_gateway.integrations.openai_agents.tools import guarded_function
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 
@@ -23,81 +34,180 @@ def guard(
     principal: Name = None,
     run: Name = None,
     approver: Name = None,
+    trust_prompts: bool = True,
+    unguarded: str | Iterable[str] = (),
 ) -> AnyAgent:
-    """Guard the function tools of `agent`, its handoffs and its agent tools, in place.
+    """Guard the tools of `agent`, of its clones and of the agents that it reaches, in place.
 
     `principal`, `run` and `approver` are text, or functions of the `RunContextWrapper`.
+    `unguarded` names the tools that may run although they cannot be guarded.
     """
+    if isinstance(agent, AgentBase) and not isinstance(agent, Agent):
+        raise UnguardedTools(
+            f"guard() cannot guard a {type(agent).__name__}, which no Runner runs. Put "
+            "@gateway.tool beneath @function_tool on each of its tools instead."
+        )
     if not isinstance(agent, Agent):
         raise TypeError(f"guard() takes an Agent and then a Gateway, not {type(agent).__name__}.")
-    conversations = Conversations(gateway, principal, run, approver)
-    notice_conversations()
-    unguarded: list[str] = []
-    for each in _reachable(agent, unguarded):
-        hooks = each.hooks.own if isinstance(each.hooks, _Hooks) else each.hooks
-        each.hooks = _Hooks(conversations, hooks or AgentHooks())
-        each.tools = [guarded(tool, conversations) for tool in each.tools]
-        unguarded += [tool.name for tool in each.tools if not isinstance(tool, FunctionTool)]
-        unguarded += [f"the MCP server {server.name!r}" for server in each.mcp_servers]
-    warn_unguarded(
-        unguarded,
-        "Use function tools in their place, start MCP servers through `wal-gateway proxy`, and "
-        "call guard() on each agent that a custom handoff can choose.",
+    conversations = Conversations(
+        gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
     )
+    agents = list(_reachable(agent))
+    conversations.refuse_unguarded(pair for each in agents for pair in unguardable.in_agent(each))
+    notice_conversations(_on_start)
+    for each in agents:
+        _fit(each, conversations)
+        _note_filters(each, conversations)
+        # So that they stay guarded in any other agent that is given this list.
+        each.tools = [
+            _guarded(tool, conversations) if _is_plain_function(tool) else tool
+            for tool in each.tools
+        ]
     return agent
 
 
-def _reachable(first: Agent[Any], unguarded: list[str]) -> Iterator[Agent[Any]]:
+def _reachable(first: Agent[Any]) -> Iterator[Agent[Any]]:
     seen, pending = set(), [first]
     while pending:
         agent = pending.pop()
-        if id(agent) in seen:
-            continue
-        seen.add(id(agent))
-        yield agent
-        targets = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
-        for handoff in agent.handoffs:
-            if isinstance(handoff, Agent):
-                targets.append(handoff)
-            elif handoff._agent_ref is not None:
-                targets.append(handoff._agent_ref())
-            else:
-                unguarded.append(f"the agent behind {handoff.tool_name}")
-        pending += [target for target in targets if isinstance(target, Agent)]
+        if id(agent) not in seen:
+            seen.add(id(agent))
+            yield agent
+            pending += _next_agents(agent)
+
+
+def _next_agents(agent: Agent[Any]) -> list[Agent[Any]]:
+    targets = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+    for handoff in agent.handoffs:
+        reference = getattr(handoff, "_agent_ref", None)
+        targets.append(handoff if reference is None else reference())
+    return [target for target in targets if isinstance(target, Agent)]
+
+
+def _fit(agent: Any, guard: Conversations | None) -> None:
+    """The guard goes in the agent's class, which is all of ours that every clone keeps."""
+    own = agent._own_class if isinstance(agent, _Guarded) else type(agent)
+    agent.__class__ = _guarded_class(own, guard) if guard else _adopted_class(own)
+    _fit_parts(agent)
+
+
+def _adopt(agent: Any) -> None:
+    """An agent that only a run reveals takes the guard of each run that it is in, if any."""
+    if isinstance(agent, Agent) and not isinstance(agent, _Guarded):
+        _fit(agent, None)
+
+
+def _fit_parts(agent: Any) -> None:
+    if not isinstance(agent.hooks, _Hooks):
+        agent.hooks = _Hooks(agent.hooks or AgentHooks())
+    agent.handoffs = [guarded_handoff(handoff, _adopt) for handoff in agent.handoffs]
+
+
+def _guarded_class(own: type, guard: Conversations | None) -> type:
+    names = {"__module__": own.__module__, "__qualname__": own.__qualname__}
+    # No slots of its own, or an object could not change to this class.
+    members = {**names, "__slots__": (), "_own_class": own, "_guard": guard}
+    return type(own.__name__, (_Guarded, own), members)
+
+
+_adopted_class = functools.lru_cache(maxsize=256)(functools.partial(_guarded_class, guard=None))
+
+
+def _on_start(agent: Any, begun: Start) -> None:
+    begun.guard = (isinstance(agent, _Guarded) and agent._guard) or begun.guard
+    if begun.guard is not None:
+        _adopt(agent)
+
+
+def _note_filters(agent: Any, guard: Conversations) -> None:
+    filters = (getattr(handoff, "input_filter", None) for handoff in agent.handoffs)
+    if any(each not in (None, remove_all_tools) for each in filters):
+        texts.rewrite_history.add(guard)
+
+
+def _is_plain_function(tool: object) -> bool:
+    """The SDK wraps an MCP server's tool anew on each turn, so ours must come after that."""
+    return isinstance(tool, FunctionTool) and tool._mcp_tool_binding is None
+
+
+def _guarded(tool: Any, guard: Conversations) -> Any:
+    """A copy, as other agents may share the tool."""
+    if isinstance(tool, FunctionTool):
+        return guarded_function(tool, guard)
+    calls = calls_of(tool)
+    return guarded_local(tool if calls is None else calls.tool, guard) or tool
+
+
+class _Guarded(Agent[Any]):
+    """Comes before the agent's own class, so it sees what any override or server adds."""
+
+    _own_class: type
+    _guard: Conversations | None
+
+    async def get_all_tools(self, run_context: Context) -> list[Any]:
+        tools = await super().get_all_tools(run_context)
+        loop, begun = loop_of(run_context), start.get()
+        guard = loop.guard = self._guard or loop.guard or (begun.guard if begun else None)
+        if guard is None:
+            return tools
+        guard.refuse_unguarded([*unguardable.in_agent(self), *unguardable.in_tools(tools)])
+        if begun is not None:
+            begun.guard = guard
+            guard.refuse_unguarded(unguardable.in_settings(begun.setting("model_settings")))
+        for agent in (self, get_public_agent(self)):
+            _fit_parts(agent)
+        _note_filters(self, guard)
+        for target in _next_agents(self):
+            _adopt(target)
+        # The SDK resumes a paused shell or patch only with the very same object.
+        before = vars(self).get("_copies", {})
+        copies = vars(self)["_copies"] = {
+            (id(tool), guard): before.get((id(tool), guard)) or (tool, _guarded(tool, guard))
+            for tool in tools
+        }
+        loop.tools = [copies[id(tool), guard][1] for tool in tools]
+        return list(loop.tools)
+
+    async def get_prompt(self, run_context: Context) -> Any:
+        prompt = await super().get_prompt(run_context)
+        if (guard := loop_of(run_context).guard) is not None:
+            guard.refuse_unguarded(unguardable.in_prompt(prompt))
+        return prompt
 
 
 class _Hooks(AgentHooks[Any]):
     """The user's own hooks, and what the guard must do between the model's turns."""
 
-    def __init__(self, conversations: Conversations, own: AgentHooks[Any]) -> None:
-        self._conversations, self.own = conversations, own
-        for name in ("on_end", "on_handoff", "on_tool_start", "on_tool_end"):
+    def __init__(self, own: AgentHooks[Any]) -> None:
+        self._own = own
+        for name in ("on_start", "on_end", "on_handoff", "on_tool_start", "on_tool_end"):
             setattr(self, name, getattr(own, name))
 
-    async def on_start(self, context: Any, agent: Agent[Any]) -> None:
-        await self.own.on_start(context, agent)
-        # A clone, or a later edit, may have brought new tools.
-        if any(isinstance(tool, FunctionTool) and not _invoker(tool) for tool in agent.tools):
-            agent.tools = [guarded(tool, self._conversations) for tool in agent.tools]
-
     async def on_llm_start(
-        self, context: RunContextWrapper[Any], agent: Agent[Any], prompt: Any, items: list[Any]
+        self, context: Context, agent: Agent[Any], prompt: Any, items: list[Any]
     ) -> None:
         """A call that a person rejects never reaches its tool. Only the run's state tells."""
-        await release_unused(context)
-        for call in _calls_just_answered(items):
-            invoker = _invoker_for(agent, call["name"], call.get("namespace"))
-            if invoker is not None:
-                await invoker.record_rejection(context, call["call_id"], call["arguments"])
-        await self.own.on_llm_start(context, agent, prompt, items)
+        if (guard := loop_of(context).guard) is not None:
+            await release_unused(context)
+            await texts.before_model(guard, context, items)
+            for item in _calls_just_answered(items):
+                calls = _calls_for(context, item["type"], item.get("name"), item.get("namespace"))
+                if calls is not None:
+                    await calls.record_rejection(context, item)
+        await self._own.on_llm_start(context, agent, prompt, items)
 
     async def on_llm_end(
-        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+        self, context: Context, agent: Agent[Any], response: ModelResponse
     ) -> None:
         """The SDK would ask a person about arguments that `needs_approval` cannot be given."""
-        await self.own.on_llm_end(context, agent, response)
+        await self._own.on_llm_end(context, agent, response)
+        if (guard := loop_of(context).guard) is None:
+            return
+        await texts.after_model(guard, context, response.output)
         for call in response.output:
-            if call.type == "function_call" and _invoker_for(agent, call.name, call.namespace):
+            if call.type == "function_call" and _calls_for(
+                context, call.type, call.name, call.namespace
+            ):
                 call.arguments = call.arguments.strip() or json.dumps({})
                 if parse_function_tool_arguments(call.arguments) is None:
                     context.reject_tool(
@@ -107,25 +217,29 @@ class _Hooks(AgentHooks[Any]):
                     )
 
 
-def _invoker(tool: object) -> GuardedInvoker | None:
-    invoker = getattr(tool, "on_invoke_tool", None)
-    return invoker if isinstance(invoker, GuardedInvoker) else None
-
-
-def _invoker_for(agent: Agent[Any], name: str, namespace: str | None) -> GuardedInvoker | None:
+def _calls_for(
+    context: Context, item_type: str, name: str | None, namespace: str | None
+) -> Calls | None:
+    """The model does not name a shell or a patch tool, of which an agent has one."""
     wanted = f"{namespace}.{name}" if namespace not in (None, name) else name
-    tools = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == wanted)
-    return _invoker(next(tools, None))
+    for calls in map(calls_of, loop_of(context).tools):
+        if calls is not None and calls.item_type == item_type and wanted in (None, calls.name):
+            return calls
+    return None
 
 
 def _calls_just_answered(items: list[Any]) -> Iterator[dict[str, Any]]:
     answered, in_outputs = set(), True
     for item in reversed(items):
-        in_outputs &= item.get("type") == "function_call_output"
-        if in_outputs:
-            answered.add(item["call_id"])
+        kind = item.get("type") or ""
+        if kind.endswith("_call_output") and in_outputs:
+            answered.add(item.get("call_id"))
+        elif item.get("role") == "user" and in_outputs and not answered:
+            continue  # it was added to the paused state, or by a filter
         elif not answered:
             return
-        elif item.get("type") == "function_call" and item["call_id"] in answered:
-            answered.remove(item["call_id"])
-            yield item
+        else:
+            in_outputs = False
+            if kind.endswith("_call") and item.get("call_id") in answered:
+                answered.remove(item["call_id"])
+                yield item

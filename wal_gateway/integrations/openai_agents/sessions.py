@@ -1,13 +1,16 @@
-"""A run's conversation, and its end. The SDK tells only its runner, so ours stands before it."""
+"""A run's conversation, input and end. The SDK tells only its runner, so ours stands before it."""
 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
+import attrs
+from agents import ItemHelpers, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
+from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.turns import Turn
 from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
 
@@ -19,23 +22,43 @@ turn: contextvars.ContextVar[Turn | None] = contextvars.ContextVar(
 )
 
 
-def notice_conversations() -> None:
+@attrs.define
+class Start:
+    """What one `Runner.run` was given."""
+
+    # Not a saved state's own input, which a filter may have rewritten, but only what was added.
+    items: list[Any]
+    config: Any
+    has_session: bool
+    # A tool, a guardrail or a hook of another run started it, so no user wrote its input.
+    is_nested: bool
+    # That of the latest guarded agent, in this run or the one around it.
+    guard: Conversations | None
+
+    def setting(self, name: str) -> Any:
+        return _setting(self.config, name)
+
+
+start: contextvars.ContextVar[Start | None] = contextvars.ContextVar(
+    "wal_gateway.openai_agents.start", default=None
+)
+
+
+def notice_conversations(on_start: Callable[[Any, Start], None]) -> None:
     if not isinstance(runner := get_default_agent_runner(), _Noticing):
-        set_default_agent_runner(cast(AgentRunner, _Noticing(runner)))
+        set_default_agent_runner(cast(AgentRunner, _Noticing(runner, on_start)))
 
 
 class _Noticing:
-    """Changes nothing about a run, guarded or not."""
-
-    def __init__(self, runner: AgentRunner) -> None:
-        self._runner = runner
+    def __init__(self, runner: AgentRunner, on_start: Callable[[Any, Start], None]) -> None:
+        self._runner, self._on_start = runner, on_start
 
     async def run(self, agent: Any, input: Any, **options: Any) -> Any:
-        with _noticed(input, options) as own:
+        with _noticed(agent, input, options, self._on_start) as own:
             return await own.around(self._runner.run(agent, input, **options), COOPERATIVE)
 
     def run_sync(self, agent: Any, input: Any, **options: Any) -> Any:
-        with _noticed(input, options) as own:
+        with _noticed(agent, input, options, self._on_start) as own:
             try:
                 result = self._runner.run_sync(agent, input, **options)
             except BaseException as error:
@@ -45,7 +68,7 @@ class _Noticing:
             return result
 
     def run_streamed(self, agent: Any, input: Any, **options: Any) -> Any:
-        with _noticed(input, options) as own:
+        with _noticed(agent, input, options, self._on_start) as own:
             result = self._runner.run_streamed(agent, input, **options)
         if (loop := result.run_loop_task) is not None:
 
@@ -73,16 +96,30 @@ async def _stream_to_end(result: Any, loop: asyncio.Task[Any], own: Turn) -> Any
 
 
 @contextlib.contextmanager
-def _noticed(input: Any, options: Mapping[str, Any]) -> Iterator[Turn]:
+def _noticed(
+    agent: Any, input: Any, options: Mapping[str, Any], on_start: Callable[[Any, Start], None]
+) -> Iterator[Turn]:
     """Gives the turn to end. Inside another run that one stays empty, as the outer turn goes on."""
     own, outer = Turn(), turn.get()
+    around, config = start.get(), options.get("run_config")
+    is_resumed = isinstance(input, RunState)
+    begun = Start(
+        [*input._pending_input] if is_resumed else ItemHelpers.input_to_new_input_list(input),
+        config,
+        has_session=options.get("session") is not None,
+        is_nested=around is not None,
+        guard=around.guard if around else None,
+    )
+    on_start(agent, begun)
+    if is_resumed:
+        on_start(input._current_agent, begun)
+    start_token = start.set(begun)
     turn_token = turn.set(own if outer is None or outer.is_over else outer)
-    config = options.get("run_config")
     token = conversation.set(
         getattr(options.get("session"), "session_id", None)
         or options.get("conversation_id")
         or getattr(input, "_conversation_id", None)
-        or (config.get("group_id") if isinstance(config, dict) else config and config.group_id)
+        or _setting(config, "group_id")
         or conversation.get()
     )
     try:
@@ -90,3 +127,8 @@ def _noticed(input: Any, options: Mapping[str, Any]) -> Iterator[Turn]:
     finally:
         conversation.reset(token)
         turn.reset(turn_token)
+        start.reset(start_token)
+
+
+def _setting(config: Any, name: str) -> Any:
+    return config.get(name) if isinstance(config, dict) else getattr(config, name, None)

@@ -1,142 +1,97 @@
-"""One function tool. The SDK can pause only before it invokes, so `needs_approval` admits."""
+"""Function tools, which is also what the SDK makes of MCP servers' tools and of a sandbox's."""
 
-import asyncio
-import contextlib
+import contextvars
 import copy
 import functools
-import hashlib
 import inspect
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
-from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
+from agents import FunctionTool, ModelBehaviorError
 from agents import tool as sdk
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.function_schema import FuncSchema, function_schema
-from agents.run_context import _ApprovalRecord
+from agents.sandbox.capabilities.tools import ExecCommandTool
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 from pydantic import ValidationError
 
-from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
+from wal_gateway.errors import BadArguments, GatewayError
 from wal_gateway.gateway.invoke import Ending
-from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.admitted import Admitted, Decorated, admit, record_refusal
-from wal_gateway.integrations.conversations import (
-    Answer,
-    Conversations,
-    PerObject,
-    new_run_id,
-    users_prompt,
-)
-from wal_gateway.integrations.core import (
-    NOT_RUN,
-    PAUSED,
-    Replayed,
-    ToolCall,
-    for_model,
-    prompt_mark,
-)
-from wal_gateway.integrations.openai_agents.sessions import conversation, turn
-from wal_gateway.pace import COOPERATIVE
-
-Context = RunContextWrapper[Any]
-Admission = Admitted | Replayed | GatewayError
+from wal_gateway.integrations.admitted import Decorated
+from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.core import NOT_RUN, PAUSED, ErrorResult, ToolCall, as_text, for_model
+from wal_gateway.integrations.openai_agents.calls import CALLS, Calls, calls_of
+from wal_gateway.integrations.openai_agents.running import Context
 
 _RESULTS = sdk.ToolOutputText | sdk.ToolOutputImage | sdk.ToolOutputFileContent
+# A command's own output always comes after a line that says that it ended or goes on.
+_SANDBOX_TIMEOUT = re.compile(r"Chunk ID: \w+\nWall time: .*\n(?!Process )")
+
+# For the call under way: whether each answer of its MCP server had `isError`.
+_mcp_errors: contextvars.ContextVar[list[bool]] = contextvars.ContextVar("wal_gateway.mcp_errors")
 
 
-@attrs.define
-class _Running:
-    """One `Runner.run`, with the agents that it uses as tools."""
-
-    run_id: str = attrs.field(factory=new_run_id)
-    # By the id of the context's approvals, which each agent has to itself, and the call's id.
-    admissions: dict[tuple[int, str], Admission] = attrs.field(factory=dict)
-    # By the same id: a name for the model's latest message.
-    steps: dict[int, str] = attrs.field(factory=dict)
-
-
-# By its `Usage`, the one object that all of a run's contexts share.
-_running = PerObject(_Running)
-
-
-def _made_up_run(context: Context) -> str:
-    """A resumed state must be in the same run, or it could not prove that an approval is its own.
-
-    Approvals are the one part of a saved state that takes a name of ours. This one allows nothing.
-    """
-    running = _running[context.usage]
-    kept = _ApprovalRecord(rejected=[running.run_id])
-    running.run_id = context._approvals.setdefault("wal_gateway.run", kept).rejected[0]
-    return running.run_id
-
-
-def guarded(tool: Any, guard: Conversations) -> Any:
-    """A copy, as other agents may share the tool."""
-    if not isinstance(tool, FunctionTool):
+def guarded_function(tool: FunctionTool, guard: Conversations) -> FunctionTool:
+    inner, asker = tool.on_invoke_tool, getattr(tool.needs_approval, "__self__", None)
+    if isinstance(inner, FunctionCalls) and inner is asker and inner.fits(tool, guard):
         return tool
-    if isinstance(tool.on_invoke_tool, GuardedInvoker):
-        tool = tool.on_invoke_tool.tool
-    invoker, made = GuardedInvoker(tool, guard), copy.copy(tool)
-    made.on_invoke_tool, made.needs_approval = invoker, invoker.needs_approval
+    if isinstance(inner, FunctionCalls) or isinstance(asker, FunctionCalls):
+        tool = copy.copy(tool)  # it keeps what was changed since it was guarded
+        if isinstance(inner, FunctionCalls):
+            tool.on_invoke_tool = inner.tool.on_invoke_tool
+        if isinstance(asker, FunctionCalls):
+            tool.needs_approval = asker.tool.needs_approval
+    calls, made = FunctionCalls(tool, guard), copy.copy(tool)
+    made.on_invoke_tool, made.needs_approval = calls, calls.needs_approval
+    setattr(made, CALLS, calls)
     return made
 
 
-async def release_unused(context: Context) -> None:
-    """Before each message of the model. A guardrail may have stopped an admitted call."""
-    admissions = _running[context.usage].admissions
-    _running[context.usage].steps[id(context._approvals)] = new_run_id()
-    for key in [key for key in admissions if key[0] == id(context._approvals)]:
-        if isinstance(admission := admissions.pop(key), Admitted):
-            await admission.withdraw()
+class FunctionCalls(Calls):
+    item_type = "function_call"
+    tool: FunctionTool
 
-
-class GuardedInvoker:
     def __init__(self, tool: FunctionTool, guard: Conversations) -> None:
-        self.tool, self._guard = tool, guard
+        super().__init__(tool, tool.qualified_name, guard)
         self._raising = sdk.set_function_tool_failure_error_function(copy.copy(tool), None)
         self._function = getattr(tool, "__wrapped__", None)
+        server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
+        if server is not None and not isinstance(server.call_tool, _NotingErrors):
+            server.call_tool = _NotingErrors(server.call_tool)
+
+    def fits(self, tool: FunctionTool, guard: Conversations) -> bool:
+        return self.guard is guard and calls_of(tool) is self and tool.qualified_name == self.name
 
     async def needs_approval(self, context: Context, args: dict[str, Any], call_id: str) -> bool:
-        admissions, key = _running[context.usage].admissions, (id(context._approvals), call_id)
         is_wanted = self.tool.needs_approval is True
         if callable(self.tool.needs_approval):
             own = await evaluate_function_tool_approval(
                 self.tool, context, json.dumps(args), call_id
             )
             is_wanted = own.outcome == "require_approval"
-        admission = admissions.pop(key, None) or await self._admit(context, args, call_id)
-        if isinstance(admission, ApprovalRequired):
-            return True
-        if isinstance(admission, Admitted):
-            if is_wanted:
-                await admission.withdraw()
-                return True
-            task, held = asyncio.current_task(), admission
-            assert task is not None
-            task.add_done_callback(lambda _: held.release())
-        admissions[key] = admission
-        return False
+        return await self.must_pause(context, args, call_id, is_wanted)
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
-        call_id, admissions = context.tool_call_id, _running[context.usage].admissions
-        admission = admissions.pop((id(context._approvals), call_id), None) or await self._admit(
-            context, parse_function_tool_arguments(arguments), call_id
-        )
-        if isinstance(admission, Replayed):
-            return admission.recorded
-        if isinstance(admission, GatewayError):
-            return _as_error(context, admission)
+        outer = vars(context).setdefault(CALLS, self)
+        if outer is not self and calls_of(outer.tool) is self:  # it was wrapped and guarded again
+            return await self._raising.on_invoke_tool(context, arguments)
+        mcp_errors: list[bool] = []
+        token = _mcp_errors.set(mcp_errors)
         try:
-            ending = await admission.run(
+            ending = await self.run(
+                context,
+                parse_function_tool_arguments(arguments),
+                context.tool_call_id,
                 lambda: self._raising.on_invoke_tool(context, arguments),
-                functools.partial(self._interpret, context),
+                functools.partial(self._interpret, context, mcp_errors),
             )
         except GatewayError as error:
             return _as_error(context, error)
+        finally:
+            _mcp_errors.reset(token)
         if isinstance(ending.error, Exception):
             text = await sdk.maybe_invoke_function_tool_failure_error_function(
                 function_tool=self.tool, context=context, error=ending.error
@@ -145,77 +100,36 @@ class GuardedInvoker:
                 return text
         return ending.unwrap()
 
-    async def record_rejection(self, context: Context, call_id: str, arguments: str) -> None:
-        name = self.tool.qualified_name
-        if context.is_tool_approved(name, call_id) is not False:
-            return
-        args = parse_function_tool_arguments(arguments)
-        if args is None or not self._is_answered_alone(context):
-            return
-        with contextlib.suppress(GatewayError):
-            position, request, decorated = await self._prepare(context, args, call_id)
-            answer = Answer(False, reason=context.get_rejection_message(name, call_id))
-            await record_refusal(self._guard, position, request, decorated, answer, context)
+    def arguments_in(self, item: dict[str, Any], context: Context) -> Iterator[Any]:
+        yield parse_function_tool_arguments(item["arguments"])
 
-    async def _admit(self, context: Context, args: Any, call_id: str) -> Admission:
-        async def ask(asked: ApprovalRequired) -> Answer | None:
-            said_yes = context.is_tool_approved(self.tool.qualified_name, call_id)
-            is_clear = said_yes and not asked._is_new and self._is_answered_alone(context)
-            return Answer(True) if is_clear else None
-
-        try:
-            position, request, decorated = await self._prepare(context, args, call_id)
-            attempt = functools.partial(admit, self._guard, position, request, decorated)
-            return await self._guard.asking(position, attempt, ask, context, COOPERATIVE)
-        except GatewayError as error:
-            return error
-
-    def _is_answered_alone(self, context: Context) -> bool:
-        """After `always_approve`, nobody looks at a call, so that is no answer to its request."""
-        return context.is_tool_approved(self.tool.qualified_name, "no such call") is None
-
-    async def _prepare(
-        self, context: Context, args: Any, call_id: str
-    ) -> tuple[Position, ToolCall, Decorated | None]:
-        guard, name, prompts = self._guard, self.tool.qualified_name, list(_prompts(context))
-        if args is None:
-            raise BadArguments(f"{name} did not run: its arguments are not a JSON object.")
-        own_run = conversation.get() or _made_up_run(context)
-        position = await guard.locate(
-            context, own_run, COOPERATIVE, anonymous=not conversation.get(), turn=turn.get()
-        )
-        # A run's own context is a ToolContext only in an agent tool, whose prompt a model wrote.
-        if not isinstance(context, ToolContext):
-            await guard.declare_prompts(position, prompts, COOPERATIVE)
-        # Some providers reuse call ids from one turn of a conversation to the next.
-        last = hashlib.sha256(ascii(prompts[-1:]).encode()).hexdigest()[:16]
-        step = f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}/{last}"
-        request = ToolCall(
-            name,
+    def request(self, args: Any) -> ToolCall:
+        tool = self.tool
+        is_elsewhere = tool._mcp_tool_binding is not None or hasattr(tool, "workspace_scope")
+        return ToolCall(
+            self.name,
             args,
-            self.tool.params_json_schema,
-            f"{step}/{call_id}",
+            tool.params_json_schema,
+            working_directory=None if is_elsewhere else ".",
             result_type=_RESULTS,
-            step=_running[context.usage].steps.get(id(context._approvals), step),
             # A tool that was not made from a function is always given the context.
             takes_context=self._function is None or self._schema.takes_context,
-            prompt=users_prompt(position, prompt_mark(prompts)),
+            read_only=getattr(tool._mcp_annotations, "read_only_hint", None) is True,
             hidden_input=inspect.ismethod(self._function),
         )
-        return position, request, self._decorated(context, args)
 
-    def _decorated(self, context: Context, given: dict[str, Any]) -> Decorated | None:
-        if not self._guard.guards_itself(self._function):
+    def decorated(self, context: Context, args: Any) -> Decorated | None:
+        if not self.guard.guards_itself(self._function):
             return None
         try:
-            args, kwargs = self._schema.to_call_args(self._schema.params_pydantic_model(**given))
+            given, kwargs = self._schema.to_call_args(self._schema.params_pydantic_model(**args))
         except ValidationError as error:
             fields = ", ".join(".".join(map(str, each["loc"])) for each in error.errors())
             raise BadArguments(
                 f"{self.tool.name} did not run: these arguments do not fit its schema: {fields}."
             ) from None
         first = [context] if self._schema.takes_context else []
-        return Decorated(self._function, (*first, *args), kwargs)
+        return Decorated(self._function, (*first, *given), kwargs)
 
     @functools.cached_property
     def _schema(self) -> FuncSchema:
@@ -223,16 +137,35 @@ class GuardedInvoker:
         strict = self.tool.strict_json_schema
         return function_schema(self._function, use_docstring_info=False, strict_json_schema=strict)
 
-    def _interpret(self, context: ToolContext[Any], ending: Ending) -> Ending:
-        error = ending.error
-        if isinstance(error, ModelBehaviorError) and _is_from_parsing(error):
-            return NOT_RUN
-        if error is None and self.tool._is_agent_tool and context.tool_call is not None:
+    def _interpret(
+        self, context: ToolContext[Any], mcp_errors: list[bool], ending: Ending
+    ) -> Ending:
+        tool, error = self.tool, ending.error
+        if error is not None:
+            is_unread = isinstance(error, ModelBehaviorError) and _is_from_parsing(error)
+            return NOT_RUN if is_unread else ending
+        if tool._mcp_tool_binding is not None and any(mcp_errors):
+            return Ending(error=ErrorResult(as_text(ending.value)))
+        if isinstance(tool, ExecCommandTool) and _SANDBOX_TIMEOUT.match(str(ending.value)):
+            return Ending(error=TimeoutError(ending.value))
+        if tool._is_agent_tool and context.tool_call is not None:
             scope = get_agent_tool_state_scope(context)
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
             if getattr(nested, "interruptions", None):
                 return PAUSED
         return ending
+
+
+class _NotingErrors:
+    """Stands for a server's `call_tool`, as the SDK makes plain output of an error result."""
+
+    def __init__(self, call_tool: Any) -> None:
+        self.__wrapped__ = call_tool
+
+    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = await self.__wrapped__(*args, **kwargs)
+        _mcp_errors.get([]).append(bool(result.is_error))
+        return result
 
 
 def _is_from_parsing(error: BaseException) -> bool:
@@ -246,12 +179,3 @@ def _is_from_parsing(error: BaseException) -> bool:
 def _as_error(context: ToolContext[Any], error: GatewayError) -> str:
     setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)  # exempts it from an output schema
     return for_model(error)
-
-
-def _prompts(context: Context) -> Iterator[str]:
-    item: Any
-    for item in context.turn_input:
-        if item.get("role") == "user":
-            content = item["content"]
-            parts = [{"text": content}] if isinstance(content, str) else content
-            yield from (part["text"] for part in parts if "text" in part)

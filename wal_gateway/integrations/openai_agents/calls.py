@@ -1,0 +1,138 @@
+"""The calls of one tool, of any kind. The SDK can pause only before it invokes, so that admits."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
+from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.runs import Position
+from wal_gateway.integrations.admitted import Admitted, Decorated, admit, record_refusal
+from wal_gateway.integrations.conversations import Answer, Conversations, Interpret, users_prompt
+from wal_gateway.integrations.core import Replayed, ToolCall, prompt_mark
+from wal_gateway.integrations.openai_agents import texts
+from wal_gateway.integrations.openai_agents.running import Admission, Context, locate, loop_of
+from wal_gateway.integrations.openai_agents.sessions import conversation, start
+from wal_gateway.pace import COOPERATIVE
+
+# The attribute in which a guarded copy of a tool keeps its `Calls`.
+CALLS = "_wal_gateway_calls"
+
+
+class Calls:
+    """`tool` is the user's own, and `name` is the SDK's name for it in approvals."""
+
+    # The type of the model's item that calls such a tool.
+    item_type: str | None = None
+    # Whether the parts of one call are decided one by one.
+    has_parts = False
+
+    def __init__(self, tool: Any, name: str, guard: Conversations) -> None:
+        self.tool, self.name, self.guard = tool, name, guard
+
+    def request(self, args: Any) -> ToolCall:
+        """Nothing says in which folder such a tool works, nor for whom."""
+        return ToolCall(self.name, args, working_directory=None, takes_context=True)
+
+    def decorated(self, context: Context, args: Any) -> Decorated | None:
+        return None
+
+    def arguments_in(self, item: dict[str, Any], context: Context) -> Iterator[Any]:
+        """Those of each part of the model's call."""
+        return iter(())
+
+    async def must_pause(self, context: Context, args: Any, call_id: str, is_wanted: bool) -> bool:
+        """`is_wanted` is what the tool's own `needs_approval` says."""
+        admissions, key = loop_of(context).admissions, (call_id, self._part(args))
+        admission = admissions.pop(key, None) or await self._admit(context, args, call_id)
+        if isinstance(admission, ApprovalRequired):
+            return True
+        if isinstance(admission, Admitted):
+            if is_wanted:
+                await admission.withdraw()
+                return True
+            task, held = asyncio.current_task(), admission
+            assert task is not None
+            task.add_done_callback(lambda _: held.release())
+        admissions[key] = admission
+        return False
+
+    async def run(
+        self,
+        context: Context,
+        args: Any,
+        call_id: str,
+        body: Callable[[], Awaitable[Any]],
+        interpret: Interpret = lambda ending: ending,
+    ) -> Ending:
+        """The gateway's refusals are raised."""
+        admission = loop_of(context).admissions.pop((call_id, self._part(args)), None)
+        admission = admission or await self._admit(context, args, call_id)
+        if isinstance(admission, Replayed):
+            return Ending(admission.recorded)
+        if isinstance(admission, GatewayError):
+            raise admission
+        return await admission.run(body, interpret)
+
+    async def record_rejection(self, context: Context, item: dict[str, Any]) -> None:
+        call_id = item["call_id"]
+        if context.is_tool_approved(self.name, call_id) is not False:
+            return
+        if not self._is_answered_alone(context):
+            return
+        answer = Answer(False, reason=context.get_rejection_message(self.name, call_id))
+        for args in self.arguments_in(item, context):
+            with contextlib.suppress(GatewayError):
+                position, request, decorated = await self._prepare(context, args, call_id)
+                await record_refusal(self.guard, position, request, decorated, answer, context)
+
+    async def _admit(self, context: Context, args: Any, call_id: str) -> Admission:
+        async def ask(asked: ApprovalRequired) -> Answer | None:
+            said_yes = context.is_tool_approved(self.name, call_id)
+            is_clear = said_yes and not asked._is_new and self._is_answered_alone(context)
+            return Answer(True) if is_clear else None
+
+        try:
+            position, request, decorated = await self._prepare(context, args, call_id)
+            attempt = functools.partial(admit, self.guard, position, request, decorated)
+            return await self.guard.asking(position, attempt, ask, context, COOPERATIVE)
+        except GatewayError as error:
+            return error
+
+    def _is_answered_alone(self, context: Context) -> bool:
+        """After `always_approve`, nobody looks at a call, so that is no answer to its request."""
+        return context.is_tool_approved(self.name, "no such call") is None
+
+    def _part(self, args: Any) -> str:
+        return f"/{_digest(args)}" if self.has_parts else ""
+
+    async def _prepare(
+        self, context: Context, args: Any, call_id: str
+    ) -> tuple[Position, ToolCall, Decorated | None]:
+        if args is None:
+            raise BadArguments(f"{self.name} did not run: its arguments are not a JSON object.")
+        position, begun = await locate(self.guard, context), start.get()
+        await texts.declare_prompts(self.guard, position, context)
+        prompts = list(texts.with_users_role(context.turn_input))
+        # Some providers reuse call ids from one turn of a conversation to the next.
+        step = f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}"
+        step += f"/{_digest(prompts[-1:])}"
+        request = self.request(args)
+        request.call_id = f"{step}/{call_id}{self._part(args)}"
+        request.step = request.step or loop_of(context).step or step
+        request.prompt = users_prompt(
+            position, prompt_mark(prompts), is_subagent=bool(begun and begun.is_nested)
+        )
+        return position, request, self.decorated(context, args)
+
+
+def calls_of(tool: object) -> Calls | None:
+    found: Calls | None = getattr(tool, CALLS, None)
+    return found
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
