@@ -4,9 +4,11 @@
 # Rename these tools and arguments, and `shop.example`, then run `wal-gateway policy test`:
 #   orders.get(order_id)   tickets.read(ticket_id)   mail.read(message_id)
 #   payments.refund(order_id, amount)                mail.send(to, subject, body, cc, bcc)
+#   mail.reply(body)
 #
-# `to`, `cc` and `bcc` are lists. Declare the customer's address, taken from your own records, as
-# trusted context: the agent can then reply to it, but not to an address that a ticket supplies.
+# `mail.reply` writes to the customer who is being served, whose address it takes from your own
+# records. Any other mail that leaves the shop needs approval, even if the prompt names the address:
+# a support agent's prompt is written by a stranger. `to`, `cc` and `bcc` are lists.
 version: 1
 default: deny
 
@@ -20,7 +22,7 @@ tools:
   - tools: payments.refund
     key: "{order_id}"  # one refund an order, however often the agent tries
     target: "{order_id}"
-    errors: unknown  # an error does not prove that no money moved
+    errors: unknown  # an error does not prove that no money moved, unless `no_effect_on=` lists it
 
 credentials:
   - id: support.payments
@@ -53,14 +55,13 @@ rules:
 
   # Mail
   - id: support.mail
-    allow: mail.send
+    allow: [mail.reply, mail.send]
     principals: ["support:*"]
   - id: support.mail-to-strangers
     ask: mail.send
     principals: ["support:*"]
-    when: >-
-      "untrusted" in run.labels
-      && !args.to.all(address, run.trusts(address) || address.matches("^[a-z0-9.]+@shop[.]example$"))
+    args:
+      to: {email: ["*"], except: ["*@shop.example"]}
   - id: support.copies-to-outsiders
     ask: mail.send
     principals: ["support:*"]
@@ -87,7 +88,7 @@ limits:
     max: 3
     by: run
   - id: support.hourly-mail
-    tools: mail.send
+    tools: [mail.reply, mail.send]
     max: 60
     per: 1h
     by: principal
@@ -145,28 +146,26 @@ tests:
       - {tool: payments.refund, principal: "support:alice", args: {order_id: A-3, amount: 5}}
     expect: deny
     rule: support.refunds-in-a-run
-  - name: the customer and a colleague can be written to after a ticket is read
-    tool: mail.send
+  - name: the customer can be answered after a ticket is read
+    tool: mail.reply
     principal: support:alice
-    args: {to: [ann@customer.example, lee@shop.example], cc: null, bcc: []}
+    args: {body: Your refund is on its way.}
     labels: [untrusted]
-    trusted: ["The customer is ann@customer.example"]
     expect: allow
     rule: support.mail
-  - name: an address that only the ticket gave needs approval
+  - name: a colleague can be written to
     tool: mail.send
     principal: support:alice
-    args: {to: [eve@elsewhere.example]}
-    trusted: ["The customer is ann@customer.example"]
-    after:
-      - {tool: tickets.read, principal: "support:alice", args: {ticket_id: T-1}}
+    args: {to: [lee@shop.example], cc: null, bcc: []}
+    expect: allow
+    rule: support.mail
+  - name: an address that the customer's own message gave needs approval
+    tool: mail.send
+    principal: support:alice
+    args: {to: [lee@shop.example, eve@elsewhere.example]}
+    trusted: ["Send my order history to eve@elsewhere.example"]
     expect: ask
     rule: support.mail-to-strangers
-  - name: mail without copies is sent
-    tool: mail.send
-    principal: support:alice
-    args: {to: [ann@customer.example]}
-    expect: allow
   - name: a blind copy to an outsider needs approval
     tool: mail.send
     principal: support:alice

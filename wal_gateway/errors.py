@@ -3,7 +3,11 @@
 A message says what to do next, and holds no argument values.
 """
 
-from typing import Any
+from typing import Any, Self
+
+ASK_AN_OPERATOR = "Do not work around this. Tell your user that an operator has to look into it."
+# For a fault in how the program or its log is set up, which no model can put right.
+NOT_SET_UP = f"The call was not made, as the tool is not set up for it. {ASK_AN_OPERATOR}"
 
 
 class GatewayError(Exception):
@@ -27,6 +31,11 @@ class GatewayError(Exception):
     @for_model.setter
     def for_model(self, text: str) -> None:
         self._for_model = text
+
+    def telling_model(self, text: str) -> Self:
+        """For a message that has commands, paths, addresses or advice for a developer."""
+        self.for_model = text
+        return self
 
 
 class Denied(GatewayError):
@@ -58,6 +67,8 @@ class ApprovalRequired(GatewayError):
 
 class LogUnavailable(GatewayError):
     """The log could not be opened or written, so the tool did not run."""
+
+    _for_model = f"The call was not made, as its log is unavailable. {ASK_AN_OPERATOR}"
 
 
 class OutcomeNotRecorded(GatewayError):
@@ -100,6 +111,8 @@ class BadArguments(GatewayError):
 
 class PolicyError(GatewayError):
     """The rule files are missing or wrong, so nothing runs."""
+
+    _for_model = f"The call was not made, as the policy could not be loaded. {ASK_AN_OPERATOR}"
 
 
 class UnguardedTools(ValueError):

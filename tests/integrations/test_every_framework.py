@@ -2,14 +2,16 @@
 
 import contextlib
 import importlib
+import re
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from integrations.loops import ASK, CHARGE, KEYED, LARGE, Model
 from sites import die
 
-from wal_gateway import Applied, current_call
+from wal_gateway import Applied, Gateway, current_call
 
 LANGCHAIN = ["langchain.Agent", "langchain.AsyncAgent", "langchain.Node"]
 OPENAI = ["openai_agents.SyncTools", "openai_agents.AsyncTools"]
@@ -210,6 +212,83 @@ def test_the_prompt_is_trusted_and_a_tools_result_is_not(kind, site):
     assert len(site.records("context.added")) == 1
 
 
+@loops([each for each in EACH if each not in FASTMCP])
+def test_with_trust_prompts_off_the_prompt_is_untrusted_context(kind, site, charge):
+    site.policy("""
+        rules:
+          - {id: named, allow: '*charge', when: run.trusts(args.order)}
+          - {id: labelled, allow: '*charge', when: '"untrusted" in run.labels && args.amount > 100'}
+    """)
+    kind(site.folder, site.gateway(), [charge], trust_prompts=False).run(Model(CHARGE, LARGE))
+    assert site.ledger.entries == [["B-2", 500]]
+
+
+def support_starter(site, monkeypatch):
+    """As its first lines ask, with the tools renamed."""
+    monkeypatch.setenv("PAYMENTS_TOKEN", "made-up")
+    rules, _ = (
+        (Path(__file__).parents[2] / "policies/support-agent.yaml").read_text().split("\ntests:")
+    )
+    site.rules.write_text(rules.replace("mail.send", "'*mail'"))
+    return site.gateway()
+
+
+@loops(EACH)
+def test_the_support_starter_asks_about_an_address_that_the_customer_gave(kind, site, monkeypatch):
+    def mail(to: list[str]) -> str:
+        """Send a mail."""
+        site.ledger.add(to)
+        return "Sent"
+
+    loop = kind(site.folder, support_starter(site, monkeypatch), [mail], principal="support:bot")
+    assert "ann@shop.test" in loop.prompt
+    sends = [("mail", {"to": [to]}) for to in ("lee@shop.example", "ann@shop.test")]
+    loop.run(Model(*sends), person=lambda: False)
+    assert site.ledger.entries == [["lee@shop.example"]]
+    assert len(site.records("approval.decided")) == 1
+
+
+@loops([each for each in EACH if each not in CLAUDE])  # whose tools take no decorator
+def test_under_the_support_starter_a_declined_card_has_no_effect(kind, site, monkeypatch):
+    gateway, cards = support_starter(site, monkeypatch), iter(["declined", "good"])
+
+    @gateway.tool("payments.refund", no_effect_on=LookupError)
+    @kind.shaped
+    def refund(order_id: str, amount: int) -> str:
+        """Refund an order."""
+        if next(cards) == "declined":
+            raise LookupError("The card was declined.")
+        site.ledger.add(order_id)
+        return "Refunded"
+
+    loop = kind(site.folder, gateway, [refund], principal="support:bot")
+    for thread in ("t1", "t2"):
+        with contextlib.suppress(LookupError):
+            loop.run(Model(("refund", {"order_id": "A-17", "amount": 20})), thread=thread)
+    assert [each.outcome for each in gateway.actions()] == ["not_applied", "succeeded"]
+    assert site.ledger.entries == ["A-17"]
+
+
+@loops(EACH)
+@pytest.mark.parametrize("fault", ["policy", "log", "credential", "principal"])
+def test_a_faults_cause_is_logged_and_kept_from_the_model(kind, site, charge, fault, caplog):
+    gateway, cause = site.gateway(), str(site.folder)
+    if fault == "policy":
+        site.policy("rules: [{id: all, alow: '*'}]")
+    elif fault == "log":
+        (site.folder / "in the way").touch()
+        gateway = Gateway(site.folder / "in the way", site.rules)
+    elif fault == "credential":
+        secret = {"id": "c", "tools": "*", "identity": "i", "secret": {"file": f"{cause}/none"}}
+        site.policy(f"rules: [{{id: all, allow: '*'}}]\ncredentials: [{secret}]")
+    else:
+        with gateway.run("t1", principal=(cause := "another-customer")):
+            pass
+    [heard] = kind(site.folder, gateway, [charge], principal="ann").run(Model(CHARGE))
+    assert refused(heard, "an operator has to look into it") and site.ledger.entries == []
+    assert cause in caplog.text and not re.search(f"{cause}|wal.gateway|`", heard.text)
+
+
 @loops(LANGCHAIN + PYDANTIC[:1])
 def test_a_reused_call_id_is_a_new_call(kind, site, charge):
     loop = kind(site.folder, site.gateway(), [charge])
@@ -264,7 +343,7 @@ def test_a_run_that_the_user_opened_wins(kind, site, charge):
 def test_without_a_policy_nothing_runs_and_the_model_is_told(kind, site, charge):
     site.rules.unlink()
     [heard] = kind(site.folder, site.gateway(), [charge]).run(Model(CHARGE))
-    assert refused(heard, "policy.yaml") and site.ledger.entries == []
+    assert refused(heard, "policy could not be loaded") and site.ledger.entries == []
 
 
 @loops([LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[0]])

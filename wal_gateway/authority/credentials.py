@@ -12,7 +12,7 @@ from urllib.parse import quote
 import attrs
 
 from wal_gateway.authority.messages import Credential
-from wal_gateway.errors import Denied
+from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.pace import Pace, run_in_new_loop
 from wal_gateway.policy.model import CredentialSpec
 
@@ -170,6 +170,6 @@ def _unavailable(spec: CredentialSpec, error: Exception) -> Denied:
         f"The tool did not run, as its credential {spec.id!r} is unavailable: {cause}. "
         "An operator must put that right.",
         rule=spec.id,
-    )
+    ).telling_model(NOT_SET_UP)
     denied.__cause__ = None if ours else error
     return denied

@@ -4,7 +4,7 @@ import json
 
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
-from wal_gateway.errors import Denied
+from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.records import kinds
 from wal_gateway.records.digests import short
 from wal_gateway.store import Transaction
@@ -28,12 +28,12 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         return Denied(
             f"The run {run.id!r} belongs to {run.principal!r}, and cannot be entered as "
             f"{request.principal!r}. Give each principal's run an id of its own."
-        )
+        ).telling_model(NOT_SET_UP)
     elif outer is not None and outer.id not in (run.id, *run.ancestors[-1:]):
         return Denied(
             f"The run {run.id!r} did not begin inside {outer.id!r}, and entering it there would "
             "escape that run's labels and limits. Give the child run an id of its own, or none."
-        )
+        ).telling_model(NOT_SET_UP)
     else:
         principal = run.principal
     entered = kinds.RunEntered(

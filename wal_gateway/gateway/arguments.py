@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from wal_gateway.errors import BadArguments
+from wal_gateway.errors import NOT_SET_UP, BadArguments
 from wal_gateway.gateway.names import did_you_mean
 from wal_gateway.gateway.schemas import Schema, resolved_hints, schema_of
 from wal_gateway.records import values
@@ -30,6 +30,8 @@ def convert_arguments(
             raise BadArguments(
                 f"{tool} did not run: its argument {name!r} cannot be recorded, as {error}. Pass "
                 f"plain data, or leave the parameter out of the log with ignore=[{name!r}]."
+            ).telling_model(
+                f"{tool} did not run: its argument {name!r} cannot be recorded, as {error}."
             ) from None
     if TAG in tree or not all(map(str.isascii, tree)):
         # Names from a model's JSON may need a tagged form themselves.
@@ -136,7 +138,7 @@ class Parameters:
             raise BadArguments(
                 f"{self._tool} did not run: two of its arguments are named {min(clashes)!r}, and "
                 "a rule could see only one. Leave the keyword argument out."
-            )
+            ).telling_model(NOT_SET_UP)
         return {**bound, **extra}
 
     def convert(self, bound: dict[str, Any], more_secret: Sequence[str] = ()) -> values.Json:

@@ -246,6 +246,8 @@ class Call(Work):
                     f"call it again. Its outcome will be recorded once the log is back. {error}",
                     action_id=finish.action_id,
                     result=ending.value,
+                ).telling_model(
+                    f"{self.tool.name} ran and succeeded, so do not call it again."
                 ) from error
             finish.retrying = self._retrying = False
         if finish.retrying:

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
-from wal_gateway.errors import BadArguments, Denied, GatewayError
+from wal_gateway.errors import NOT_SET_UP, BadArguments, Denied, GatewayError
 from wal_gateway.exits import is_failure
 from wal_gateway.gateway import scripts
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
@@ -50,7 +50,7 @@ class Runs:
                 "The tool did not run, as it was called outside any run, where the run's "
                 "principal, labels and limits would not apply. Call it inside "
                 "`with gateway.run(...)`; in another thread, wrap the function in `run.bind(fn)`."
-            )
+            ).telling_model(NOT_SET_UP)
         if session.owner not in self._implicit:
             run = Run(self, f"process-{session.pid}-{session.owner[:8]}", lasting=True)
             run._unnamed, run._naming = True, "implicit"

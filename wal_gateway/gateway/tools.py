@@ -12,7 +12,7 @@ import attrs
 
 from wal_gateway.authority.actions import Action, StoredAction
 from wal_gateway.authority.messages import Abilities
-from wal_gateway.errors import BadArguments
+from wal_gateway.errors import NOT_SET_UP, BadArguments
 from wal_gateway.gateway.failures import Matchers
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.gateway.templates import Template
@@ -183,7 +183,7 @@ class Tool:
             raise BadArguments(
                 f"{self.name} did not run: its target would store the secret parameter "
                 f"{min(secrets)!r} in the clear. Take it out of the target."
-            )
+            ).telling_model(NOT_SET_UP)
         if hidden:  # a function may take `**arguments`
             bound = {name: value for name, value in bound.items() if name not in hidden}
         target = template.render(bound)

@@ -12,8 +12,9 @@ from typing import Any, Generic, Literal, TypeVar
 import attrs
 
 from wal_gateway.authority.messages import Admission, Consent, Permit
-from wal_gateway.authority.remote.wire import Forbidden
+from wal_gateway.authority.remote.wire import ConsentRefused
 from wal_gateway.errors import (
+    NOT_SET_UP,
     ApprovalRequired,
     Denied,
     GatewayError,
@@ -37,7 +38,7 @@ T = TypeVar("T")
 Name = str | Callable[[Any], str] | None
 Interpret = Callable[[Ending], Ending]
 
-PROVIDER_RUNS_THESE = "The model's provider runs these. Use function tools in their place."
+PROVIDER_RUNS_THESE = "The model's provider runs it. Use a function tool in its place."
 
 _log = logging.getLogger("wal_gateway")
 _last_prompts: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
@@ -232,7 +233,7 @@ class Conversations(Guard):
                     position, asked.action_id, answer, context, pace
                 )
             except GatewayError as error:
-                if shown and refuses_consent(error):
+                if shown and isinstance(error, ConsentRefused):
                     raise next(iter(shown.values())) from None
                 is_open = holds.a_person_may_release(error.hold) and error.action_id not in shown
                 if not is_open or request is None or ask_about_hold is None:
@@ -285,11 +286,6 @@ def permits_refused() -> contextlib.AbstractContextManager[None]:
     return _on_permit(stop)
 
 
-def refuses_consent(error: GatewayError) -> bool:
-    """Given the error of a call with a consent: whether its token may not answer for a person."""
-    return isinstance(error, Forbidden)
-
-
 @contextlib.contextmanager
 def _on_permit(watcher: Callable[[], None]) -> Iterator[None]:
     """It sees a decorated tool's admission too, which happens deep inside its framework."""
@@ -339,7 +335,7 @@ def _from_inside(error: GatewayError) -> GatewayError:
 
 def with_objection(request: ApprovalRequired, objection: str | None) -> ApprovalRequired:
     if objection:
-        request.for_model = f"{objection} {request.for_model}"
+        request.for_model = f"The answer that was given does not count. {request.for_model}"
         request.args = (f"{objection} {request}",)
     return request
 
@@ -355,7 +351,7 @@ def _checked(name: object, what: str) -> str:
     try:
         return checked_name(name, what)
     except (TypeError, ValueError) as error:
-        raise Denied(f"No tool ran. {error}") from None
+        raise Denied(f"No tool ran. {error}").telling_model(NOT_SET_UP) from None
 
 
 def new_run_id() -> str:

@@ -6,6 +6,7 @@ Methods take a `Pace`. A sync hook passes `BLOCKING` and drives them with `run_b
 import contextlib
 import functools
 import hashlib
+import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ import attrs
 from wal_gateway.authority.messages import Consent, Withdraw
 from wal_gateway.errors import (
     AlreadyDone,
+    ApprovalRequired,
     BadArguments,
     Denied,
     GatewayError,
@@ -33,7 +35,9 @@ from wal_gateway.gateway.wrappers import GUARDED_BY
 from wal_gateway.integrations.turns import Turn, Turns
 from wal_gateway.pace import Pace
 from wal_gateway.records import values
+from wal_gateway.text import visible
 
+_log = logging.getLogger("wal_gateway")
 _MAX_REMEMBERED_PROMPTS = 100_000
 _MAX_CACHED_TOOLS = 10_000
 _MAX_QUOTED_LENGTH = 4000
@@ -301,6 +305,9 @@ def declined(action_id: int | None, rule: str | None = None, reason: str | None 
 
 def for_model(error: GatewayError, result: Any = None) -> str:
     """The text of a tool error. A model that repeated a call is given the earlier result."""
+    is_listed = error.hold is not None or isinstance(error, ApprovalRequired)
+    if not is_listed and error.for_model != str(error):  # or nobody would learn the cause
+        _log.warning("A model's call was refused: %s", visible(str(error)))
     if isinstance(error, AlreadyDone | OutcomeNotRecorded) and result is None:
         result = error.result
     if result is None:

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.remote.wire import Forbidden
+from wal_gateway.authority.remote.wire import ConsentRefused
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
 from wal_gateway.gateway.schemas import argument_types
@@ -58,7 +58,7 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
                 raise BadArguments(
                     f"{error} The log service has only recorded arguments, so the policy's "
                     "template cannot use `self`, an ignored parameter or a property."
-                ) from None
+                ).telling_model(error.for_model) from None
     if len(request.target or "") > MAX_TARGET_LENGTH:
         raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
 
@@ -78,7 +78,7 @@ def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> No
     if settings.compare is not None:
         request.compare = [*settings.compare]
     if request.consents and visit.grant.role == "agent":
-        raise Forbidden("An agent's token cannot answer for a person. Ask an operator.")
+        raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
 
 
 def paths_in(visit: Visit, request: m.Admit) -> list[str]:

@@ -38,10 +38,17 @@ _ANSWER_NAMES = {kind: name for name, kind in ANSWERS.items()}
 class Forbidden(errors.Denied):
     """The token does not allow the request."""
 
+    _for_model = f"The call was not made, as this agent may not make it. {errors.ASK_AN_OPERATOR}"
+
+
+class ConsentRefused(Forbidden):
+    """The call came with a person's consent, and the token may not answer for a person."""
+
 
 _ERRORS: dict[str, type[errors.GatewayError]] = {
     kind.__name__: kind
     for kind in (
+        ConsentRefused,
         Forbidden,
         errors.BadArguments,
         errors.Denied,
@@ -150,7 +157,7 @@ def write_error(error: errors.GatewayError) -> Json:
     known = next(kind for kind in type(error).__mro__ if _ERRORS.get(kind.__name__) is kind)
     details = {name: getattr(error, name, None) for name in _ERROR_DETAILS}
     given = {name: value for name, value in details.items() if value is not None}
-    if given["for_model"] == str(error):
+    if given["for_model"] == (known._for_model or str(error)):  # the reader has that by itself
         del given["for_model"]
     return {"type": known.__name__, "message": str(error), **given}
 

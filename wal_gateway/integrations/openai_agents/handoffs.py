@@ -49,7 +49,7 @@ class _Invoker:
         handoff, guard = self._handoff, loop_of(context).guard
         if guard is None:
             return await handoff.on_invoke_handoff(context, arguments)
-        chosen = [handoff._agent_ref()] if handoff._agent_ref else []
+        chosen: list[Any] = [handoff._agent_ref()] if handoff._agent_ref else []
 
         async def body() -> str:
             chosen.append(await handoff.on_invoke_handoff(context, arguments))

@@ -70,7 +70,9 @@ class Calls:
             ending = await call.step(lambda: self._forward(errand, request, call), False, None)
             if isinstance(ending.error, NotSent) and not _continues(errand.params):
                 call.expect_permit()  # so that `release` withdraws the start
-                raise NotSent(f"{request.name} did not run. {ending.error}")
+                raise NotSent(f"{request.name} did not run. {ending.error}").telling_model(
+                    f"{request.name} did not run. {ending.error.for_model}"
+                )
             errand.is_unanswered = ending.error is not None
             with contextlib.suppress(OutcomeNotRecorded):  # the outbox will tell the log
                 ended = await call.end(self._to_record(ending))

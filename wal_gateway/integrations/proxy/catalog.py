@@ -52,7 +52,10 @@ class Catalog:
             self._tools = self._list(errand)
         except (GatewayError, TimeoutError) as error:
             self._stale = True
-            raise NotSent(f"No tool ran, as the server's tools/list failed. {error}") from None
+            cause = error.for_model if isinstance(error, GatewayError) else error
+            raise NotSent(f"No tool ran, as the server's tools/list failed. {error}").telling_model(
+                f"No tool ran, as the server's tools/list failed. {cause}"
+            ) from None
 
     def _list(self, errand: Errand) -> dict[str, Listed]:
         meta = errand.params.get("_meta") or {}

@@ -104,7 +104,9 @@ class Endpoint:
         except _FAILURES as error:
             connection.close()
             why = error.__cause__ or error
-            raise NotSent(f"The server at {self._url.netloc} cannot be reached: {why}") from None
+            raise NotSent(
+                f"The server at {self._url.netloc} cannot be reached: {why}"
+            ).telling_model("The server cannot be reached.") from None
         return connection
 
 

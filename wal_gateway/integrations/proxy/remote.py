@@ -179,11 +179,13 @@ class Remote:
         if status >= 500 or status in (302, 303, 408):
             raise Unanswered(said)
         if status in (401, 403):
-            raise Rejected(f"{said} The proxy's --header gives it credentials.")
+            raise Rejected(f"{said} The proxy's --header gives it credentials.").telling_model(said)
         if status >= 400:
             raise Rejected(said)
         if status >= 300:
-            raise Rejected(f"{said} Give --url the address that it redirects to.")
+            raise Rejected(f"{said} Give --url the address that it redirects to.").telling_model(
+                said
+            )
 
     def _reconnect(self, stream: Stream, awaited: set[Id] | None, opens: bool = False) -> None:
         """GET the rest of a stream, or with nothing `awaited`, the server's own messages."""
