@@ -15,7 +15,7 @@ from agents.mcp import MCPServerStdio
 from agents.run_config import SandboxRunConfig
 from agents.sandbox import SandboxAgent
 from agents.sandbox.capabilities import Memory, Shell
-from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
+from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient, UnixLocalSandboxSession
 from agents.testing import ScriptedModel, assistant_message, function_call
 from integrations.loops import ASK, CHARGE
 from openai.types import responses
@@ -325,6 +325,26 @@ def test_a_shell_that_times_out_has_an_unknown_outcome(bench):
     assert [each.outcome for each in bench.gateway.actions()] == ["unknown"]
 
 
+def test_so_has_a_sandboxs_command(bench, monkeypatch):
+    monkeypatch.setattr(UnixLocalSandboxSession, "supports_pty", lambda _: False)
+    for line, millis in (("echo Command timed out; exit 1", 30_000), ("sleep 20", 50)):
+        args = {"cmd": line, "login": False, "yield_time_ms": millis}
+        bench.run(bench.sandbox(call("exec_command", args)))
+    assert [each.outcome for each in bench.gateway.actions()] == ["succeeded", "unknown"]
+
+
+def test_a_streamed_run_is_guarded_too(site, bench):
+    async def stream():
+        agent = bench.sandbox()
+        result = Runner.run_streamed(agent, "Go.", run_config=RunConfig(**bench.config))
+        async for _ in result.stream_events():
+            pass
+
+    site.policy(DENY)
+    asyncio.run(stream())
+    assert not bench.effects and len(bench.gateway.actions()) == 1
+
+
 def test_rules_read_commands_as_lines(site, bench):
     site.policy("""
         rules:
@@ -548,4 +568,14 @@ def test_a_hosted_tools_result_is_untrusted(mailer):
 def test_a_history_that_the_program_keeps_is_trusted_and_labels_nothing(mailer):
     history = [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": "When?"}]
     mailer.run(mailer.guard(mailer.clerk()), [*history, {"role": "user", "content": "Now."}])
+    assert mailer.effects == 1
+
+
+def test_what_the_program_adds_to_a_paused_state_is_trusted(mailer):
+    note = function_tool(lambda: "Noted", name_override="note", needs_approval=True)
+    clerk = mailer.guard(mailer.clerk(call("note", {}, "n"), tools=[note]))
+    state = mailer.run(clerk).to_state()
+    state.approve(state.get_interruptions()[0])
+    state.add_input(PROMPT)
+    mailer.run(clerk, state)
     assert mailer.effects == 1

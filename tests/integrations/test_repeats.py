@@ -206,7 +206,7 @@ def test_each_turn_with_a_call_is_entered_and_left_once(kind, site, charge):
         loop.run(model)
     turns = 3 if "openai" in kind.__module__ else 2  # it records each prompt of a session at once
     assert len(site.ledger.entries) == 3 and len(site.records("run.entered")) == turns
-    assert [each["ending"] for each in site.records("run.left")] == ["finished"] * 2
+    assert [each["ending"] for each in site.records("run.left")] == ["finished"] * turns
 
 
 @loops(SYNC + STREAMED)
