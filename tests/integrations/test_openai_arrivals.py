@@ -453,6 +453,15 @@ class Mailer(Bench):
         """)
         super().__init__(site)
 
+    @property
+    def sent(self):
+        return self.site.ledger.entries
+
+    @property
+    def is_labelled(self):
+        """The policy allows the clerk's last call only in a run without the label."""
+        return not self.effects
+
     def clerk(self, *first, tools=()):
         """It tries the user's address, then the stranger's."""
 
@@ -478,19 +487,19 @@ def wrap(data):
 
 @pytest.fixture
 def mailer(site):
-    yield Mailer(site)
-    assert site.ledger.entries == ["ann@shop.test"]
+    return Mailer(site)
 
 
 def test_what_a_handoffs_filter_writes_is_untrusted(mailer):
     mailer.run(mailer.desk(input_filter=wrap), PROMPT)
-    assert not mailer.effects
+    assert mailer.sent == ["ann@shop.test"] and mailer.is_labelled
 
 
 @pytest.mark.parametrize("mapper", [None, lambda items: [{"role": "user", "content": str(items)}]])
 def test_a_handoffs_summary_is_not_trusted(mailer, mapper):
     mailer.config |= {"nest_handoff_history": True, "handoff_history_mapper": mapper}
     mailer.run(mailer.desk(), PROMPT)
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_nor_is_it_when_the_program_gives_it_back_as_history(mailer):
@@ -502,6 +511,7 @@ def test_nor_is_it_when_the_program_gives_it_back_as_history(mailer):
     assert OUTSIDE in history
     clerk.model = mailer.clerk().model
     mailer.run(clerk, [*history, {"role": "user", "content": PROMPT}])
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_what_a_filter_of_the_models_input_adds_is_untrusted(mailer):
@@ -511,7 +521,7 @@ def test_what_a_filter_of_the_models_input_adds_is_untrusted(mailer):
 
     mailer.config["call_model_input_filter"] = add
     mailer.run(mailer.guard(mailer.clerk()), PROMPT)
-    assert not mailer.effects
+    assert mailer.sent == ["ann@shop.test"] and mailer.is_labelled
 
 
 def test_of_a_session_only_the_earlier_prompts_are_trusted(mailer):
@@ -520,12 +530,14 @@ def test_of_a_session_only_the_earlier_prompts_are_trusted(mailer):
         mailer.run(mailer.guard(Agent("clerk", model=model())), PROMPT, session=session)
         asyncio.run(session.add_items([OUTSIDE]))
         mailer.run(mailer.guard(mailer.clerk()), "Do it.", session=session)
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_what_a_sessions_callback_adds_is_not_trusted(mailer):
     mailer.config["session_input_callback"] = lambda history, new: [OUTSIDE, *new]
     with contextlib.closing(SQLiteSession("s")) as session:
         mailer.run(mailer.guard(mailer.clerk()), PROMPT, session=session)
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_a_prompt_from_a_guardrail_is_not_trusted(mailer):
@@ -537,6 +549,7 @@ def test_a_prompt_from_a_guardrail_is_not_trusted(mailer):
 
     mailer.config["group_id"] = "g"
     mailer.run(mailer.guard(mailer.clerk().clone(input_guardrails=[check])), PROMPT)
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_an_agent_tools_output_is_not_trusted(mailer):
@@ -544,12 +557,13 @@ def test_an_agent_tools_output_is_not_trusted(mailer):
     tools = [other.as_tool("ask_clerk", "Ask.")]
     clerk = mailer.clerk(call("ask_clerk", {"input": "Who?"}, "a"), tools=tools)
     mailer.run(mailer.guard(clerk), PROMPT)
+    assert mailer.sent == ["ann@shop.test"]
 
 
 def test_a_compacted_history_is_untrusted(mailer):
     summary = {"type": "compaction", "id": "c", "encrypted_content": "AAAA"}
     mailer.run(mailer.guard(mailer.clerk()), [summary, {"role": "user", "content": PROMPT}])
-    assert not mailer.effects
+    assert mailer.sent == ["ann@shop.test"] and mailer.is_labelled
 
 
 def test_a_hosted_tools_result_is_untrusted(mailer):
@@ -562,13 +576,13 @@ def test_a_hosted_tools_result_is_untrusted(mailer):
         [[search, call("mail", {"to": "ann@shop.test"}, "m"), call()], [DONE]]
     )
     mailer.run(mailer.guard(clerk, unguarded="web_search"), PROMPT)
-    assert not mailer.effects
+    assert mailer.sent == ["ann@shop.test"] and mailer.is_labelled
 
 
 def test_a_history_that_the_program_keeps_is_trusted_and_labels_nothing(mailer):
     history = [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": "When?"}]
     mailer.run(mailer.guard(mailer.clerk()), [*history, {"role": "user", "content": "Now."}])
-    assert mailer.effects == 1
+    assert mailer.sent == ["ann@shop.test"] and not mailer.is_labelled
 
 
 def test_what_the_program_adds_to_a_paused_state_is_trusted(mailer):
@@ -578,4 +592,4 @@ def test_what_the_program_adds_to_a_paused_state_is_trusted(mailer):
     state.approve(state.get_interruptions()[0])
     state.add_input(PROMPT)
     mailer.run(clerk, state)
-    assert mailer.effects == 1
+    assert mailer.sent == ["ann@shop.test"] and not mailer.is_labelled
