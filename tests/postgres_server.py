@@ -1,4 +1,4 @@
-"""A real PostgreSQL server for tests, in a temporary folder and on a free loopback port."""
+"""Real PostgreSQL servers and poolers for tests, in temporary folders and on loopback."""
 
 import contextlib
 import importlib.util
@@ -46,7 +46,8 @@ def require_postgres():
 class PostgresServer:
     """As a context manager, it makes a cluster, starts it, and removes it at the end."""
 
-    def __init__(self):
+    def __init__(self, primary=None):
+        """Given a primary, it is that server's standby."""
         self._programs = find_programs()
         self._process = None
         self._as_user = {}
@@ -59,11 +60,12 @@ class PostgresServer:
             self._as_user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             for path in (self.folder, password_file):
                 os.chown(path, user.pw_uid, user.pw_gid)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         options = f"-D data -U {ADMIN} --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
-        made = self._run("initdb", options, stdout=subprocess.PIPE)
+        if primary is not None:
+            source = f"postgresql://{ADMIN}:{PASSWORD}@127.0.0.1:{primary.port}"
+            options = f"-D data -d {source} --write-recovery-conf --checkpoint fast --no-sync"
+        made = self._run("pg_basebackup" if primary else "initdb", options, stdout=subprocess.PIPE)
         output, _ = made.communicate()
         assert made.returncode == 0, output
 
@@ -82,6 +84,18 @@ class PostgresServer:
         with self.connect(user) as db:
             cursor = db.execute(statement)
             return cursor.fetchall() if cursor.description else None
+
+    def set(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        wait_for(lambda: self.sql(f"SHOW {name}") == [(value,)])
+
+    def catch_up_with(self, primary):
+        [(written,)] = primary.sql("SELECT pg_current_wal_flush_lsn()::text")
+        wait_for(lambda: self.sql(f"SELECT pg_last_wal_replay_lsn() >= '{written}'") == [(True,)])
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == [(True,)]
 
     def start(self):
         """Returns once it takes connections, so after any crash recovery."""
@@ -137,6 +151,58 @@ class PostgresServer:
             return self.sql("SELECT 1")
         except psycopg.OperationalError:
             return False
+
+
+class PgBouncer:
+    """As a context manager, a pooler in front of `server`, with `size` connections to it."""
+
+    def __init__(self, server, mode, size):
+        self._program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if self._program is None:
+            pytest.skip("PgBouncer is not installed")
+        self._server, self.port = server, _free_port()
+        self._settings = server.folder / f"pgbouncer-{self.port}.ini"
+        (server.folder / "users").write_text(f'"{ADMIN}" "{PASSWORD}"\n')
+        self._settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {server.folder}/users\n"
+            f"pool_mode = {mode}\ndefault_pool_size = {size}\nserver_login_retry = 0\n"
+            # So that whatever a client leaves in a session is there for the next to find.
+            "server_reset_query =\n"
+        )
+
+    def url(self, log_name, **options):
+        return self._server.url(log_name, port=self.port, **options)
+
+    def connect(self):
+        import psycopg
+
+        url = self.url(None).partition("?")[0]
+        return psycopg.connect(url, autocommit=True, prepare_threshold=None)
+
+    def __enter__(self):
+        with self._settings.with_suffix(".log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [self._program, self._settings], stdout=log, stderr=log, **self._server._as_user
+            )
+        wait_for(self._is_ready)
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait(60)
+
+    def _is_ready(self):
+        assert self._process.poll() is None, self._settings.with_suffix(".log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def _living_processes():

@@ -65,6 +65,7 @@ def test_a_damaged_cache_is_never_signed(sealed, log, damage, first):
     if first:
         log.replace(sealed.lines[: sealed.early.size])
         log.sql("DELETE FROM marks")
+        next(log.wal.glob(".*.head")).unlink()
         next(log.wal.glob("*.checkpoint")).unlink()
     grow(log, 3)
     log.do(prove, 5, checkpoint=sealed.early.note)  # the cache now covers unsigned records
@@ -101,6 +102,7 @@ def test_a_restored_database_contradicts_the_checkpoint_beside_the_keys(sealed, 
     grow(log, 10)
     log.checkpoint()
     shutil.copy(sealed.log.wal / "log.db", log.wal)
+    next(log.wal.glob(".*.head")).unlink()
     grow(log, since)
     with pytest.raises(Problem, match=why):
         log.checkpoint()

@@ -9,7 +9,7 @@ from evidence.logs import Log
 from wal_gateway import AlreadyDone, GatewayError
 from wal_gateway.evidence import rebuilding
 from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.retention.backups import backup
+from wal_gateway.evidence.retention.backups import accept_loss, backup
 from wal_gateway.evidence.retention.reindexing import reindex
 from wal_gateway.store import ArchiveNeeded
 from wal_gateway.store.schema import INDEX_TABLES
@@ -18,6 +18,7 @@ from wal_gateway.store.schema import INDEX_TABLES
 def restore(shop, folder):
     shutil.rmtree(shop.log)
     shutil.copytree(folder, shop.log)
+    shop.do(accept_loss, "olga")
 
 
 def test_a_backup_of_a_busy_log_is_a_whole_prefix_of_it(make_shop, tmp_path):
@@ -79,7 +80,7 @@ def test_a_backup_overwrites_nothing_and_can_leave_the_keys_out(log, tmp_path):
     assert log.do(backup, copy, "olga", dry_run=True)["records"] == len(lines)
     assert (copy.exists(), log.lines) == (False, lines)
     log.do(backup, copy, "olga", with_keys=False)
-    assert [path.name for path in copy.iterdir()] == ["log.db"]
+    assert [path.name for path in copy.glob("[!.]*")] == ["log.db"]
 
 
 @pytest.mark.slow

@@ -254,6 +254,8 @@ class Finish:
     # It failed to connect, or got a 429.
     keeps_key: bool = False
     deferral: kinds.Deferral | None = None
+    # The permit's. A log that has gone back gives the action's id to another, but never this.
+    idempotency_key: str | None = None
 
 
 @attrs.define
@@ -329,6 +331,8 @@ class Verdict:
     error: tuple[str, str] | None = None
     # Whether a failure of the hook leaves the action to an operator.
     final: bool = True
+    # As in `Finish`.
+    idempotency_key: str | None = None
 
 
 # What a gateway sends again, until the log has it.

@@ -10,6 +10,7 @@ from wal_gateway.records import kinds, states, values
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.values.tags import TAG
 from wal_gateway.store import Transaction, rows
+from wal_gateway.store.witness import LogRewound
 
 
 def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
@@ -67,10 +68,24 @@ def _digest_content(keys: Keys, tree: values.Json, canonical: bytes) -> str | No
     )
 
 
+def _own_action(transaction: Transaction, report: Finish | Verdict) -> rows.ActionRow:
+    action = transaction.index.find_action(report.action_id)
+    if (
+        action is None
+        or report.idempotency_key not in (None, action.idempotency_key)
+        or report.attempt > action.attempt
+    ):
+        raise LogRewound(
+            f"The log's action {report.action_id} is not the one that this report is about, so "
+            "nothing was recorded. The log may have gone back, as after a failover or a restore."
+        )
+    return action
+
+
 def _finish(
     transaction: Transaction, report: Finish, ended: kinds.Ended, payload: bytes | None
 ) -> None:
-    action = transaction.index.action(report.action_id)
+    action = _own_action(transaction, report)
     if report.still_running:
         is_news = action.phase == "running" and action.attempt == report.attempt
     else:
@@ -87,7 +102,7 @@ def _finish(
 
 
 def _pause(transaction: Transaction, report: Finish) -> None:
-    action = transaction.index.action(report.action_id)
+    action = _own_action(transaction, report)
     if action.phase in ("running", "overdue") and action.attempt == report.attempt:
         transaction.note(action, kinds.Paused(report.attempt))
 
@@ -106,7 +121,7 @@ def _withdraw(transaction: Transaction, report: Withdraw) -> None:
 def _conclude(
     transaction: Transaction, report: Verdict, verdict: kinds.HookEnded, payload: bytes | None
 ) -> None:
-    action = transaction.index.action(report.action_id)
+    action = _own_action(transaction, report)
     holds_it = (action.owner, action.request) == (report.owner, report.request)
     # An answer to a claim that has since been lost is stale, unless it is one that stays true.
     stays_true = (report.finding, action.phase) in (

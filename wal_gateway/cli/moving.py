@@ -1,4 +1,4 @@
-"""Commands that migrate a log, set one up in PostgreSQL, and move one there."""
+"""Commands that migrate a log, set one up in PostgreSQL, move one there, and go on after a loss."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -111,6 +111,30 @@ def copy(
     say(f"{done} {count(copied.records, 'record')} to {address}, head {copied.head}.")
     say(f"Keep the key file {store.key_file}, and name it with keys= or WAL_GATEWAY_KEYS.")
     _say_writers(writers)
+
+
+@commands.command("accept-loss")
+def accept_loss(
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the log.")] = None,
+    by: o.By = None,
+    log: o.Log = None,
+    policies: o.Policies = None,
+    keys: o.KeyFile = None,
+    json: o.AsJson = False,
+) -> None:
+    """Let a log take calls again after a restore or a failover. Those that it lost can repeat."""
+    from wal_gateway.evidence.retention import backups
+
+    with o.open_store(log, keys) as store:
+        seq, signs = backups.accept_loss(store, o.operator(by), reason)
+    if json:
+        output.print_json({"seq": seq, "signs": signs})
+        return
+    for sign in signs:
+        say(f"Accepted: {sign}.")
+    if not signs:
+        say("Nothing here shows a loss. The acceptance also holds for other machines.")
+    say(f"Record {seq} says so. Restart the processes that have stopped writing.")
 
 
 def _address(given: str | None, what: str) -> "Address":

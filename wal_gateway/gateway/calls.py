@@ -33,6 +33,7 @@ from wal_gateway.pace import Pace
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
 from wal_gateway.records.values.comparing import Reduced
+from wal_gateway.store.witness import LogRewound
 
 MAX_ATTEMPTS = 5
 # How long a repeat waits for the action that it repeats, if the tool has no timeout.
@@ -221,7 +222,7 @@ class Call(Work):
             )
         if answer.seconds_left is not None:
             self.until = min(self.until or math.inf, self._began + answer.seconds_left)
-        self.owed = m.Finish(answer.action_id, answer.attempt, "unknown", 0)
+        self.owed = _report_on(answer, "unknown", 0)
         return None
 
     async def end(self, ending: Ending, *, may_retry: bool = False) -> Ending:
@@ -241,9 +242,12 @@ class Call(Work):
             if not isinstance(error, LogUnavailable):
                 raise
             if ending.error is None and finish.error is None and not finish.paused:
+                prospect = "will be recorded once the log is back"
+                if isinstance(error, LogRewound):
+                    prospect = "cannot be recorded"
                 raise OutcomeNotRecorded(
                     f"{self.tool.name} ran and succeeded (action {finish.action_id}), so do not "
-                    f"call it again. Its outcome will be recorded once the log is back. {error}",
+                    f"call it again. Its outcome {prospect}. {error}",
                     action_id=finish.action_id,
                     result=ending.value,
                 ).telling_model(
@@ -347,7 +351,7 @@ class Call(Work):
     def _finish(self, ending: Ending) -> m.Finish:
         assert self._permit is not None
         millis = round((time.monotonic() - self._began) * 1000)
-        finish = m.Finish(self._permit.action_id, self._permit.attempt, "succeeded", millis)
+        finish = _report_on(self._permit, "succeeded", millis)
         ending = ending if ending.timed_out or ending.straggler else self.interpret(ending)
         if failures.is_pause(ending.value if ending.error is None else ending.error):
             finish.paused = True
@@ -427,6 +431,11 @@ class Call(Work):
             "was not made again. Make the same call later to learn how it ended.",
             action_id=action_id,
         )
+
+
+def _report_on(permit: m.Permit, outcome: kinds.Outcome, millis: int) -> m.Finish:
+    key = permit.idempotency_key
+    return m.Finish(permit.action_id, permit.attempt, outcome, millis, idempotency_key=key)
 
 
 def _digest(run: Run, request: m.Admit) -> bytes:

@@ -4,10 +4,11 @@ import logging
 import queue
 import threading
 
-from wal_gateway.authority.messages import Report
+from wal_gateway.authority.messages import Finish, Report, Verdict
 from wal_gateway.authority.protocol import Authority
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.pace import BLOCKING, Pace, run_blocking
+from wal_gateway.store.witness import LogRewound
 
 _RESEND_SECONDS = 0.25
 
@@ -20,6 +21,7 @@ class Outbox:
     def __init__(self, authority: Authority) -> None:
         self._authority = authority
         self.reports: dict[int, Report] = {}
+        self.has_given_up = False
         self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._resend, name="wal-gateway-outbox", daemon=True)
         self._thread.start()
@@ -33,11 +35,34 @@ class Outbox:
         for key, report in self.reports.copy().items():
             try:
                 await self._authority.report(report, pace)
+            except LogRewound as error:
+                self._drop(key, error)
             except LogUnavailable:
                 raise
-            except Exception:  # it would fail every time, and every later call with it
+            except Exception as error:  # it would fail every time, and every later call with it
                 _log.exception("A %s report could not be recorded.", type(report).__name__)
+                self._drop(key, error)
             self.reports.pop(key, None)
+
+    def give_up(self, cause: LogUnavailable) -> None:
+        """Nobody is left to send what remains."""
+        for key in list(self.reports):
+            self._drop(key, cause)
+
+    def _drop(self, key: int, cause: Exception) -> None:
+        """The program's own log is then the only account of the outcome. It gets no values."""
+        report = self.reports.pop(key, None)
+        self.has_given_up = True
+        if isinstance(report, Finish | Verdict):
+            ending = report.finding if isinstance(report, Verdict) else report.outcome
+            _log.error(
+                "Not recorded: action %d, attempt %d, with the idempotency key %s, ended as %s. %s",
+                report.action_id,
+                report.attempt,
+                report.idempotency_key,
+                "paused" if isinstance(report, Finish) and report.paused else ending,
+                cause,
+            )
 
     def stop(self) -> None:
         self._signals.put(False)

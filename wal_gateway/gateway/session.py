@@ -106,8 +106,9 @@ class Session:
         self.outbox.stop()
         try:
             run_blocking(self.outbox.flush(BLOCKING))
-        except LogUnavailable:
-            cut_off = True
+        except LogUnavailable as error:
+            self.outbox.give_up(error)
+        cut_off |= self.outbox.has_given_up
         with contextlib.suppress(LogUnavailable):
             self.authority.close(cut_off=cut_off)
         self.observers.close()

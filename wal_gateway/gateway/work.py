@@ -14,6 +14,7 @@ from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Applied, NotApplied, Tool, form_of, known_result, typed_action
 from wal_gateway.pace import Pace
 from wal_gateway.records import kinds, values
+from wal_gateway.store.witness import LogRewound
 
 
 class Work:
@@ -94,6 +95,8 @@ class Work:
         """`final` says that if the hook fails, the action is left to an operator."""
         assert permit.hook is not None
         hook, action = self.tool.hooks[permit.hook], await self.action(permit.action_id)
+        if action.idempotency_key != permit.idempotency_key:
+            raise LogRewound(f"The log has gone back, and action {action.id} is now another call.")
         until = None if permit.seconds_left is None else time.monotonic() + permit.seconds_left
         self.take_up(permit)
         self.owed = self._verdict(permit, Ending(error=InterruptedError()), final=False)
@@ -112,6 +115,7 @@ class Work:
             self.session.owner, self.request, permit.action_id, permit.attempt, "hook_failed"
         )
         verdict.final, answer = final, ending.value
+        verdict.idempotency_key = permit.idempotency_key
         if ending.error is None:
             if permit.hook == "compensate":
                 verdict.finding = "compensated"

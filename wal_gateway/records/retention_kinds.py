@@ -11,6 +11,7 @@ LAST_CHECKPOINT = "checkpoint"
 UNSCRUBBED = "unscrubbed"
 DRAFT = "draft segment"
 HOLD = "hold:"
+LOSS = "loss:"
 
 
 @attrs.define
@@ -132,6 +133,21 @@ class BackedUp(Body):
     by: str
     size: int
     head: str
+
+
+@attrs.define
+class LossAccepted(Marking):
+    """Records that followed the one before this may be lost. The reason is the payload."""
+
+    kind = "log.loss_accepted"
+    by: str
+    # It is higher with each acceptance.
+    number: int
+    signs: list[str]
+
+    @property
+    def mark(self) -> tuple[str, bool]:
+        return f"{LOSS}{self.number:010}", True
 
 
 @attrs.define

@@ -26,6 +26,7 @@ from wal_gateway.service import calling, issuing, openapi, querying, recovering,
 from wal_gateway.service.bounds import Bounds, Refused
 from wal_gateway.service.console import console
 from wal_gateway.service.operations import WATCHERS, Operation
+from wal_gateway.service.positions import Positions
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import BadToken, Role
 from wal_gateway.service.visit import Visit
@@ -37,6 +38,7 @@ _STATUSES: dict[type[GatewayError], int] = {
     BadToken: 401,
     wire.Forbidden: 403,
     BadArguments: 400,
+    wire.Outlived: 410,
     LogUnavailable: 503,
     GatewayError: 409,
 }
@@ -75,6 +77,7 @@ class _Api:
         self._service, self._bounds = service, bounds
         self._operations = all_operations()
         self._streams = 0
+        self._positions = Positions(service.store)
         # Apart from the loop's own threads, so that no long query can hold up a call or a lease.
         self._query_threads = ThreadPoolExecutor(8, "wal-gateway-query")
         self._probe: asyncio.Future[None] | None = None
@@ -96,12 +99,16 @@ class _Api:
         async with self._bounds.body(visit.grant.jti, request) as body:
             is_query = operation.answer is Any
             if len(body) <= _INLINE_BYTES and not is_query:
-                return await _perform(operation, visit, body)
-            blocking = attrs.evolve(visit, pace=BLOCKING)
-            return await asyncio.get_running_loop().run_in_executor(
-                self._query_threads if is_query else None,
-                lambda: run_blocking(_perform(operation, blocking, body)),
-            )
+                response = await _perform(operation, visit, body)
+            else:
+                blocking = attrs.evolve(visit, pace=BLOCKING)
+                response = await asyncio.get_running_loop().run_in_executor(
+                    self._query_threads if is_query else None,
+                    lambda: run_blocking(_perform(operation, blocking, body)),
+                )
+        if visit.claim.is_confirmed:
+            response.headers[wire.POSITION_HEADER] = self._positions.give()
+        return response
 
     async def stream(self, request: Request) -> Response:
         if show_names := request.query_params.get("show_names") == "true":
@@ -164,7 +171,8 @@ class _Api:
                 f"{' or an '.join(roles)}."
             )
         process = request.headers.get(wire.PROCESS_HEADER, "")
-        return Visit(self._service, grant, process, COOPERATIVE)
+        claim = self._positions.claim(request.headers.get(wire.POSITION_HEADER, ""))
+        return Visit(self._service, grant, process, COOPERATIVE, claim)
 
 
 def _is_of_first_release(request: Request) -> bool:

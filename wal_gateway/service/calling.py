@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.remote.wire import Forbidden
+from wal_gateway.authority.remote.wire import Forbidden, Outlived
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.observe import control
@@ -188,7 +188,13 @@ async def report_on_attempt(visit: Visit, report: m.Finish | m.Verdict) -> None:
         name(report.error[0], "An error's type")
 
     def check(view: View) -> None:
-        if not 0 < report.attempt <= visit.action(view, report.action_id).attempt:
+        action = visit.action(view, report.action_id)
+        if report.idempotency_key not in (None, action.idempotency_key):
+            raise Outlived(
+                f"Action {action.id} has another idempotency key, so nothing was recorded. The "
+                "log may have gone back, as after a failover or a restore. Restart this client."
+            )
+        if not 0 < report.attempt <= action.attempt:
             raise BadArguments(f"Action {report.action_id} has had no attempt {report.attempt}.")
 
     await visit.authority(check).report(report, visit.pace)

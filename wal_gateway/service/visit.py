@@ -16,6 +16,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.pace import Pace
 from wal_gateway.records import values
+from wal_gateway.service.positions import Claim
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import Grant
 from wal_gateway.store import Transaction, View
@@ -34,12 +35,14 @@ class Visit:
     # As the caller describes itself: `pid@host`.
     process: str
     pace: Pace
+    claim: Claim = attrs.field(factory=Claim)
 
     def authority(self, check: Callable[[View], object] = lambda view: None) -> Authority:
         """It checks the token, and runs `check`, in the same transaction as it acts."""
 
         def checks(view: View) -> None:
             self.grant.check(view)
+            self.claim.check(view)
             check(view)
 
         found = _PROCESS.fullmatch(self.process)
@@ -50,6 +53,7 @@ class Visit:
     async def transact(self, job: Callable[[Transaction], T]) -> T:
         def checked(transaction: Transaction) -> T:
             self.grant.check(transaction)
+            self.claim.check(transaction)
             return job(transaction)
 
         return await self.service.store.transact(checked, self.pace)
@@ -58,6 +62,7 @@ class Visit:
         def checked() -> T:
             with self.service.store.read() as view:
                 self.grant.check(view)
+                self.claim.check(view)
                 return look(view)
 
         return await self.pace.offload(checked)

@@ -46,6 +46,7 @@ class Store:
         self.place = self._database.place
         self.cache_folder = self._database.cache_folder
         self.owner_locks = self._database.presence
+        self.witness = self._database.witness
         self.commit_stats = self._committer.stats
         self.archive = Archive(self.log_id)
         self.keys = self._database.keys
@@ -148,6 +149,8 @@ class Store:
 
     async def renew_lease(self, owner: str, seconds: float, pace: Pace) -> bool:
         """Make the lease last `seconds` from now. False once the owner has been given up on."""
+        if self.witness.has_stopped:
+            return False
         return await pace.offload(lambda: self._database.renew_lease(owner, seconds))
 
     def __enter__(self) -> Self:
@@ -160,6 +163,8 @@ class Store:
         """Let go of files and connections. A store that is used again opens them again."""
         self._committer.close()
         self._database.close()
+        with self._database.write_mutex:
+            self.witness.close()
 
 
 def _open(place: Place, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:

@@ -19,6 +19,7 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.pace import Pace
 from wal_gateway.store.database import Database
 from wal_gateway.store.transaction import Transaction
+from wal_gateway.store.witness import LogRewound
 
 if TYPE_CHECKING:
     import asyncio
@@ -173,7 +174,8 @@ class GroupCommit:
             for job in (*batch, *waiting):
                 job.error = error
                 if isinstance(explained, LogUnavailable):
-                    job.error = LogUnavailable(str(explained))
+                    kind = LogRewound if isinstance(error, LogRewound) else LogUnavailable
+                    job.error = kind(str(explained))
                     job.error.__cause__ = None if error is explained else error
             _wake(waiting)
 

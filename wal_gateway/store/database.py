@@ -14,6 +14,7 @@ from wal_gateway.store.keyfile import read_keys
 from wal_gateway.store.migration import Refill
 from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import Transaction, View
+from wal_gateway.store.witness import Witness
 
 Life = Literal["alive", "died", "vanished"]
 
@@ -38,6 +39,7 @@ class Database(abc.ABC):
     place: str
     identity: kinds.LogCreated
     presence: Presence
+    witness: Witness
     cache_folder: Path
     # What SQL calls the schema that has the log's tables.
     namespace: str
@@ -74,7 +76,7 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def begin(self) -> Transaction:
-        """Take the lock on the log's head."""
+        """Take the lock on the log's head, and have the witness check it."""
 
     @abc.abstractmethod
     def commit(self, transaction: Transaction) -> None: ...

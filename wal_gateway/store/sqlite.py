@@ -18,6 +18,7 @@ from wal_gateway.store.folder import DATABASE, KEY_FILE, LOCK_WAIT_SECONDS
 from wal_gateway.store.locks import FolderLock, OwnerLocks
 from wal_gateway.store.schema import FORMAT_VERSION, Connection
 from wal_gateway.store.transaction import Transaction, View
+from wal_gateway.store.witness import Witness
 
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some disk space",
@@ -63,6 +64,7 @@ class SqliteDatabase(Database):
             if not isinstance(first, kinds.LogCreated):
                 raise log_folder.not_a_log(folder)
             self.identity = first
+            self.witness = Witness(self.place, first.log_id, [folder, self._key_file.parent])
         except BaseException:
             self.close()
             raise
@@ -121,6 +123,13 @@ class SqliteDatabase(Database):
         if self._transaction is None:
             self._transaction = Transaction(writer, self.keys())
         self._transaction.begin()
+        try:
+            answer = writer.execute(*self.witness.question()).fetchone()
+        except sqlite3.OperationalError as error:
+            if "no such table" not in str(error):  # `reindex` puts a dropped index back
+                raise
+            answer = writer.execute(*self.witness.question(has_marks=False)).fetchone()
+        self.witness.check(self._transaction, answer)
         return self._transaction
 
     def _locked_writer(self) -> sqlite3.Connection:
@@ -142,6 +151,7 @@ class SqliteDatabase(Database):
         assert self._writer is not None and self._folder_lock is not None
         transaction.flush()
         self._writer.execute("COMMIT")
+        self.witness.note(transaction)
         for follow_up in transaction.after_commit:
             follow_up()
         self._folder_lock.release()

@@ -136,6 +136,10 @@ class Transaction(View):
         self._records: list[Any] = []
         self._payloads: list[Any] = []
 
+    @property
+    def head_hash(self) -> bytes:
+        return self._hash
+
     def begin(self, wall_clock: Callable[[], int] = local_clock) -> None:
         head = self._query(f"SELECT seq, hash, {_BODY} FROM records ORDER BY seq DESC LIMIT 1")
         if head and head[0][:2] != (self.seq, self._hash):

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -35,6 +36,11 @@ class Connection:
         self._pools: dict[str, tuple[urllib3.HTTPConnectionPool, str]] = {}
         self._replica = 0
         self._is_lost = False
+        # The commits that answers came from, but for those that a later answer vouches for.
+        self._positions: dict[str, None] = {}
+        self._positions_mutex = threading.Lock()
+        # Why this client has stopped for good.
+        self._outlived: str | None = None
 
     def ask(
         self,
@@ -78,6 +84,10 @@ class Connection:
             self._pools.popitem()[1][0].close()
 
     def _send(self, operation: str, data: bytes, seconds: float | None) -> Any:
+        if self._outlived is not None:
+            raise wire.Outlived(self._outlived)
+        with self._positions_mutex:
+            positions = list(self._positions)[-wire.MAX_POSITIONS :]
         replica = self._replica
         pool, path = self._pool(self.endpoint.urls[replica])
         headers = {
@@ -86,6 +96,8 @@ class Connection:
             wire.PROCESS_HEADER: self._process,
             wire.FORMAT_HEADER: str(SCHEMA_VERSION),
         }
+        if positions:
+            headers[wire.POSITION_HEADER] = ",".join(positions)
         timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds or 60), read=seconds)
         try:
             try:
@@ -106,6 +118,11 @@ class Connection:
             self._fail_over(replica)
         elif self._is_lost:
             self._is_lost, self.reconnects = False, self.reconnects + 1
+        if reached := reply.headers.get(wire.POSITION_HEADER):
+            with self._positions_mutex:
+                for position in positions:
+                    self._positions.pop(position, None)
+                self._positions[reached] = None
         return self._read(reply.status, reply.data)
 
     def _read(self, status: int, data: bytes) -> Any:
@@ -122,6 +139,8 @@ class Connection:
             )
         if status in _PASSING_STATUSES:
             raise _Unanswered(str(error))
+        if isinstance(error, wire.Outlived):
+            self._outlived = str(error)
         if status == 400 and "extra fields found" in str(error):
             raise LogUnavailable(
                 f"The log service at {self.endpoint} is of an earlier release than this "

@@ -8,6 +8,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from wal_gateway import errors
 from wal_gateway.authority import messages as m
+from wal_gateway.store.witness import LogRewound
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -17,6 +18,9 @@ PREFIX = "/v1/"
 PROCESS_HEADER = "Wal-Process"
 # Our own client sends both headers, and one of the first release sent only the other.
 FORMAT_HEADER = "Wal-Format"
+# In an answer, the commit that it came from. In a request, those that the log must still have.
+POSITION_HEADER = "Wal-Position"
+MAX_POSITIONS = 64
 
 REPORTS: dict[type, str] = {
     m.Finish: "finish",
@@ -45,11 +49,16 @@ class ConsentRefused(Forbidden):
     """The call came with a person's consent, and the token may not answer for a person."""
 
 
+class Outlived(LogRewound):
+    """The client, and not the service, has seen a commit that the log has lost."""
+
+
 _ERRORS: dict[str, type[errors.GatewayError]] = {
     kind.__name__: kind
     for kind in (
         ConsentRefused,
         Forbidden,
+        Outlived,
         errors.BadArguments,
         errors.Denied,
         errors.GatewayError,

@@ -1,6 +1,7 @@
 """A consistent copy of an embedded log, taken while calls go on."""
 
 import contextlib
+import json
 import os
 import shutil
 import sqlite3
@@ -12,7 +13,7 @@ from wal_gateway.evidence.problems import Problem
 from wal_gateway.evidence.retention import steps
 from wal_gateway.records.record import leaf_hash
 from wal_gateway.records.retention_kinds import BackedUp
-from wal_gateway.store import Store, retained
+from wal_gateway.store import Store, Transaction, retained
 from wal_gateway.store.folder import DATABASE, KEY_FILE
 from wal_gateway.store.locks import sync_path
 from wal_gateway.store.schema import FORMAT_VERSION
@@ -47,6 +48,18 @@ def backup(
     return {"dry_run": dry_run, "folder": str(folder), **found, "keys": with_keys}
 
 
+def accept_loss(store: Store, by: str, reason: str | None = None) -> tuple[int, list[str]]:
+    """Let a log that has gone back take calls. Gives the record's seq, and the signs of a loss."""
+    payload = None if reason is None else json.dumps({"text": reason}).encode()
+    store.witness.expect_loss()
+
+    def accept(transaction: Transaction) -> tuple[int, list[str]]:
+        accepted = store.witness.accept(transaction, by, payload)
+        return transaction.seq, accepted.signs
+
+    return steps.commit(store, accept)
+
+
 def _describe(store: Store) -> dict[str, Any]:
     with store.read() as view:
         last = view.last_seq()
@@ -72,6 +85,8 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
             shutil.copy(store.key_file, draft / KEY_FILE)
         with Store(draft) as copied:
             found = _describe(copied)
+            with copied.read() as view:
+                copied.witness.mark_backup(draft, view.db)
             for problem in copied.file_problems():
                 raise Problem(f"No backup was made, as the database file is damaged: {problem}.")
         for path in (*draft.iterdir(), draft):

@@ -63,7 +63,7 @@ def copy(
 
     with layout.administering(address, "copied to") as link:
         # The server has nothing to do while the source is verified.
-        link.ask("SET idle_in_transaction_session_timeout = 0")
+        link.ask("SET LOCAL idle_in_transaction_session_timeout = 0")
         if not layout.exists(link, address):
             # An earlier release may have marked the source, and been cut off.
             source.migrate(prepare=lambda db: moved.lift(db, address.shown))

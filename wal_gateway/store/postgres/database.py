@@ -20,6 +20,7 @@ from wal_gateway.store.postgres.link import Link, milliseconds
 from wal_gateway.store.postgres.pool import Pool
 from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import DamagedRecord, Transaction, View
+from wal_gateway.store.witness import Witness
 
 _MAX_READERS = 8
 _MAX_RENEWERS = 2
@@ -69,6 +70,8 @@ class PostgresDatabase(Database):
         caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         # The id comes from the database, which must not be able to name a folder elsewhere.
         self.cache_folder = Path(caches, "wal-gateway", first.log_id.encode().hex()[:64])
+        folders = [self.cache_folder, *([key_file.parent] if key_file else [])]
+        self.witness = Witness(self.place, f"{first.log_id} {address.schema}", folders)
 
     def _start_afresh(self) -> None:
         wait = 3 * self._address.timeout_seconds
@@ -114,7 +117,8 @@ class PostgresDatabase(Database):
     def commit(self, transaction: Transaction) -> None:
         assert self._writer is not None
         transaction.flush()
-        self._writer.ask("COMMIT")
+        self._writer.commit()
+        self.witness.note(transaction)
         self._transaction = transaction
         self._let_go()
         for follow_up in transaction.after_commit:
@@ -126,6 +130,8 @@ class PostgresDatabase(Database):
             self._let_go()
 
     def renew_lease(self, owner: str, seconds: float) -> bool:
+        if self.witness.has_stopped:  # so that others recover what it can no longer report
+            return False
         with (
             failures.explained(self.place, "written"),
             self._renewers.borrow(lambda link: leases.renew(link, owner, seconds)) as (_, renewed),
@@ -154,18 +160,35 @@ class PostgresDatabase(Database):
         transaction, self._transaction = self._transaction, None
         if transaction is None or transaction.db is not link:
             transaction = _Transaction(link, self.keys())
+        question = self.witness.question()
         # Each statement after the lock sees all that the lock's last holder committed.
         link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        head = link.send("SELECT version, log_id FROM head FOR UPDATE")
-        server = link.send(f"SELECT now_micros(), {layout.DURABILITY}")
+        if link.is_pooled:  # the server behind a pooler can change while the connection lasts
+            layout.notice_crash(link)
+        head = link.send("SELECT version, log_id, timeline FROM head FOR UPDATE")
+        server = link.send(f"SELECT now_micros(), {layout.TIMELINE}, {layout.DURABILITY}")
+        answer = link.send(*question)
         transaction.begin(lambda: int(server.rows[0][0]))
         if not head.rows or head.rows[0][1] != self.identity.log_id:
             raise LogUnavailable(
                 f"The log {self.place} was replaced while it was open. Put it back, or restart."
             )
         layout.check_version(self._address, head.rows[0][0])
-        layout.check_settings(self._address, server.rows[0][1:])
+        layout.check_settings(self._address, link, server.rows[0][2:])
+        self.witness.check(transaction, answer.rows[0])
+        self._check_timeline(link, head.rows[0][2], server.rows[0][1])
         return transaction
+
+    def _check_timeline(self, link: Link, unreplicated_on: str | None, timeline: str) -> None:
+        """A promotion starts a new timeline, and keeps only the commits that the standby had."""
+        if unreplicated_on not in (None, timeline):
+            self.witness.suspect(
+                f"its server has gone from timeline {int(unreplicated_on or '', 16)} to "
+                f"{int(timeline, 16)}, by a failover or a restore, and had no synchronous standby"
+            )
+        wanted = None if link.awaits_standby else timeline
+        if wanted != unreplicated_on:
+            link.send("UPDATE head SET timeline = ?", (wanted,))
 
     def _begin_reading(self, link: Link) -> None:
         # A server that is there answers this at once, however long the queries then take.
@@ -193,6 +216,7 @@ class PostgresDatabase(Database):
         try:
             layout.check_tables(link, self._address)
             layout.notice_crash(link)
+            link.sync()
         except BaseException:
             link.close()
             raise

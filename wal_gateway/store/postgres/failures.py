@@ -5,8 +5,12 @@ from collections.abc import Iterator
 
 from wal_gateway.errors import LogUnavailable
 
+# Our own code, for what the server only warns of.
+NOT_REPLICATED = "not replicated"
+
 _REMEDIES = {
-    "55P03": "Another process holds the log's lock. Resume or end it if it is stopped",
+    "55P03": "Another process holds the log's lock. Resume or end it if it is stopped, and check "
+    "that its commit is not waiting for a synchronous standby",
     "57014": "Check the server's load and its locks",
     "42501": "Connect as the owner, or have the owner run `wal-gateway migrate --writer ROLE`",
     "25006": "Connect to the primary server",
@@ -14,6 +18,7 @@ _REMEDIES = {
     "53100": "Free some disk space on the server",
     "42P01": "Check that the log's schema has not been dropped",
     "23505": "Run `wal-gateway verify`",
+    NOT_REPLICATED: "Check the standbys that synchronous_standby_names lists",
     "XX001": "Restore the log from a backup",
     "XX002": "Reindex the log's schema",
 }

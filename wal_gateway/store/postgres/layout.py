@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
@@ -23,7 +23,8 @@ _SERVING_SINCE = "greatest(pg_postmaster_start_time(), (SELECT back_at FROM head
 
 _DEFINITIONS = [
     # Whoever has locked the one row of `head` may give out the next seq.
-    "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz)",
+    # `timeline` is the server's, while commits do not wait for a standby.
+    "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz, timeline text)",
     "CREATE UNIQUE INDEX head_is_one_row ON head ((true))",
     # The server empties an unlogged table when it recovers from a crash.
     "CREATE UNLOGGED TABLE canary (alive boolean PRIMARY KEY)",
@@ -34,7 +35,7 @@ _DEFINITIONS = [
 
 _WRITER_RIGHTS = {
     "records, payloads": "SELECT, INSERT",
-    "head": "SELECT, UPDATE (back_at)",
+    "head": "SELECT, UPDATE (back_at, timeline)",
     "canary": "INSERT",
     ", ".join(["leases", *INDEX_TABLES]): "SELECT, INSERT, UPDATE, DELETE",
 }
@@ -50,10 +51,13 @@ SELECT EXISTS (SELECT FROM pg_roles r, pg_class t, pg_namespace n, pg_database d
         OR has_any_column_privilege(r.oid, t.oid, 'UPDATE')))
 """
 
+# Setting synchronous_commit to itself keeps a reload from weakening it before the commit.
 DURABILITY = (
     "current_setting('fsync'), current_setting('full_page_writes'), "
-    "current_setting('synchronous_commit')"
+    "set_config('synchronous_commit', current_setting('synchronous_commit'), true), "
+    "current_setting('synchronous_standby_names')"
 )
+TIMELINE = "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 
 
 def no_key_file(address: Address) -> MissingKeys:
@@ -90,13 +94,21 @@ def check_version(address: Address, version: int) -> None:
         )
 
 
-def check_settings(address: Address, values: tuple[str, ...]) -> None:
-    """Given the values of `DURABILITY`."""
+def check_settings(address: Address, link: Link, durability: Sequence[str]) -> None:
+    """Given the values of `DURABILITY`, as the link's transaction has them."""
+    *values, standbys = durability
+    link.awaits_standby = bool(standbys.strip())
     if "off" in values:
         name = ("fsync", "full_page_writes", "synchronous_commit")[values.index("off")]
         raise LogUnavailable(
             f"The log {address} is not written while {name} is off, because a crash could then "
             f"lose a commit that was acknowledged. Set {name} to on."
+        )
+    if link.awaits_standby and values[-1] not in ("on", "remote_apply"):
+        raise LogUnavailable(
+            f"The log {address} is not written while synchronous_commit is {values[-1]}, because "
+            "a commit would not wait until the synchronous standby has it on disk, and a failover "
+            "could lose it. Set synchronous_commit to on."
         )
 
 
@@ -120,7 +132,7 @@ def notice_crash(link: Link) -> None:
     The server's start time will not do: it may have replayed its own log for minutes since, and
     it keeps that time when only one of its processes crashes.
     """
-    link.ask(
+    link.send(
         "WITH revived AS (INSERT INTO canary VALUES (true) ON CONFLICT DO NOTHING RETURNING 1) "
         "UPDATE head SET back_at = clock_timestamp() WHERE EXISTS (SELECT FROM revived)",
         once=True,
@@ -138,14 +150,14 @@ def administering(address: Address, verb: str, seconds: float = 0) -> Iterator[L
         link = Link(address, statement_timeout=milliseconds(seconds))
         with contextlib.closing(link):
             link.patience += seconds
-            check_settings(address, link.ask(f"SELECT {DURABILITY}")[0])
             link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            check_settings(address, link, link.ask(f"SELECT {DURABILITY}")[0])
             link.send("SET LOCAL lock_timeout = 0", once=True)
             link.send("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,))
             patience = milliseconds(address.timeout_seconds)
             link.send("SELECT set_config('lock_timeout', ?, true)", (patience,))
             yield link
-            link.ask("COMMIT")
+            link.commit()
 
 
 def create_schema(link: Link, address: Address, log_id: str) -> None:

@@ -5,6 +5,7 @@ would wait for ever on a silent network.
 """
 
 import collections
+import functools
 import itertools
 import math
 import os
@@ -20,7 +21,7 @@ from psycopg.pq.abc import PGresult
 
 from wal_gateway.store.address import Address, malformed_url
 from wal_gateway.store.postgres import dialect
-from wal_gateway.store.postgres.failures import ServerFailure, Silence
+from wal_gateway.store.postgres.failures import NOT_REPLICATED, ServerFailure, Silence
 
 _BINARY = pq.Format.BINARY
 _PIPELINE_SYNC = pq.ExecStatus.PIPELINE_SYNC
@@ -36,6 +37,14 @@ class Reply:
 
     __slots__ = ("rows",)
     rows: list[Any]
+
+
+# Its text, its values and their formats, whether it is sent only once, and its reply.
+_Statement = tuple[bytes, list[bytes | None], list[int], bool, Reply]
+
+
+def _unprepared(sql: str) -> _Statement:
+    return sql.encode(), [], [], True, Reply()
 
 
 class Query:
@@ -55,7 +64,11 @@ class Query:
 
 
 class Link:
-    """Any failure closes it, which rolls back its transaction. One thread uses it at a time."""
+    """Any failure closes it, which rolls back its transaction. One thread uses it at a time.
+
+    A pooler may run each transaction in another of the server's sessions, which other clients use
+    too. So behind one, every transaction makes its own settings, and nothing is prepared.
+    """
 
     def __init__(self, address: Address, **settings: str) -> None:
         # Longer than the server's own limits, so that the server says what is wrong if it can.
@@ -63,16 +76,28 @@ class Link:
         self._connection = _connect(address)
         self._wire = self._connection.pgconn
         self._socket = self._wire.socket
-        self._queue: list[tuple[bytes, list[bytes | None], list[int], bool, Reply]] = []
+        self._queue: list[_Statement] = []
         self._queued_bytes = 0
         self._prepared: dict[bytes, bytes] = {}
         self._cursors = itertools.count()
-        self.closed = False
+        self.closed = self.is_pooled = False
+        # Whether the server's commits wait for a synchronous standby, as it last said.
+        self.awaits_standby = False
+        self._warnings: list[str] = []
+        self._wire.notice_handler = functools.partial(_keep_warning, self._warnings)
         _links.add(self)
         self._wire.enter_pipeline_mode()
-        for name, value in (_session_settings(address) | settings).items():
-            self.send("SELECT set_config(?, ?, false)", (name, value))
-        self.sync()
+        settings = _session_settings(address) | settings
+        # Not set_config: a query would take the transaction's snapshot too early.
+        self._set_locally = [
+            _unprepared(f"SET LOCAL {name} = " + (value if name == "search_path" else f"'{value}'"))
+            for name, value in settings.items()
+        ]
+        # A pooler makes up the process id that it gives its client.
+        pooled = f"pg_backend_pid()::bigint <> {self._wire.backend_pid}"
+        for name, value in settings.items():
+            self.send(f"SELECT set_config(?, ?, {pooled})", (name, value), once=True)
+        [(self.is_pooled,)] = self.ask(f"SELECT {pooled}", once=True)
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Query:
         if not sql.lstrip().startswith(("SELECT", "WITH")):
@@ -118,6 +143,20 @@ class Link:
                 raise ServerFailure(f"the connection was lost ({error})") from None
             raise
 
+    def commit(self) -> None:
+        """A wait for the standby that is cancelled ends in success, with only a warning."""
+        self._warnings.clear()
+        try:
+            self.ask("COMMIT")
+        except Silence as error:
+            if not self.awaits_standby:
+                raise
+            cause = f"{error}, and may be waiting for its synchronous standby"
+            raise Silence(cause, NOT_REPLICATED) from None
+        if self._warnings and self.awaits_standby:
+            cause = f"its synchronous standby may not have the commit ({self._warnings[-1]})"
+            raise ServerFailure(cause, NOT_REPLICATED)
+
     def abandon(self) -> None:
         """End the transaction without committing. It never fails."""
         self._queue.clear()
@@ -135,9 +174,12 @@ class Link:
     def _transmit(self) -> collections.deque[Reply]:
         wire, replies = self._wire, collections.deque[Reply]()
         queue, self._queue, self._queued_bytes = self._queue, [], 0
+        if self.is_pooled and wire.transaction_status == pq.TransactionStatus.IDLE:
+            queue = self._with_settings(queue)
+        most_prepared = 0 if self.is_pooled else _MAX_PREPARED
         for sql, values, formats, once, reply in queue:
             name = self._prepared.get(sql)
-            if name is None and not once and len(self._prepared) < _MAX_PREPARED:
+            if name is None and not once and len(self._prepared) < most_prepared:
                 name = self._prepared[sql] = b"s%d" % len(self._prepared)
                 wire.send_prepare(name, sql)
                 replies.append(Reply())
@@ -148,6 +190,13 @@ class Link:
             replies.append(reply)
         wire.pipeline_sync()
         return replies
+
+    def _with_settings(self, queue: list[_Statement]) -> list[_Statement]:
+        if queue[0][0].startswith(b"BEGIN"):
+            return [queue[0], *self._set_locally, *queue[1:]]
+        if queue[0][0].startswith(b"VACUUM"):  # it cannot be part of a transaction
+            return queue
+        return [_unprepared("BEGIN"), *self._set_locally, *queue, _unprepared("COMMIT")]
 
     def _receive(self, replies: collections.deque[Reply]) -> None:
         wire = self._wire
@@ -188,6 +237,9 @@ def _connect(address: Address) -> psycopg.Connection[Any]:
         "connect_timeout": math.ceil(address.timeout_seconds),
         "fallback_application_name": "wal-gateway",
     }
+    hosts = f"{given.get('host') or os.environ.get('PGHOST')}{given.get('hostaddr')}"
+    if "," in hosts and "PGTARGETSESSIONATTRS" not in os.environ:
+        defaults["target_session_attrs"] = "primary"
     options: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}
     try:
         return psycopg.connect(autocommit=True, **options)
@@ -206,6 +258,8 @@ def _session_settings(address: Address) -> dict[str, str]:
         # A plan made while a table was small would go on reading all of it.
         "enable_seqscan": "off",
         "jit": "off",
+        # `commit` must hear of a wait that was cancelled.
+        "client_min_messages": "warning",
     }
 
 
@@ -219,6 +273,11 @@ def _rows(result: PGresult) -> list[Any]:
         tuple([None if (x := get(row, i)) is None else load(x) for i, load in enumerate(loaders)])
         for row in range(count)
     ]
+
+
+def _keep_warning(warnings: list[str], notice: PGresult) -> None:
+    if notice.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"WARNING":
+        warnings[:] = [str(_failure(notice))]
 
 
 def _failure(result: PGresult) -> ServerFailure:

@@ -11,7 +11,8 @@ from wal_gateway.store.postgres.link import Link
 T = TypeVar("T")
 
 # The server ended the session while it was idle: it was shut down, crashed, or timed it out.
-_SESSION_ENDED = (None, "57P01", "57P02", "57P05")
+# The last code is a pooler's, for the same.
+_SESSION_ENDED = (None, "57P01", "57P02", "57P05", "08P01")
 
 
 class Pool:

@@ -59,6 +59,8 @@ class PostgresReclaimer(reclaiming.Reclaimer):
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
         with self._session() as link:
+            # The lock is a transaction's, as a pooler would hand a session's on to other clients.
+            link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
             query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
             if not link.ask(query, ("records",))[0][0]:
                 raise GatewayError(
@@ -67,13 +69,18 @@ class PostgresReclaimer(reclaiming.Reclaimer):
                 )
             # The server takes a moment to notice that a job before this one was killed.
             for _ in range(20):
-                query = "SELECT pg_try_advisory_lock(hashtextextended(?, 1))"
+                query = "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 1))"
                 if link.ask(query, (self._address.schema,))[0][0]:
                     break
                 time.sleep(0.05)
             else:
                 raise reclaiming.busy(self._address.shown)
-            yield
+            # This lets go of the last query's snapshot, which would hold VACUUM back.
+            link.ask("SET LOCAL idle_in_transaction_session_timeout = 0", once=True)
+            try:
+                yield
+            finally:
+                link.abandon()
 
     def pin(self, db: Connection) -> None:
         """Before the view's snapshot, in which a copy that was swapped in later would be empty."""
@@ -110,7 +117,7 @@ class PostgresReclaimer(reclaiming.Reclaimer):
                 )
                 plain = not link.ask(_ADDITIONS, (table,))[0][0]
                 if not (bloated and plain and _rewrite(link, table, 1.0)):
-                    link.ask(f"VACUUM (TRUNCATE off) {table}", once=True)
+                    link.ask(f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}', once=True)
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[Link]:
@@ -157,7 +164,7 @@ def _rewrite(link: Link, table: str, seconds: float) -> bool:
     _catch_up(link, table, copied)
     for statement in (f"DROP TABLE {table}", f"ALTER TABLE fresh RENAME TO {table}", *renamings):
         link.send(statement, once=True)
-    link.ask("COMMIT", once=True)
+    link.commit()
     return True
 
 
