@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 import threading
+import time
 import uuid
 
 import pytest
@@ -195,6 +196,34 @@ def test_a_command_that_goes_on_in_the_background_is_settled_by_its_end(site, ga
 
     asyncio.run(turns())
     assert [each["trusted"] for each in site.records("context.added")] == [True, True, False]
+
+
+def test_a_server_that_was_started_in_the_background_and_stopped_can_start_again(site, gateway):
+    serve = bash("echo 1 >> ledger; tail -f ledger", run_in_background=True)
+    options = guard(given(tools=["Bash", "TaskStop"]), gateway)
+
+    async def turns():
+        async with started(site.folder, options) as cli:
+            [heard] = await cli.turn(Model(serve))
+            await asyncio.to_thread(wait_for, lambda: site.ledger.entries)
+            [task] = re.findall(r"ID: (\w+)", heard.text)
+            _, held, again = await cli.turn(Model(("TaskStop", {"task_id": task}), serve, serve))
+            assert "make the same call again" in held.text and not again.is_error
+            await cli.client.stop_task(re.findall(r"ID: (\w+)", again.text)[0])
+            await asyncio.to_thread(wait_for, lambda: outcomes(gateway) == ["succeeded"] * 3)
+
+    asyncio.run(turns())
+
+
+def test_a_slow_call_to_a_server_is_not_moved_to_the_background(site, gateway):
+    def pay(order: str) -> str:
+        """Pay."""
+        time.sleep(1)
+        return "Paid"
+
+    env = {"CLAUDE_AUTO_BACKGROUND_TASKS": "1", "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "200"}
+    model = Model(("pay", {"order": "A"}))
+    assert texts(site, guard(given(env=env), gateway), model, functions=[pay]) == ["Paid"]
 
 
 def test_a_call_that_the_clis_own_rules_refuse_has_not_started(site, gateway, charge):

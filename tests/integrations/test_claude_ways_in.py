@@ -230,6 +230,7 @@ def test_every_tool_that_the_model_is_offered_is_denied(site, project, pay):
         ("CronCreate", {"cron": "* * * * *", "prompt": "Pay."}),
         ("ScheduleWakeup", {"delaySeconds": 60, "reason": "r", "prompt": "Pay.", "noop": False}),
         agent("Help."),
+        ("ReadMcpResourceTool", {"server": "shop", "uri": "doc://notes"}),
         ("mcp__shop__pay", {"to": "ann"}),
     ]
 
@@ -273,14 +274,14 @@ def remember(site, project):
 
 
 async def mention(cli):
-    await cli.turn(Model(), "What is in @.env ?")
+    await cli.turn(Model(), "What is in @.env and @shop:doc://notes ?")
 
 
-def test_a_mention_sends_no_file(site, project):
+def test_a_mention_sends_no_file(site, project, pay):
     site.policy(DENY)
     write(project, {".claude/settings.json": {"env": {"CLAUDE_CODE_DISABLE_FILE_MENTIONS": "0"}}})
     options = guard(given(project, setting_sources=["project"]), site.gateway())
-    assert session(site, options, mention) == set()
+    assert session(site, options, mention, [pay]) == set()
 
 
 def test_skills_and_commands_run_nothing_and_send_no_file(site, project):

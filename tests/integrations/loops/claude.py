@@ -120,7 +120,11 @@ class Provider(http.server.ThreadingHTTPServer):
     def mcp_result(self, method, params):
         if method == "initialize":
             info = {"name": "shop", "version": "1"}
-            return {**params, "capabilities": {"tools": {}}, "serverInfo": info}
+            return {**params, "capabilities": {"tools": {}, "resources": {}}, "serverInfo": info}
+        if method == "resources/list":
+            return {"resources": [{"uri": "doc://notes", "name": "notes"}]}
+        if method == "resources/read":
+            return {"contents": [{"uri": "doc://notes", "text": "SECRET_resource"}]}
         if method == "tools/list":
             return {"tools": [listed(each) for each in self.functions.values()]}
         if method != "tools/call":

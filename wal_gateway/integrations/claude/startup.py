@@ -50,6 +50,8 @@ def confined(options: sdk.ClaudeAgentOptions, guard: Conversations) -> dict[str,
     given, file = setup.given_settings()
     guard.refuse_unguarded(setup.unguarded(given))
     variables = {each: "1" for name, each in _VARIABLES.items() if not guard.is_unguarded(name)}
+    # An MCP call that was moved to the background would be reported as if it had ended.
+    variables["CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS"] = "0"
     # These settings outrank a project's, which could otherwise set the variables back.
     settings = {**given, "env": {**given.get("env", {}), **variables}}
     settings |= {each: True for name, each in _SETTINGS.items() if not guard.is_unguarded(name)}
