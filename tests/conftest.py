@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import re
 from pathlib import Path
@@ -54,6 +55,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure():
+    logging.getLogger("wal_gateway.new_log").disabled = True  # nearly every test has one
     for name in [name for name in os.environ if name.startswith("WAL_GATEWAY_")]:
         if not name.startswith("WAL_GATEWAY_TEST_"):
             del os.environ[name]

@@ -21,6 +21,7 @@ def isolated(gateway: Gateway, policies: str | os.PathLike[str] | None = None) -
     opener, has_opened_one = runs.opener, runs.has_opened_one
     with tempfile.TemporaryDirectory(prefix="wal-gateway-") as folder:
         setup = attrs.evolve(opener.setup, log=Path(folder), keys=None, journal=None)
+        setup = attrs.evolve(setup, create=True, announces_new_log=False)
         if policies is not None:
             setup = attrs.evolve(setup, policies=Path(policies).absolute())
         runs.opener, runs.has_opened_one = Opener(setup), False

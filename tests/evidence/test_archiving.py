@@ -65,7 +65,7 @@ def test_what_is_archived_is_still_read_proved_and_erased(make_shop, small_steps
     assert isinstance(shop.refund("again", "A-2")[0], AlreadyDone)
     shop.erase()
     assert shop.on_disk(other) == set()
-    assert len(shop.shelf.names()) == 1 + 2 * 3
+    assert len(shop.shelf.names()) == 2 + 2 * 3
     assert shop.ledger.entries.count("A-2") == 1
     shop.close()
 
@@ -208,9 +208,9 @@ def test_nothing_is_removed_if_a_file_does_not_read_back(shop, monkeypatch):
         )
         with pytest.raises(GatewayError, match="did not read back"):
             shop.archive()
-    assert (shop.stored() >= stored, len(shop.shelf.names())) == (True, 2)
+    assert (shop.stored() >= stored, len(shop.shelf.names())) == (True, 3)
     shop.archive()
-    assert len(shop.shelf.names()) == 3
+    assert len(shop.shelf.names()) == 4
 
 
 @pytest.mark.parametrize("seq", [5, 9])

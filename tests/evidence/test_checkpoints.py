@@ -9,6 +9,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.evidence.checkpoints import last_checkpoint, make_checkpoint
 from wal_gateway.evidence.problems import Problem
 from wal_gateway.evidence.proving import prove
+from wal_gateway.evidence.retention.steps import commit
 from wal_gateway.pace import BLOCKING, run_blocking
 from wal_gateway.records import kinds
 
@@ -64,8 +65,8 @@ def test_checkpoints_and_proofs_hold_across_tiles(sealed, log):
 def test_a_damaged_cache_is_never_signed(sealed, log, damage, first):
     if first:
         log.replace(sealed.lines[: sealed.early.size])
-        log.sql("DELETE FROM marks")
         next(log.wal.glob(".*.head")).unlink()
+        log.do(commit, lambda transaction: transaction.index.set_mark("checkpoint", None))
         next(log.wal.glob("*.checkpoint")).unlink()
     grow(log, 3)
     log.do(prove, 5, checkpoint=sealed.early.note)  # the cache now covers unsigned records

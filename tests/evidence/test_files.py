@@ -151,7 +151,7 @@ def test_the_manual_of_retention_works(sealed, log, command):
     for line in (
         "Would erase 3 payloads.\nKept: 7 payloads of runs that are held.\nErased 3 payloads.",
         "Archived the records 1 to 32",
-        "Released the run ticket-anna.",
+        "on the run ticket-anna.",
         "Every index matches",
     ):
         assert line in said

@@ -100,7 +100,7 @@ def test_archive_loses_nothing_and_a_second_run_finishes(
             assert shop.readable(sealed) == sealed.keys()
             assert job()["archived_through"] == len(records)
         assert {seq for seq in shop.stored() if seq <= len(records)} == {1, 3}
-        assert len(shop.shelf.names()) == 1 + 2 * files
+        assert len(shop.shelf.names()) == 2 + 2 * files
         assert shop.refund("again", *ORDERS) == [f"receipt for {order}" for order in ORDERS]
         shop.close()
     assert step > least
@@ -122,7 +122,7 @@ def test_erase_loses_nothing_else_and_a_second_run_finishes(make_shop, kind, lea
             assert shop.records()[: len(records)] == records
             job()
         assert shop.readable(old | other) == shop.on_disk(old | other) == other.keys()
-        assert len(shop.shelf.names()) == 1 + 2
+        assert len(shop.shelf.names()) == 2 + 2
         assert len(shop.records("retention.scrubbed")) == 1
         assert {type(answer) for answer in shop.refund("again", *ORDERS)} == {AlreadyDone}
         shop.close()
@@ -134,6 +134,6 @@ def test_erase_removes_the_files_that_a_killed_archive_left(make_shop):
     shop.refund("old", *ORDERS)
     sealed = shop.sealed("old")
     assert killed_at(5, shop, shop.archive)
-    assert len(shop.shelf.names()) == 3 and not shop.records("retention.archived")
+    assert len(shop.shelf.names()) == 4 and not shop.records("retention.archived")
     shop.erase()
-    assert (shop.on_disk(sealed), shop.shelf.names()) == (set(), ["README.txt"])
+    assert (shop.on_disk(sealed), shop.shelf.names()) == (set(), ["README.txt", "claim.json"])

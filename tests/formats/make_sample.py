@@ -94,7 +94,8 @@ def main(destination):
         gateway.events.recent()  # opens the log, so that the journal catches up
     for stale in ("log", "archive", "journal"):
         shutil.rmtree(Path(destination, stale), ignore_errors=True)
-    shutil.copytree(WORK, destination, dirs_exist_ok=True, ignore=shutil.ignore_patterns("cache"))
+    left_out = shutil.ignore_patterns("cache", ".gitignore")
+    shutil.copytree(WORK, destination, dirs_exist_ok=True, ignore=left_out)
     shutil.rmtree(WORK)
 
 

@@ -45,4 +45,4 @@ class LogHistory:
         return self.run.root
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
-        return totals.used(self.index.db, limit, bucket, since and since + self.lead)
+        return totals.used(self.index, limit, bucket, since and since + self.lead)

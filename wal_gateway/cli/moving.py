@@ -26,6 +26,31 @@ Destination = Annotated[
 
 
 @commands.command()
+def create(
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Even where a log has gone. Its calls can run again.")
+    ] = False,
+    log: o.Log = None,
+    policies: o.Policies = None,
+    keys: o.KeyFile = None,
+    json: o.AsJson = False,
+) -> None:
+    """Make an empty log, unless there is one."""
+    from wal_gateway.store import Store
+    from wal_gateway.store.places import key_file
+
+    with Store(o.store_place(log), key_file(keys), create=True, afresh=afresh) as store:
+        store.keys()
+        is_new = store.is_new()
+    if json:
+        output.print_json({"log": store.place, "keys": str(store.key_file), "new": is_new})
+    elif is_new:
+        say(f"The log {store.place} is new. Back up its key file, {store.key_file}.")
+    else:
+        say(f"There is already a log at {store.place}. It is left as it is.")
+
+
+@commands.command()
 def migrate(
     log: o.Log = None,
     policies: o.Policies = None,
@@ -54,6 +79,7 @@ def migrate(
         from wal_gateway.store.postgres import layout
 
         layout.ensure_log(place, key_file(keys), writers)
+        Store(place, key_file(keys), takes_over=True).close()  # the key file notes the place
     if json:
         versions = {"from_version": before, "version": FORMAT_VERSION}
         output.print_json({"log": str(place), **versions, "writers": writers})
@@ -79,6 +105,7 @@ def copy(
     """Move a log from its folder into PostgreSQL. The folder can then only be read."""
     from wal_gateway.authority.owners import Owners
     from wal_gateway.evidence import verify as checks
+    from wal_gateway.evidence.retention import claims
     from wal_gateway.store import Store
     from wal_gateway.store.address import Address
     from wal_gateway.store.places import key_file, log_place
@@ -97,6 +124,8 @@ def copy(
                 lambda transaction: owners.notice_losses(transaction, None),
                 lambda: checks.verify(store, report),
             )
+            with Store(address, store.key_file, takes_over=True) as moved:
+                claims.hand_over(store, moved)
     except checks.Problem as problem:
         if json:
             output.print_json({"ok": False, "seq": problem.seq, "problem": problem.message})

@@ -122,7 +122,7 @@ def _gateway(
 def _ids(report: Any) -> dict[str, list[int]]:
     import attrs
 
-    lists = attrs.asdict(report, recurse=False)
+    lists = attrs.asdict(report, recurse=False, filter=lambda field, _: field.name != "new_log")
     return {name: [action.id for action in actions] for name, actions in lists.items()}
 
 

@@ -1,4 +1,4 @@
-"""Commands that keep a log affordable, and safe to keep: erase, archive, hold, backup, reindex."""
+"""Commands that keep a log affordable, and safe to keep."""
 
 import re
 from pathlib import Path
@@ -105,6 +105,10 @@ def hold(
         str | None, typer.Argument(metavar="[RUN]", help="A run's id. [default: list the holds]")
     ] = None,
     release: Annotated[bool, typer.Option("--release", help="End the hold.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Which of the run's holds. [default: yours]"),
+    ] = None,
     reason: o.Reason = None,
     dry_run: DryRun = False,
     by: o.By = None,
@@ -114,31 +118,37 @@ def hold(
     json: o.AsJson = False,
 ) -> None:
     """Exempt a run, and the runs inside it, from erase and archive."""
-    if run is None and (release or reason is not None):
+    if run is None and (release or reason is not None or name is not None):
         raise GatewayError("Name the run, as in `wal-gateway hold ticket-42`.")
     with o.open_desk(log, keys) as desk:
         if run is None:
             done = desk.ask("list_holds")
         else:
-            change = {"release": release, "reason": reason, "dry_run": dry_run}
+            change = {"name": name, "release": release, "reason": reason, "dry_run": dry_run}
             done = desk.ask("hold", run_id=run, by=o.operator(by), **change)
     if json:
         output.print_json(done)
     elif run is not None:
+        whose = f"named {done['name']}"
         if not done["changed"]:
-            say(f"The run {run} {'has no hold of its own' if release else 'is already held'}.")
+            say(f"The run {run} {'has no' if release else 'already has a'} hold {whose}.")
             if reason:
                 say("This reason was not recorded.", colour="yellow")
         elif release:
-            say(f"{'Would release' if dry_run else 'Released'} the run {run}.")
+            say(f"{'Would release' if dry_run else 'Released'} the hold {whose} on the run {run}.")
         else:
             say(f"{'Would hold' if dry_run else 'Holding'} the run {run}.")
+        if others := ", ".join(done["other_holds"]):
+            say(f"These holds on it stand: {others}. --name releases another's.")
         for outer in done["held_through"]:
             say(f"It is inside the run {outer}, whose hold covers it.")
     elif done:
         output.table(
-            ("RUN", "SINCE (UTC)", "BY", "REASON"),
-            ((it["run_id"], output.short_time(it["since"]), it["by"], it["reason"]) for it in done),
+            ("RUN", "NAME", "SINCE (UTC)", "BY", "REASON"),
+            (
+                (it["run_id"], it["name"], output.short_time(it["since"]), it["by"], it["reason"])
+                for it in done
+            ),
         )
     else:
         say("No run is held.")
@@ -178,6 +188,32 @@ def backup(
         say("The key file is left out. Back that up too: the log takes no calls without it.")
     if done["archived_through"]:
         say(f"The records 1 to {done['archived_through']} are in archives, which are not copied.")
+
+
+@commands.command()
+def claim(
+    place: Annotated[
+        str | None,
+        typer.Argument(metavar="[PLACE]", help="An archive that the log has no record of yet."),
+    ] = None,
+    dry_run: DryRun = False,
+    log: o.Log = None,
+    policies: o.Policies = None,
+    keys: o.KeyFile = None,
+    json: o.AsJson = False,
+) -> None:
+    """Let a restored or moved log change its archives, in place of the original."""
+    from wal_gateway.evidence.retention import claims
+
+    with o.open_store(log, keys) as store:
+        done = claims.claim(store, place, dry_run=dry_run)
+    if json:
+        output.print_json(done)
+        return
+    for folder in done["claimed"]:
+        say(f"{'Would claim' if dry_run else 'Claimed'} the archive {folder}.")
+    if not done["claimed"]:
+        say("No archive of this log was found. If it has moved, set WAL_GATEWAY_ARCHIVE.")
 
 
 @commands.command()

@@ -21,7 +21,7 @@ class PayloadCheck:
         self._row = next(self._rows, None)
         self._ranges = iter(view.db.execute("SELECT * FROM erased ORDER BY first_seq"))
         self._erased = next(self._ranges, None)
-        self._segments = {segment.id: segment for segment in retained.segments(view.db)}
+        self._segments = {segment.id: segment for segment in retained.segments(view.index.db)}
         self._archived: Mapping[int, bytes] = {}
         # A fault that a wrong index would explain as well, so it waits until those are checked.
         self._suspected: GatewayError | None = None

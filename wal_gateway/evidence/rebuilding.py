@@ -11,7 +11,7 @@ from wal_gateway.records.record import Record
 from wal_gateway.store import View, format_1
 from wal_gateway.store.index import Index
 from wal_gateway.store.projection import project
-from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, Connection
+from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, LINKED, Connection
 
 _BATCH_RECORDS = 1000
 # What the indexes raise for a record that no gateway wrote.
@@ -51,15 +51,16 @@ class Rebuilt:
             if is_old and table not in format_1.TABLES:
                 continue
             query = f"SELECT * FROM {table} ORDER BY {order}"
+            rebuilt = self._flushed().execute(query)
+            if is_old and table in LINKED:
+                rebuilt.fetchone()  # format 1 had no row below all others
             try:
-                rows = view.db.execute(query)
-            except sqlite3.OperationalError:  # the table is gone
+                for row, expected in itertools.zip_longest(view.db.execute(query), rebuilt):
+                    if row != expected and not (is_old and format_1.agree(table, row, expected)):
+                        found[table] = (expected or row)[0]
+                        break
+            except sqlite3.DatabaseError:  # the table is gone, or cannot be read
                 found[table] = None
-                continue
-            for row, expected in itertools.zip_longest(rows, self._flushed().execute(query)):
-                if row != expected and not (is_old and format_1.agree(table, row, expected)):
-                    found[table] = (expected or row)[0]
-                    break
         return found
 
     def copy_to(self, empty: Connection) -> None:

@@ -1,7 +1,7 @@
 """Checking a log: its chain, its archives, its payloads, and its indexes against its records."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wal_gateway.errors import LogUnavailable
@@ -14,6 +14,7 @@ from wal_gateway.evidence.rebuilding import Rebuilt
 from wal_gateway.evidence.walking import walk
 from wal_gateway.records.keys import Keys
 from wal_gateway.store import Store
+from wal_gateway.store.checksums import DamagedIndex
 from wal_gateway.store.keyfile import MissingKeys
 
 __all__ = ["Problem", "verify"]
@@ -31,7 +32,7 @@ def verify(
     require_checkpoints(checkpoints, verifiers)
     chain, archive = Chain(checkpoints), store.archive.uncached()
     keys, wrong_keys = _keys(store)
-    with store.read() as view, contextlib.closing(Rebuilt()) as rebuilt:
+    with _as_problem(), store.read() as view, contextlib.closing(Rebuilt()) as rebuilt:
         payloads, total = PayloadCheck(view, archive, keys), view.last_seq()
         for record in walk(view, archive, chain):
             payloads.add(record)
@@ -47,10 +48,21 @@ def verify(
             )
         payloads.finish()
     for problem in store.file_problems():
-        raise Problem(f"The database file is damaged: {problem}. Restore it from a backup.")
+        raise Problem(
+            f"The database file is damaged: {problem}. Run `wal-gateway reindex`, or if that "
+            "fails restore it from a backup."
+        )
     if wrong_keys is not None:
         raise wrong_keys
     return {"checked": "log", **summary(chain), "payloads_checked": keys is not None}
+
+
+@contextlib.contextmanager
+def _as_problem() -> Iterator[None]:
+    try:
+        yield
+    except DamagedIndex as damage:
+        raise Problem(str(damage)) from None
 
 
 def _keys(store: Store) -> tuple[Keys | None, LogUnavailable | None]:

@@ -52,6 +52,7 @@ class Gateway:
         policies: StrPath | None = None,
         keys: StrPath | None = None,
         *,
+        create: bool = True,
         providers: Mapping[str, Callable[..., Any]] | None = None,
         mode: Literal["enforce", "observe"] = "enforce",
         approval_wait: float = 0,
@@ -60,6 +61,8 @@ class Gateway:
         max_diagnostic_entries: int = 0,
     ) -> None:
         one_of("mode", mode, "enforce", "observe")
+        if not isinstance(create, bool):
+            raise TypeError("create= is True or False.")
         if service := service_at(log):
             raise LogUnavailable(
                 f"{service} is a log service, which has its own policy and keys. "
@@ -72,6 +75,7 @@ class Gateway:
             dict(providers or {}),
             mode,
             journal,
+            create,
         )
         self._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
 
@@ -368,6 +372,8 @@ class Gateway:
                 keys=key_file(keys) if keys else setup.keys,
                 journal=None,
                 create=False,
+                takes_over=False,
+                announces_new_log=False,
             )
         )
 

@@ -46,7 +46,10 @@ class Recovery:
 
         report = await self.pace.offload(
             lambda: RecoveryReport(
-                as_found("not_started"), as_found("started_unknown"), as_found("completed")
+                as_found("not_started"),
+                as_found("started_unknown"),
+                as_found("completed"),
+                self.session.has_new_log,
             )
         )
         if found.entries:

@@ -18,9 +18,13 @@ class RecoveryReport:
     not_started: Sequence[Action]
     started_unknown: Sequence[Action]
     completed: Sequence[Action]
+    # This gateway found no log, or an unused one. If it has run before, its log was lost.
+    new_log: bool = False
 
     def __str__(self) -> str:
         if not (self.not_started or self.started_unknown or self.completed):
+            if self.new_log:
+                return "Recovery: the log is new, so it knows no earlier call."
             return "Recovery: nothing was cut off."
         counts = (
             f"Recovery: {len(self.not_started)} not started, "

@@ -25,7 +25,7 @@ from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.journal import Journal
 from wal_gateway.pace import BLOCKING, Pace, run_blocking
-from wal_gateway.store import Store
+from wal_gateway.store import Store, lost
 from wal_gateway.store.places import Place
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ class Setup:
     mode: Literal["enforce", "observe"]
     journal: Journal | None = None
     create: bool = True
+    # A command neither migrates a log under its users nor says that it is new.
+    takes_over: bool = True
+    announces_new_log: bool = True
 
 
 class Session:
@@ -48,10 +51,14 @@ class Session:
         self.pid = os.getpid()
         self.owner = os.urandom(8).hex()
         self.authority, source = _reach_log(setup, self.owner)
-        stats = None
-        if isinstance(self.authority, embedded.Authority):
-            stats = self.authority.store.commit_stats
+        stats, self.has_new_log = None, False
         try:
+            if isinstance(self.authority, embedded.Authority):
+                store = self.authority.store
+                stats = store.commit_stats
+                self.has_new_log = setup.announces_new_log and store.is_new()
+                if self.has_new_log:
+                    lost.announce(store.place)
             self.observers = Observers(source, setup.journal, counters, stats)
         except BaseException:
             self.authority.close()
@@ -123,7 +130,7 @@ def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
         return remote, ServiceSource(remote.connection)
     from wal_gateway.observe.source import StoreSource
 
-    store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.create)
+    store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.takes_over)
     try:
         local = embedded.Authority(store, setup.providers, setup.mode == "enforce")
     except BaseException:

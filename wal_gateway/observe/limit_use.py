@@ -29,7 +29,7 @@ def use_of(view: View, limit: Limit, bucket: str, now: int) -> Json:
         "per_seconds": limit.per_seconds,
         "counts_calls": limit.sum is None,
         "max": f"{limit.max:f}",
-        "used": f"{totals.used(view.db, limit.id, bucket, since):f}",
+        "used": f"{totals.used(view.index, limit.id, bucket, since):f}",
     }
 
 

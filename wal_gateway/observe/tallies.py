@@ -149,7 +149,7 @@ def _limit_use(
             for limit in _limits_in(text) if text else ():
                 since = None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
                 for (bucket,) in db.execute(query, (json.dumps(limit.id), WEIGHED_PER_LIMIT)):
-                    used = totals.used(view.db, limit.id, json.loads(bucket), since)
+                    used = totals.used(view.index, limit.id, json.loads(bucket), since)
                     shares.append(float(used / limit.max) if limit.max else 1.0)
     return max(shares, default=None)
 

@@ -164,12 +164,12 @@ def filings(
             yield slot, digest, until
 
 
-def probes(row: Row, call: Side) -> Iterator[bytes]:
+def probes(row: Row, call: Side) -> Iterator[tuple[bytes, str]]:
     """The slots in which a call finds the actions that one row matches it with, nearest first."""
     # Equal keys are matched before this table is, and different keys never match.
     keyed = [False] if call.is_keyed else [False, True]
     for scope in row.scopes:
-        yield from (slot for slot, _ in _slots(row, call, _sought_in(scope, call), keyed))
+        yield from _slots(row, call, _sought_in(scope, call), keyed)
 
 
 _Place = tuple[str | bool, ...]

@@ -1,12 +1,13 @@
 """The kinds of record that checkpoints, keys and retention leave."""
 
+import hashlib
 from typing import Any
 
 import attrs
 
 from wal_gateway.records.kinds import Body, Marking
 
-# Names of marks. That of a hold goes on with its run's id.
+# Names of marks. That of a hold goes on with its run's id, a line break and its own name's hash.
 LAST_CHECKPOINT = "checkpoint"
 UNSCRUBBED = "unscrubbed"
 DRAFT = "draft segment"
@@ -47,10 +48,13 @@ class Held(Marking):
     held_run: str
     by: str
     released: bool = False
+    # A hold of format 1 has none, and goes by the name of whoever placed it.
+    name: str | None = None
 
     @property
     def mark(self) -> tuple[str, bool]:
-        return HOLD + self.held_run, not self.released
+        own = "" if self.name is None else "\n" + hashlib.sha256(self.name.encode()).hexdigest()
+        return HOLD + self.held_run + own, not self.released
 
 
 @attrs.define

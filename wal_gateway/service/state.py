@@ -11,7 +11,7 @@ from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.source import StoreSource
 from wal_gateway.service.tokens import Tokens
-from wal_gateway.store import Store
+from wal_gateway.store import Store, lost
 from wal_gateway.store.places import Place
 
 
@@ -29,6 +29,8 @@ class Service:
         # First, so that a service without a policy leaves no log behind.
         watcher = PolicyWatcher(policies)
         self.store = Store(log, keys, create=True, takes_over=True)
+        if self.store.is_new():
+            lost.announce(self.store.place)
         self.owner = f"service-{os.urandom(8).hex()}"
         self.authority = Authority(self.store, providers, enforcing)
         self.authority.adopt(watcher)

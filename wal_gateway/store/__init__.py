@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
 
+from wal_gateway.errors import LogUnavailable
 from wal_gateway.pace import Pace
-from wal_gateway.store import format_1, leases, migration, retained
+from wal_gateway.store import format_1, ignoring, leases, lost, migration, retained
 from wal_gateway.store.archive import Archive, ArchiveNeeded, Fetched, NotFetched
 from wal_gateway.store.commit import GroupCommit
 from wal_gateway.store.database import Database
+from wal_gateway.store.folder import KEY_FILE, NoLog
 from wal_gateway.store.index import Index
 from wal_gateway.store.places import Place
 from wal_gateway.store.reclaiming import Reclaimer, SqliteReclaimer
@@ -29,6 +31,8 @@ class Store:
 
     A log of an earlier format is migrated before the first write. While processes of the earlier
     release use it, only a store that `takes_over` does that, since it stops them.
+
+    No log is made where the key file has served one before, unless it is to start `afresh`.
     """
 
     def __init__(
@@ -38,9 +42,11 @@ class Store:
         *,
         create: bool = False,
         takes_over: bool = False,
+        afresh: bool = False,
     ) -> None:
         self._takes_over = takes_over
-        self._database, self.reclaimer = _open(place, key_file, create)
+        self.location = place
+        self._database, self.reclaimer = _open_unless_lost(place, key_file, create, afresh)
         self._committer = GroupCommit(self._database)
         self.log_id = self._database.identity.log_id
         self.place = self._database.place
@@ -52,6 +58,22 @@ class Store:
         self.keys = self._database.keys
         self.file_problems = self._database.file_problems
         self._is_current = self._database.opened_version == FORMAT_VERSION
+        if create or takes_over:
+            self._protect()
+
+    def _protect(self) -> None:
+        """As far as the files can be written. A wrong key file is reported when it is needed."""
+        if isinstance(self.location, Path):
+            with contextlib.suppress(OSError):
+                ignoring.ignore_folder(self.location)
+        with contextlib.suppress(LogUnavailable):
+            self.keys()
+            lost.remember(self.key_file, self.location)
+
+    def is_new(self) -> bool:
+        """Whether the log has only the record of its creation."""
+        with self.read() as view:
+            return view.last_seq() == 1
 
     @property
     def key_file(self) -> Path:
@@ -79,7 +101,7 @@ class Store:
             view.index = self._old_index(view.db)
 
     def _old_index(self, db: Connection) -> Index:
-        return Index(format_1.Adapted(db, self._database.namespace))
+        return Index(format_1.Adapted(db, self._database.namespace), is_checked=False)
 
     def migrate(
         self,
@@ -128,7 +150,7 @@ class Store:
             with self.read() as view:
                 batch = view.stored_after(seq, count)
                 is_whole = len(batch) == count and batch[-1][0] == seq + count
-                segment = None if is_whole else retained.segment_of(view.db, seq + 1)
+                segment = None if is_whole else retained.segment_of(view.index.db, seq + 1)
                 archived = retained.archived_through(view.db) if segment else 0
             if segment is not None:
                 try:
@@ -165,6 +187,19 @@ class Store:
         self._database.close()
         with self._database.write_mutex:
             self.witness.close()
+
+
+def _open_unless_lost(
+    place: Place, key_file: Path | None, create: bool, afresh: bool
+) -> tuple[Database, Reclaimer]:
+    keys = key_file or (place / KEY_FILE if isinstance(place, Path) else None)
+    # Asked first: another process may make the log and note it at any moment.
+    if keys is None or afresh or not lost.has_served(keys, place):
+        return _open(place, key_file, create)
+    try:
+        return _open(place, key_file, False)
+    except NoLog:
+        raise lost.LostLog(place, keys) from None
 
 
 def _open(place: Place, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:

@@ -184,7 +184,7 @@ def _replaced(segment: SegmentRow) -> ArchiveNeeded:
         f"The payload file of the archived records {segment.id} to {segment.last_seq} was "
         "replaced by an erasure that this log does not record. If this is a backup of a log "
         "that is still in use, leave it as it is, since they share the archive. If it was restored "
-        "in that log's place, make the erasure again with `wal-gateway erase`. If neither, the "
-        "archive was changed.",
+        "in that log's place, run `wal-gateway claim`, and make the erasure again with "
+        "`wal-gateway erase`. If neither, the archive was changed.",
         segment,
     )

@@ -90,7 +90,7 @@ def _covered(db: sqlite3.Connection, store: "Store", schema: str) -> int:
 
 def _hash_of(store: "Store", seq: int) -> bytes | None:
     with store.read() as view:
-        segment = retained.segment_of(view.db, seq)
+        segment = retained.segment_of(view.index.db, seq)
     if segment is not None and segment.last_seq == seq:
         return bytes.fromhex(segment.head)
     batch = next(store.batches_after(seq - 1, seq), None)

@@ -11,7 +11,7 @@ from typing import Any
 from wal_gateway.records import kinds
 from wal_gateway.store import holds
 from wal_gateway.store.index import Index
-from wal_gateway.store.schema import ENTRIES, OWNERS
+from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, SEGMENTS
 
 _BATCH_ROWS = 1000
 
@@ -23,6 +23,7 @@ _PROXY = re.compile(r".+-[0-9a-f]{16}", re.DOTALL)
 
 def derive(index: Index, now: int) -> None:
     _empty_holds(index)
+    index.link_up()
     _list_tools(index)
     _name_runs(index)
     filed = _mark_entries(index)
@@ -30,6 +31,8 @@ def derive(index: Index, now: int) -> None:
         for action in index.actions_between(ids[0], ids[-1]):
             if action.watch or action.undelivered or action.entry in filed:
                 holds.refile(index, action)
+    for table in (ACTIONS, RUNS, ENTRIES, OWNERS, SEGMENTS):
+        table.add_checksums(index.db)
 
 
 def _batches(index: Index, table: str, last: Any = 0) -> Iterator[list[Any]]:
@@ -43,7 +46,8 @@ def _batches(index: Index, table: str, last: Any = 0) -> Iterator[list[Any]]:
 
 
 def _empty_holds(index: Index) -> None:
-    for (action_id,) in index.db.execute("SELECT DISTINCT action_id FROM holds").fetchall():
+    query = "SELECT DISTINCT action_id FROM holds WHERE action_id > 0"
+    for (action_id,) in index.db.execute(query).fetchall():
         action = index.action(action_id)
         action.is_filed = False
         index.save_action(action)

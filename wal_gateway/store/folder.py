@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
+from wal_gateway.store.ignoring import ignore_folder
 from wal_gateway.store.keyfile import ensure_key_file, read_keys
 from wal_gateway.store.locks import OWNERS_FOLDER, FolderLock, sync_path
 from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA, Connection
@@ -17,6 +18,7 @@ DATABASE = "log.db"
 KEY_FILE = "keys.json"
 LOCK_WAIT_SECONDS = 5.0
 _MIGRATION = ".migration"
+_INSTANCE = ".instance"
 _DRAFT = ".log.db.new"
 _APPLICATION_ID = int.from_bytes(b"WALG")
 
@@ -42,7 +44,7 @@ def find_or_create(folder: Path, key_file: Path, *, create: bool) -> None:
             _require_empty(folder, key_file)
         raise NoLog(
             f"There is no log in {folder}. Name one with --log or WAL_GATEWAY_LOG; a gateway "
-            "makes its log at its first call."
+            "makes its log at its first call, and so does `wal-gateway create`."
         )
     # Whoever can open the folder can read names, and can take its lock.
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -52,9 +54,20 @@ def find_or_create(folder: Path, key_file: Path, *, create: bool) -> None:
         try:
             if not (folder / DATABASE).exists():
                 _require_empty(folder, key_file)
+                ignore_folder(folder)
                 _create(folder, key_file)
         finally:
             lock.release()
+
+
+def instance_of(folder: Path) -> str:
+    """A random name that a backup does not get. Its callers have the lock for retention."""
+    path = folder / _INSTANCE
+    if not (path.exists() and path.stat().st_size):
+        path.write_text(os.urandom(16).hex())
+        sync_path(path)
+        sync_path(folder)
+    return path.read_bytes().hex()
 
 
 def read_format(db: Connection, folder: Path) -> int:

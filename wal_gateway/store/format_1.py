@@ -13,6 +13,7 @@ from typing import Any
 from wal_gateway.records.digests import short
 from wal_gateway.records.record import ascii_json
 from wal_gateway.store import rows, schema
+from wal_gateway.store.checksums import UNCHECKED
 from wal_gateway.store.schema import ACTIONS, Connection, Cursor, Table
 
 _SCHEMA = """
@@ -81,12 +82,16 @@ def _added_details(table: str) -> list[Any]:
     return [mapping.default(name) for name in mapping.details[_kept_details(table) :]]
 
 
+def _default(table: str, column: str) -> Any:
+    return _DETAILED[table][0].default(column) if table in _DETAILED else None
+
+
 def _changes(table: str) -> dict[str, str]:
     """By column, the SQL for its value today, where that is not the stored one."""
     changes = {}
     for column, kind in _NEW[table].items():
         if column not in _OLD.get(table, ()):
-            value = _DETAILED[table][0].default(column) if table in _DETAILED else None
+            value = UNCHECKED if column == "checksum" else _default(table, column)
             literal = (
                 "NULL" if value is None else f"{value:d}" if kind == "INTEGER" else repr(value)
             )

@@ -1,11 +1,12 @@
 """The index of holds: each action under the slots that `records.holds` gives it."""
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from wal_gateway.records import holds, states
 from wal_gateway.records.holds import Side, Standing
-from wal_gateway.store.index import Index, marks
+from wal_gateway.store.index import Index
 from wal_gateway.store.rows import OPEN, ActionRow, EntryRow
 
 # A longer entry is searched when a call comes, as filing it would hold the log's lock too long.
@@ -72,11 +73,18 @@ def refile(index: Index, action: ActionRow) -> None:
     if not (wanted or action.is_filed):
         return
     if action.is_filed:
-        index.db.execute("DELETE FROM holds WHERE action_id = ?", (action.id,))
+        query = "SELECT slot, until, action_id FROM holds WHERE action_id = ?"
+        for key in index.db.execute(query, (action.id,)).fetchall():
+            index.holds.remove(key)
     # Even what has lapsed, as the clock may be wrong.
-    filed = [(slot, at, action.id, digest) for slot, (digest, at) in wanted.items()]
-    index.db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?)", filed)
-    action.is_filed = bool(filed)
+    latest: dict[str, int] = {}
+    for slot, (digest, until) in wanted.items():
+        index.holds.set((slot, until, action.id), digest)
+        latest[digest] = max(until, latest.get(digest, until))
+    # Each digest is a slot too, which tells most calls at once that nothing holds them.
+    for digest, until in latest.items():
+        index.holds.set((digest.encode(), until, action.id), digest)
+    action.is_filed = bool(wanted)
     index.save_action(action)
 
 
@@ -94,8 +102,7 @@ class Search:
     def __init__(self, index: Index, call: Side, now: int) -> None:
         self._index, self._call, self._now = index, call, now
         self._digests = call.sought
-        query = f"SELECT 1 FROM holds WHERE digest IN {marks(self._digests)} AND until > ? LIMIT 1"
-        self._has_filed = bool(index.db.execute(query, (*self._digests, now)).fetchall())
+        self._filed = {digest for digest in self._digests if index.has_filed(digest, now)}
         self._unfiled = self._if_cut_off(
             self._newest_in(
                 "id IN (SELECT id FROM entries WHERE unfiled = 1 AND root = ? UNION ALL "
@@ -106,15 +113,14 @@ class Search:
 
     def matches(self, row: holds.Row, most: int) -> list[ActionRow]:
         """The newest few of each slot, nearest slot first."""
-        if not (self._has_filed or self._unfiled):
+        if not (self._filed or self._unfiled):
             return []
-        slots = list(holds.probes(row, self._call))
-        filed = dict(self._filed(slots, most)) if self._has_filed else {}
         found: dict[int, None] = {}
-        for slot in slots:
-            ids = {*filed.get(slot, ()), *self._unfiled.get(slot, ())}
+        for slot, digest in holds.probes(row, self._call):
+            filed = self._index.filed(slot, self._now) if digest in self._filed else ()
+            ids = {*itertools.islice(filed, most), *self._unfiled.get(slot, ())}
             found.update(dict.fromkeys(sorted(ids, reverse=True)[:most]))
-        return [self._index.action(action_id) for action_id in found]
+        return [self._index.known_action(action_id) for action_id in found]
 
     def match_if_cut_off(self, owner: str) -> ActionRow | None:
         """An action that would hold the call if this owner's open entries were cut off."""
@@ -125,7 +131,8 @@ class Search:
         ]
         finished = self._newest_in("state = 'open' AND owner = ?", (owner,))
         filed = self._if_cut_off([*running, *finished])
-        slots = (slot for row in holds.TABLE if row.error for slot in holds.probes(row, self._call))
+        rows = (row for row in holds.TABLE if row.error)
+        slots = (slot for row in rows for slot, _ in holds.probes(row, self._call))
         found = (filed[slot][0] for slot in slots if slot in filed) if filed else iter(())
         return next(map(self._index.action, found), None)
 
@@ -142,19 +149,3 @@ class Search:
                 if until > self._now:
                     found.setdefault(slot, []).append(action.id)
         return found
-
-    def _filed(self, slots: Collection[bytes], most: int) -> Iterator[tuple[bytes, list[int]]]:
-        """Most slots are empty and a few may be very full, so the full ones are sought first."""
-        db, left = self._index.db, list(slots)
-        while left:
-            query = f"SELECT slot FROM holds WHERE slot IN {marks(left)} AND until > ? LIMIT 1"
-            if not (hit := db.execute(query, (*left, self._now)).fetchall()):
-                return
-            slot = hit[0][0]
-            left = [other for other in left if other != slot]
-            newest = db.execute(
-                "SELECT action_id FROM holds WHERE slot = ? AND until > ? "
-                "ORDER BY until DESC, action_id DESC LIMIT ?",
-                (slot, self._now, most),
-            )
-            yield slot, [action_id for (action_id,) in newest.fetchall()]

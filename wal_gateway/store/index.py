@@ -1,16 +1,19 @@
 """Look-ups in the indexes, through a cache that writes changed rows back."""
 
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from wal_gateway.records.holds import Side, version_digest
 from wal_gateway.records.states import MAY_HAVE_APPLIED, Phase
-from wal_gateway.store import rows
+from wal_gateway.store import rows, schema
+from wal_gateway.store.checksums import DamagedIndex, Links
 from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow
 from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, Connection, Glob
 
 _MAX_CACHED_ROWS = 4096
 _MAX_ID = 2**63 - 1
+_value = operator.attrgetter("value")
 
 
 def marks(parameters: Collection[Any]) -> str:
@@ -30,8 +33,13 @@ def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
 class Index:
     """The cache is good only while nobody else has written: see `Transaction.begin`."""
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Connection, *, is_checked: bool = True) -> None:
         self.db = db
+        self._linked = [
+            Links(db, table, is_checked=is_checked)
+            for table in (schema.NAMES, schema.MARKS, schema.TOTALS, schema.HOLDS)
+        ]
+        self._names, self._marks, self.totals, self.holds = self._linked
         self._actions: dict[int, ActionRow] = {}
         self._runs: dict[str, RunRow] = {}
         self._entries: dict[int, EntryRow] = {}
@@ -53,6 +61,13 @@ class Index:
         for cache in (self._actions, self._runs, self._entries, self._versions):
             if len(cache) > _MAX_CACHED_ROWS:
                 cache.clear()
+        for links in self._linked:
+            if len(links) > _MAX_CACHED_ROWS:
+                links.clear()
+
+    def link_up(self) -> None:
+        for links in self._linked:
+            links.link_up()
 
     def _flush_actions(self) -> None:
         for action in self._new_actions.values():
@@ -73,6 +88,12 @@ class Index:
         action = self.find_action(action_id)
         if action is None:
             raise LookupError(f"action {action_id} has no intent")
+        return action
+
+    def known_action(self, action_id: int) -> ActionRow:
+        """One that a checked row of another index names."""
+        if (action := self.find_action(action_id)) is None:
+            raise DamagedIndex("actions")
         return action
 
     def add_action(self, action: ActionRow) -> None:
@@ -102,6 +123,7 @@ class Index:
         self.db.execute(
             "UPDATE actions SET run_id = ?, entry = ? WHERE id = ?", (run_id, entry, action.id)
         )
+        self.save_action(action)
 
     def set_fingerprints(self, action: ActionRow) -> None:
         digests = action.digests
@@ -111,6 +133,7 @@ class Index:
             "UPDATE actions SET fingerprint = ?, loose_fingerprint = ? WHERE id = ?",
             (action.fingerprint, action.loose_fingerprint, action.id),
         )
+        self.save_action(action)
 
     def actions_between(self, first: int, last: int) -> list[ActionRow]:
         return self._select_actions("WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
@@ -126,16 +149,22 @@ class Index:
 
     def named(self, digest: str) -> ActionRow | None:
         """The action that a business key or a call id stood for last."""
-        found = self.db.execute("SELECT action_id FROM names WHERE digest = ?", (digest,))
-        return next((self.action(action_id) for (action_id,) in found.fetchall()), None)
+        if (action_id := self._names.get(digest)) is None:
+            return None
+        return self.known_action(action_id)
 
     def name(self, digest: str | None, action_id: int) -> None:
         if digest is not None:
-            self.db.execute(
-                "INSERT INTO names VALUES (?, ?) "
-                "ON CONFLICT (digest) DO UPDATE SET action_id = excluded.action_id",
-                (digest, action_id),
-            )
+            self._names.set((digest,), action_id)
+
+    def filed(self, slot: bytes, now: int) -> Iterator[int]:
+        """The actions in one slot of the index of holds, from the one that lapses last."""
+        found = self.holds.between((slot, now, _MAX_ID), (slot, _MAX_ID, _MAX_ID))
+        return (link.key[2] for link in found)
+
+    def has_filed(self, digest: str, now: int = 0) -> bool:
+        slot, until, _ = self.holds.at_most((digest.encode(), _MAX_ID, _MAX_ID)).key
+        return bool(slot == digest.encode() and until > now)
 
     def has_seen(self, digests: Collection[str]) -> bool:
         """False if no action has arguments with any of these digests, whatever its tool."""
@@ -147,10 +176,10 @@ class Index:
         among = marks(prints)
         query = (
             f"SELECT 1 FROM actions WHERE fingerprint IN {among} "
-            f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} "
-            f"UNION ALL SELECT 1 FROM holds WHERE digest IN {among} LIMIT 1"
+            f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} LIMIT 1"
         )
-        return bool(self.db.execute(query, (*prints, *prints, *digests)).fetchall())
+        is_indexed = self.db.execute(query, (*prints, *prints)).fetchall()
+        return bool(is_indexed) or any(map(self.has_filed, digests))
 
     def actions_of(self, entry: EntryRow, most: int) -> list[ActionRow]:
         clause = "WHERE run_id = ? AND id > ? AND entry = ? ORDER BY id LIMIT ?"
@@ -349,13 +378,19 @@ class Index:
 
     def mark(self, name: str) -> int | None:
         """The record that set a mark which stands, such as a token's revocation."""
-        found = self.db.execute("SELECT seq FROM marks WHERE name = ?", (name,)).fetchall()
-        return next((seq for (seq,) in found), None)
+        seq: int | None = self._marks.get(name)
+        return seq
+
+    def marks_with(self, prefix: str) -> dict[str, int]:
+        """The marks whose names go on from `prefix`, oldest first, by the rest of their names."""
+        found = self._marks.between((prefix,), (prefix + chr(0x10FFFF),))
+        return {link.key[0][len(prefix) :]: link.value for link in sorted(found, key=_value)}
 
     def set_mark(self, name: str, seq: int | None) -> None:
-        self.db.execute("DELETE FROM marks WHERE name = ?", (name,))
-        if seq is not None:
-            self.db.execute("INSERT INTO marks VALUES (?, ?)", (name, seq))
+        if seq is None:
+            self._marks.remove((name,))
+        else:
+            self._marks.set((name,), seq)
 
     def policy_seq(self, digest: str) -> int | None:
         """The record whose payload is the text of the policy with this digest."""

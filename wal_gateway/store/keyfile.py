@@ -1,8 +1,11 @@
 """The file that holds a log's keys."""
 
 import contextlib
+import hmac
 import json
 import os
+import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,6 +16,7 @@ from filelock import lock_descriptor
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.keys import MAX_KEY_ID, Keys, Secrets
+from wal_gateway.store.ignoring import ignore_key_file
 from wal_gateway.store.locks import sync_path
 
 _VERSION = 1
@@ -28,7 +32,30 @@ def read_keys(path: Path, log_id: str) -> Keys:
     return Keys(log_id, _read(path), lambda: _read(path))
 
 
+def places_served(path: Path) -> tuple[str, set[str]]:
+    """A name for the keys that rotation does not change, and the places that the file lists."""
+    secrets, places = _read_all(path)
+    return hmac.digest(secrets.digest_key, b"key file", "sha256")[:16].hex(), places
+
+
+def add_places(path: Path, places: set[str]) -> bool:
+    """False if the file is marked read-only. Its keys, owner and permissions stay as they are."""
+    path = path.resolve()
+    if not path.stat().st_mode & stat.S_IWUSR:
+        return False
+    with contextlib.ExitStack() as locks:
+        locks.enter_context(_locked(path))
+        secrets, known = _read_all(path)
+        if not places <= known:
+            _replace(path, _text(secrets, known | places), locks, keeps_access=True)
+    return True
+
+
 def _read(path: Path) -> Secrets:
+    return _read_all(path)[0]
+
+
+def _read_all(path: Path) -> tuple[Secrets, set[str]]:
     try:
         fields = json.loads(path.read_bytes())
         if fields["version"] > _VERSION:
@@ -40,9 +67,10 @@ def _read(path: Path) -> Secrets:
         sealing_id = int(fields["sealing_id"])
         if sealing_id not in payload_keys or not all(0 < i <= MAX_KEY_ID for i in payload_keys):
             raise ValueError("no such key")
-        return Secrets(
+        secrets = Secrets(
             _key(fields["digest_key"]), payload_keys, sealing_id, _key(fields["signing_key"])
         )
+        return secrets, {*map(str, fields.get("places", ()))}
     except FileNotFoundError:
         raise MissingKeys(
             f"The key file {path} is missing. Put the log's own key file back, or name it with "
@@ -65,8 +93,10 @@ def ensure_key_file(path: Path) -> None:
         return
     secrets = Secrets(_new_key(), {1: _new_key()}, 1, _new_key())
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".keys-") as draft:
-        draft.write(_text(secrets))
+    with contextlib.suppress(OSError):  # a `.gitignore` may be someone else's
+        ignore_key_file(path)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.") as draft:
+        draft.write(_text(secrets, set()))
         draft.flush()
         os.fsync(draft.fileno())
         try:
@@ -83,7 +113,8 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
     try:
         with contextlib.ExitStack() as locks:
             locks.enter_context(_locked(path))
-            before = secrets = _read(path)
+            secrets, places = _read_all(path)
+            before = secrets
             if payload:
                 new_id = max(secrets.payload_keys) + 1
                 if new_id > MAX_KEY_ID:
@@ -92,11 +123,11 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
                     secrets, payload_keys={**secrets.payload_keys, new_id: _new_key()}
                 )
                 # The key is made durable before anyone is told to seal with it.
-                _replace(path, secrets, locks)
+                _replace(path, _text(secrets, places), locks)
                 secrets = attrs.evolve(secrets, sealing_id=new_id)
             if signing:
                 secrets = attrs.evolve(secrets, signing_key=_new_key())
-            _replace(path, secrets, locks)
+            _replace(path, _text(secrets, places), locks)
     except OSError as error:
         raise LogUnavailable(
             f"The key file {path} cannot be rewritten: {error.strerror}. Rotate as its owner, "
@@ -119,28 +150,40 @@ def _locked(path: Path) -> Iterator[None]:
     raise LogUnavailable(f"Another process is rotating {path}. Let it end, then try again.")
 
 
-def _replace(path: Path, secrets: Secrets, locks: contextlib.ExitStack) -> None:
+def _replace(
+    path: Path, text: str, locks: contextlib.ExitStack, *, keeps_access: bool = False
+) -> None:
     old, draft = path.stat(), path.with_name(f".{path.name}.new")
+    with contextlib.suppress(OSError):
+        ignore_key_file(path)
     draft.unlink(missing_ok=True)
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     file = locks.enter_context(os.fdopen(descriptor, "w"))
-    lock_descriptor(descriptor)
-    if os.fstat(descriptor).st_uid != old.st_uid:
-        os.fchown(descriptor, old.st_uid, old.st_gid)
-    file.write(_text(secrets))
-    file.flush()
-    os.fsync(descriptor)
-    draft.replace(path)
+    try:
+        lock_descriptor(descriptor)
+        new = os.fstat(descriptor)
+        if new.st_uid != old.st_uid or (keeps_access and new.st_gid != old.st_gid):
+            os.fchown(descriptor, old.st_uid, old.st_gid)
+        if keeps_access:
+            shutil.copystat(path, draft)
+        file.write(text)
+        file.flush()
+        os.fsync(descriptor)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
     sync_path(path.parent)
 
 
-def _text(secrets: Secrets) -> str:
+def _text(secrets: Secrets, places: set[str]) -> str:
     fields = {
         "version": _VERSION,
         "digest_key": secrets.digest_key.hex(),
         "payload_keys": {str(i): key.hex() for i, key in secrets.payload_keys.items()},
         "sealing_id": secrets.sealing_id,
         "signing_key": secrets.signing_key.hex(),
+        "places": sorted(places),
     }
     return json.dumps(fields, indent=2)
 

@@ -35,6 +35,8 @@ def project(index: Index, record: Record) -> None:
             redating.project_jump(index, record, body)
     elif isinstance(body, kinds.Intent):
         _propose(index, record, body)
+    elif isinstance(body, kinds.LogCreated):
+        index.link_up()
     elif isinstance(body, kinds.LogMigrated):
         deriving.derive(index, record.time)
     elif record.action_id is not None:
@@ -182,7 +184,7 @@ def _change_phase(index: Index, record: Record, action: ActionRow, before: state
             action.refunded = without_effect
             for limit, bucket, text in action.charges:
                 amount = Decimal(text) if without_effect else Decimal(text).copy_negate()
-                totals.refund(index.db, limit, bucket, action.charged_at, amount)
+                totals.refund(index, limit, bucket, action.charged_at, amount)
 
 
 def _start(
@@ -217,7 +219,7 @@ def _start(
         action.charges, action.refunded = started.charges, False
         action.charged_at = record.time
         for limit, bucket, amount in started.charges or ():
-            totals.charge(index.db, limit, bucket, record.time, Decimal(amount))
+            totals.charge(index, limit, bucket, record.time, Decimal(amount))
 
 
 def _end(

@@ -12,7 +12,7 @@ from filelock import lock_descriptor, unlock_descriptor
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.store.folder import LOCK_WAIT_SECONDS
-from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, Connection
+from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, RECORDS_BY_ACTION, Connection
 
 if TYPE_CHECKING:
     from wal_gateway.store.sqlite import SqliteDatabase
@@ -132,6 +132,26 @@ class SqliteReclaimer(Reclaimer):
             db.execute(f"DROP TABLE IF EXISTS {table}")
         for statement in (*INDEX_SCHEMA.split(";"), "REINDEX records"):
             db.execute(statement)
+
+    def disown_indexes(self, db: Connection) -> None:
+        """In a damaged file. Dropping a table would follow its pointers, and a wrong one could
+        free a page of records. `compact` takes the pages back."""
+        (version,) = db.execute("PRAGMA schema_version").fetchone()
+        db.execute("PRAGMA writable_schema = ON")
+        try:
+            tables = ", ".join(map(repr, INDEX_TABLES))
+            db.execute(
+                f"DELETE FROM sqlite_master WHERE tbl_name IN ({tables}) "
+                "OR name = 'records_by_action'"
+            )
+            db.execute(f"PRAGMA schema_version = {version + 1}")
+        finally:
+            db.execute("PRAGMA writable_schema = RESET")
+        db.execute(RECORDS_BY_ACTION)
+
+    def compact(self) -> None:
+        with self._database.between_commits() as db:
+            db.execute("VACUUM")
 
     def scrub(self) -> None:
         self._free_pages()

@@ -23,7 +23,7 @@ def project_jump(index: Index, record: Record, jumped: ClockJumped) -> None:
 
 def _redate(index: Index, now: int) -> None:
     """All that the fast clock dated is taken to have happened just now."""
-    totals.redate(index.db, now)
+    totals.redate(index, now)
     for entry in index.entries_left_after(now):
         entry.left_at = now
         ENTRIES.update(index.db, entry)

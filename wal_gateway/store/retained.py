@@ -1,8 +1,8 @@
-"""The indexes of retention: which records are archived, which payloads erased, which runs held."""
+"""The indexes of retention: which records are archived, and which payloads erased."""
 
 from collections.abc import Iterable, Sequence
 
-from wal_gateway.records.retention_kinds import HOLD, Archived, Erased, Rewritten
+from wal_gateway.records.retention_kinds import Archived, Erased, Rewritten
 from wal_gateway.store.rows import SegmentRow
 from wal_gateway.store.schema import SEGMENTS, Connection
 
@@ -57,13 +57,6 @@ def merged(ranges: Iterable[Sequence[int]]) -> list[Range]:
         else:
             found.append((first, last))
     return found
-
-
-def holds(db: Connection) -> dict[str, int]:
-    """Each run that is held, with the record that placed the hold."""
-    after_all = HOLD[:-1] + chr(ord(HOLD[-1]) + 1)
-    query = "SELECT name, seq FROM marks WHERE name >= ? AND name < ? ORDER BY seq"
-    return {name[len(HOLD) :]: seq for name, seq in db.execute(query, (HOLD, after_all)).fetchall()}
 
 
 def note_archived(db: Connection, seq: int, archived: Archived) -> None:

@@ -12,6 +12,7 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store import folder as log_folder
 from wal_gateway.store import format_1, leases, migration, moved
+from wal_gateway.store.checksums import REINDEX
 from wal_gateway.store.clock import local_clock
 from wal_gateway.store.database import Database
 from wal_gateway.store.folder import DATABASE, KEY_FILE, LOCK_WAIT_SECONDS
@@ -26,7 +27,7 @@ _REMEDIES = {
     sqlite3.SQLITE_BUSY: "Close the program that has the database locked",
     sqlite3.SQLITE_READONLY: "Give this user write access to the folder and its files",
     sqlite3.SQLITE_CANTOPEN: "Check that the folder is there and that this user may write to it",
-    sqlite3.SQLITE_CORRUPT: "Restore the log from a backup",
+    sqlite3.SQLITE_CORRUPT: f"{REINDEX}, or if that fails restore the log from a backup",
 }
 
 
@@ -204,6 +205,8 @@ class SqliteDatabase(Database):
             if code == sqlite3.SQLITE_NOTADB:
                 return log_folder.not_a_log(self.folder)
             cause, remedy = str(error), _REMEDIES.get(code, "Run `wal-gateway verify`")
+        elif isinstance(error, sqlite3.OperationalError) and "UTF-8" in str(error):
+            cause, remedy = "a row's text is damaged", _REMEDIES[sqlite3.SQLITE_CORRUPT]
         else:
             return None
         return LogUnavailable(
@@ -213,7 +216,12 @@ class SqliteDatabase(Database):
     def file_problems(self) -> list[str]:
         """What SQLite itself finds wrong with its pages and its own indexes."""
         with self.read() as view:
-            found = view.db.execute("PRAGMA integrity_check(10)").fetchall()
+            try:
+                found = view.db.execute("PRAGMA integrity_check(10)").fetchall()
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+                return [str(error)]
         return [problem for (problem,) in found if problem != "ok"]
 
     def close(self) -> None:
@@ -243,6 +251,7 @@ class SqliteDatabase(Database):
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")
             db.execute("PRAGMA secure_delete = ON")
+            db.execute("PRAGMA cell_size_check = ON")
             db.execute("PRAGMA journal_size_limit = 67108864")
             db.create_function("now_micros", 0, local_clock)
             db.create_function("serving_since", 0, lambda: 0)

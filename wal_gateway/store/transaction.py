@@ -67,7 +67,7 @@ class View:
 
     def record(self, seq: int) -> Record:
         found = self._query(f"SELECT {_BODY} FROM records WHERE seq = ?", seq)
-        if not found and (segment := retained.segment_of(self.db, seq)):
+        if not found and (segment := retained.segment_of(self.index.db, seq)):
             return _decode_stored(seq, self.archive.records(segment)[seq - segment.id])
         return _decode_stored(seq, found[0][0] if found else b"")
 
@@ -77,7 +77,7 @@ class View:
         # An intent that is still in the store has all the records of its action there with it.
         if action_id not in found:
             mention = b'"action_id":%d' % action_id
-            for segment in retained.segments_of_action(self.db, action_id):
+            for segment in retained.segments_of_action(self.index.db, action_id):
                 records = enumerate(self.archive.records(segment), segment.id)
                 found.update(record for record in records if mention in record[1])
         decoded = (_decode_stored(seq, found[seq]) for seq in sorted(found))
@@ -108,7 +108,7 @@ class View:
         return int(found[0][0]) if found else len(self._archived_payload(seq) or b"")
 
     def _archived_payload(self, seq: int) -> bytes | None:
-        segment = retained.segment_of(self.db, seq)
+        segment = retained.segment_of(self.index.db, seq)
         if segment is None or not segment.payloads or retained.is_erased(self.db, seq):
             return None
         return self.archive.payload(segment, seq)

@@ -6,6 +6,7 @@ the gateway is to be used and, for a credit, the model's note and the version of
 
 import http.client
 import json
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -42,6 +43,7 @@ def work_with_gateway(
     )
     from wal_gateway.observe.narration import HOLD_REASONS
 
+    logging.getLogger("wal_gateway.new_log").disabled = True  # every demo has one
     policy = Path(__file__).with_name("policy.yaml")
     gateway = Gateway(
         log, policy, Path(log, "keys.json"), providers={"bank": lambda: bank("/token")}

@@ -16,7 +16,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.evidence import runs, tree
 from wal_gateway.evidence.chain import Chain
 from wal_gateway.evidence.problems import Problem, Progress, unreported
-from wal_gateway.evidence.retention import files, steps
+from wal_gateway.evidence.retention import claims, files, rewriting, steps
 from wal_gateway.evidence.retention.evicting import Eviction, Row, stored_rows
 from wal_gateway.evidence.walking import check_stored_hash
 from wal_gateway.records.record import NO_PREVIOUS, Record
@@ -58,12 +58,15 @@ def archive(
     segments.zstd()
     made: list[dict[str, Any]] = []
     with store.reclaimer.alone():
+        claims.require_all(store, dry_run=dry_run)
         with store.read() as view:
             through, total = retained.archived_through(view.db), view.last_seq()
         if not dry_run:
-            files.abandon_draft(store)
+            rewriting.abandon_draft(store)
         eviction = Eviction(store, dry_run)
         for cut in _cuts(store, through, total, before):
+            if not dry_run:
+                claims.require(store, store.archive.folder(location))
             if not made and not dry_run:
                 files.prepare(store.archive.folder(location))
                 # So that later checkpoints and proofs will need no archive.
@@ -92,7 +95,7 @@ def archive(
 def _cuts(store: Store, after: int, last: int, before: int) -> Iterator[_Cut]:
     """Raises `Problem` if the chain is broken, which an archive must not preserve as sound."""
     with store.read() as view:
-        previous = retained.segment_of(view.db, after)
+        previous = retained.segment_of(view.index.db, after)
         dating = Dating.of(view.db, view.reading())
 
     def is_old(row: Row) -> bool:

@@ -15,6 +15,7 @@ from wal_gateway.records.record import leaf_hash
 from wal_gateway.records.retention_kinds import BackedUp
 from wal_gateway.store import Store, Transaction, retained
 from wal_gateway.store.folder import DATABASE, KEY_FILE
+from wal_gateway.store.ignoring import ignore_folder
 from wal_gateway.store.locks import sync_path
 from wal_gateway.store.schema import FORMAT_VERSION
 
@@ -75,6 +76,7 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
     try:
         shutil.rmtree(draft, ignore_errors=True)  # of a backup that was killed
         draft.mkdir(mode=0o700, parents=True)
+        ignore_folder(draft)
         with contextlib.closing(sqlite3.connect(draft / DATABASE)) as copy, store.read() as view:
             assert isinstance(view.db, sqlite3.Connection)
             try:

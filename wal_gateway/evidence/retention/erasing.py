@@ -14,7 +14,7 @@ import attrs
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.evidence.problems import Progress, unreported
-from wal_gateway.evidence.retention import files, steps
+from wal_gateway.evidence.retention import claims, files, rewriting, steps
 from wal_gateway.evidence.retention.exemptions import Exemptions, runs_of
 from wal_gateway.evidence.retention.holds import require_run
 from wal_gateway.evidence.runs import seqs_of_runs
@@ -59,6 +59,7 @@ def erase(
     if selection == Selection():
         raise GatewayError("Say what to erase: --older-than AGE, --run ID or --principal NAME.")
     with store.reclaimer.alone():
+        claims.require_all(store, dry_run=dry_run)
         erasure = _Erasure(store, selection, by, dry_run, progress)
         # An archive that is out of reach must not keep the rest from being erased.
         failures: list[GatewayError] = []
@@ -88,7 +89,7 @@ class _Erasure:
         self._archive = store.archive.uncached()
         with store.read() as view:
             self._last, self._dating = view.last_seq(), Dating.of(view.db, view.reading())
-            self._segments = retained.segments(view.db)
+            self._segments = retained.segments(view.index.db)
             self._runs = _selected_runs(view, selection)
         # Where to look, in order; None for everywhere.
         self._seqs = None if self._runs is None else seqs_of_runs(store, self._runs, progress)
@@ -102,7 +103,9 @@ class _Erasure:
                 with _noting(failures):
                     # A segment with no payloads is not fetched.
                     self._sweep(segment.id, segment.last_seq, segment if segment.payloads else None)
-        self._sweep(self._segments[-1].last_seq + 1 if self._segments else 1, self._last, None)
+        with _noting(failures):
+            first = self._segments[-1].last_seq + 1 if self._segments else 1
+            self._sweep(first, self._last, None)
 
     def _sweep(self, first: int, last: int, segment: SegmentRow | None) -> None:
         while (first := self._next_from(first)) <= last:
@@ -219,16 +222,16 @@ def _selected_runs(view: View, selection: Selection) -> set[str] | None:
 
 def _scrub(store: Store, failures: list[GatewayError]) -> None:
     with _noting(failures):
-        files.abandon_draft(store)
+        rewriting.abandon_draft(store)
     with store.read() as view:
         if view.index.mark(UNSCRUBBED) is None:
             return
-        stale = [segment for segment in retained.segments(view.db) if segment.stale]
+        stale = [segment for segment in retained.segments(view.index.db) if segment.stale]
     # This comes first, as it outlasts every reader that could count on the old payload files.
     store.reclaimer.scrub()
     for segment in stale:
         with _noting(failures):
-            files.rewrite_payloads(store, segment)
+            rewriting.rewrite_payloads(store, segment)
     if not failures:
         steps.append(store, Scrubbed())
 

@@ -90,7 +90,7 @@ class Eviction:
         for row in rows:
             if segment is None or row.seq > segment.last_seq:
                 with self._store.read() as view:
-                    segment = retained.segment_of(view.db, row.seq)
+                    segment = retained.segment_of(view.index.db, row.seq)
                 assert segment is not None
             if self._archive.records(segment)[row.seq - segment.id] != row.record.raw:
                 raise bad_record(row.seq, "the store's copy differs from the archive's")

@@ -1,13 +1,20 @@
 """What neither `erase` nor `archive` takes out of the store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from wal_gateway.authority.approvals import has_lapsed
+from wal_gateway.evidence.retention.holds import held_runs
+from wal_gateway.evidence.walking import decoded
+from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
-from wal_gateway.store import View, retained, rows
+from wal_gateway.store import View, rows
+from wal_gateway.store.index import marks
+from wal_gateway.store.schema import SEGMENTS
 
 Reason = Literal["held", "unsettled"]
+
+_REPLAYED = kinds.Repeated.kind.encode()
 
 
 class Exemptions:
@@ -15,12 +22,17 @@ class Exemptions:
 
     def __init__(self, view: View, records: Sequence[Record]) -> None:
         self._view = view
-        self._holds = retained.holds(view.db)
+        self._holds = held_runs(view)
+        self._last = view.last_seq()
         self._watched = _watched(view, records)
+        ids = _action_ids(records) if self._holds else set()
+        self._given = self._given_to_held(view, [*_stored(view, ids, 0), *_archived(view, ids)])
         self._now = view.reading().time
 
     def of(self, record: Record) -> Reason | None:
-        if self._holds and any(map(self._is_held, runs_of(self._view, record))):
+        if record.action_id in self._given:
+            return "held"
+        if self._holds and any(self._is_held(self._view, r) for r in runs_of(self._view, record)):
             return "held"
         # A request that has expired is abandoned, though no record may say so yet.
         if record.action_id in self._watched and not has_lapsed(
@@ -31,13 +43,28 @@ class Exemptions:
 
     def still_free(self, later: View, records: Sequence[Record]) -> bool:
         """Whether records that had no exemption can have gained none."""
+        ids = _action_ids(records) if self._holds else set()
         return (
-            retained.holds(later.db).keys() <= self._holds.keys()
+            held_runs(later).keys() <= self._holds.keys()
+            and not self._given_to_held(later, _stored(later, ids, self._last))
             and _watched(later, records).items() <= self._watched.items()
         )
 
-    def _is_held(self, run_id: str) -> bool:
-        return not self._holds.keys().isdisjoint([run_id, *self._view.index.run(run_id).ancestors])
+    def _is_held(self, view: View, run_id: str) -> bool:
+        return not self._holds.keys().isdisjoint([run_id, *view.index.run(run_id).ancestors])
+
+    def _given_to_held(self, view: View, stored: Iterable[tuple[int, bytes]]) -> set[int | None]:
+        """The actions whose outcome a held run was given in place of a call of its own."""
+        replays = (decoded(seq, raw) for seq, raw in stored if _REPLAYED in raw)
+        return {
+            record.action_id
+            for record in replays
+            if isinstance(record.body, kinds.Repeated)
+            and record.body.answer in ("result", "already_done")
+            and not record.body.withheld
+            and record.run_id is not None
+            and self._is_held(view, record.run_id)
+        }
 
 
 def runs_of(view: View, record: Record) -> set[str]:
@@ -48,9 +75,35 @@ def runs_of(view: View, record: Record) -> set[str]:
     return runs
 
 
+def _action_ids(records: Iterable[Record]) -> set[int]:
+    return {record.action_id for record in records if record.action_id is not None}
+
+
+def _stored(view: View, ids: set[int], after: int) -> list[tuple[int, bytes]]:
+    """The records of these actions that are in the store and come after a seq."""
+    if not ids:
+        return []
+    # `seq + 0` has the query use the index by action.
+    return view.db.execute(
+        f"SELECT seq, CAST(body AS BLOB) FROM records WHERE action_id IN {marks(ids)} "
+        "AND seq + 0 > ?",
+        (*ids, after),
+    ).fetchall()
+
+
+def _archived(view: View, ids: set[int]) -> Iterator[tuple[int, bytes]]:
+    """The replays in the segments that have records of these actions."""
+    found = SEGMENTS.select(view.index.db, "WHERE last_seq >= ?", (min(ids),)) if ids else []
+    for segment in found:
+        earlier = map(int, filter(None, segment.earlier.split(",")))
+        if any(segment.id <= each <= segment.last_seq for each in ids) or ids & {*earlier}:
+            records = enumerate(view.archive.records(segment), segment.id)
+            yield from (record for record in records if _REPLAYED in record[1])
+
+
 def _watched(view: View, records: Iterable[Record]) -> dict[int, Any]:
     """Where each of these records' actions stands, if it is open or unsettled."""
-    ids = {record.action_id for record in records if record.action_id is not None}
+    ids = _action_ids(records)
     # `id + 0` has the query use the index of watched actions, which are few.
     found = view.db.execute(
         "SELECT id, phase, detail FROM actions "

@@ -6,11 +6,7 @@ import re
 from collections.abc import Iterator
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence.retention.steps import append
-from wal_gateway.records.retention_kinds import DRAFT, Archiving, Rewritten
-from wal_gateway.store import Store, retained, segments
-from wal_gateway.store.archive import digest_of, plain_name
-from wal_gateway.store.rows import SegmentRow
+from wal_gateway.store import Store, segments
 from wal_gateway.store.shelf import Shelf, ShelfFailure
 
 _README = b"""\
@@ -22,6 +18,8 @@ skippable zstd frame with a JSON header. `zstd -dc *.jsonl.zst` prints them in o
 
 FIRST-LAST-TAG.payloads-N holds their arguments and results, encrypted with the log's keys.
 `wal-gateway erase` replaces it by a file with a higher N.
+
+claim.json says which copy of the log may change these files.
 """
 
 
@@ -48,59 +46,28 @@ def checked_location(given: str) -> str:
 def prepare(folder: str) -> None:
     """Finds a place that cannot be written before the log has a record of it."""
     put(folder, "README.txt", _README)
-    _remove(folder, "README.txt.")  # what a crash in that write has left
+    remove(folder, "README.txt.")  # what a crash in that write has left
 
 
 def put(folder: str, name: str, data: bytes) -> None:
-    with _explained(folder):
+    with explained(folder):
         Shelf(folder).write(name, data)
         if Shelf(folder).read(name) != data:
             raise ShelfFailure(f"{name} did not read back as it was written")
-
-
-def abandon_draft(store: Store) -> None:
-    """Remove the files of a segment that was begun and never recorded as whole."""
-    with store.read() as view:
-        seq = view.index.mark(DRAFT)
-        draft = view.record(seq).body if seq else None
-    if isinstance(draft, Archiving):
-        for folder in store.archive.folders(draft.location):
-            _remove(folder, f"{plain_name(draft.name)}.")
-        append(store, Archiving(draft.location, draft.name, abandoned=True))
-
-
-def rewrite_payloads(store: Store, segment: SegmentRow) -> None:
-    """The record comes last, so the segment stays stale until the old file is gone."""
-    archive = store.archive.uncached()
-    old = archive.payloads(segment)
-    with store.read() as view:
-        erased = retained.erased_between(view.db, segment.id, segment.last_seq)
-        generation = view.last_seq()
-    gone = retained.seqs_in(erased, segment.id, segment.last_seq)
-    sealed = {seq: data for seq, data in old.sealed.items() if seq not in gone}
-    new = segments.Payloads(sealed, retained.merged([*erased, *old.erased]))
-    data = segments.pack_payloads(payloads_header(store, segment.name), new)
-    name = plain_name(segments.payloads_file(segment.name, generation))
-    prefix = f"{plain_name(segment.name)}.payloads-"
-    folders = [folder for folder in archive.folders(segment.location) if _has(folder, prefix)]
-    for folder in folders or [archive.folder(segment.location)]:
-        put(folder, name, data)
-        _remove(folder, prefix, but=name)
-    append(store, Rewritten(segment.id, generation, digest_of(data), len(sealed)))
 
 
 def payloads_header(store: Store, name: str) -> dict[str, str]:
     return {"log_id": store.log_id, "segment": segments.records_file(name)}
 
 
-def _has(folder: str, prefix: str) -> bool:
+def has(folder: str, prefix: str) -> bool:
     """A place that cannot be listed may still hold a copy, so that is an error."""
-    with _explained(folder):
+    with explained(folder):
         return bool(Shelf(folder).names(prefix))
 
 
-def _remove(folder: str, prefix: str, but: str | None = None) -> None:
-    with _explained(folder):
+def remove(folder: str, prefix: str, but: str | None = None) -> None:
+    with explained(folder):
         shelf = Shelf(folder)
         for name in shelf.names(prefix):
             if name != but:
@@ -112,7 +79,7 @@ class ArchiveFailure(GatewayError):
 
 
 @contextlib.contextmanager
-def _explained(folder: str) -> Iterator[None]:
+def explained(folder: str) -> Iterator[None]:
     try:
         yield
     except ShelfFailure as failure:

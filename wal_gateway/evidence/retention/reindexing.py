@@ -12,6 +12,7 @@ from wal_gateway.evidence.walking import decoded, walk
 from wal_gateway.records.retention_kinds import Reindexed
 from wal_gateway.store import Store, Transaction, View
 from wal_gateway.store.index import Index
+from wal_gateway.store.reclaiming import SqliteReclaimer
 
 _BATCH_RECORDS = 1000
 
@@ -21,6 +22,7 @@ def reindex(
 ) -> dict[str, Any]:
     """Raises `Problem`, and changes nothing, if the records themselves are not sound."""
     chain = Chain()
+    damaged_file: SqliteReclaimer | None = None
 
     def catch_up(view: View) -> None:
         while batch := view.stored_after(rebuilt.seq, _BATCH_RECORDS):
@@ -30,6 +32,8 @@ def reindex(
 
     def refill(transaction: Transaction) -> None:
         catch_up(transaction)
+        if damaged_file:
+            damaged_file.disown_indexes(transaction.db)
         store.reclaimer.empty_indexes(transaction.db)
         rebuilt.copy_to(transaction.db)
 
@@ -47,7 +51,9 @@ def reindex(
                     progress(record.seq, total)
             chain.finish()
             repaired = list(rebuilt.differences(view))
-        if not repaired and store.file_problems():
+        if isinstance(store.reclaimer, SqliteReclaimer) and store.file_problems():
+            damaged_file = store.reclaimer
+        if not repaired and damaged_file:
             repaired = ["database"]
         if not dry_run:
             # Damaged indexes of an earlier format may not bear being migrated as they are.
@@ -57,6 +63,8 @@ def reindex(
                 steps.commit(store, replace)
             else:
                 steps.append(store, Reindexed(by, repaired))
+            if damaged_file:
+                damaged_file.compact()
             _renew_caches(store, progress)
     return {"dry_run": dry_run, "records": total, "repaired": repaired}
 

@@ -1,0 +1,42 @@
+"""Replacing and removing files that an archive already has."""
+
+from wal_gateway.evidence.retention import claims, files
+from wal_gateway.evidence.retention.steps import append
+from wal_gateway.records.retention_kinds import DRAFT, Archiving, Rewritten
+from wal_gateway.store import Store, retained, segments
+from wal_gateway.store.archive import digest_of, plain_name
+from wal_gateway.store.rows import SegmentRow
+
+
+def abandon_draft(store: Store) -> None:
+    """Remove the files of a segment that was begun and never recorded as whole."""
+    with store.read() as view:
+        seq = view.index.mark(DRAFT)
+        draft = view.record(seq).body if seq else None
+    if isinstance(draft, Archiving):
+        for folder in store.archive.folders(draft.location):
+            if files.has(folder, prefix := f"{plain_name(draft.name)}."):
+                claims.require(store, folder)
+                files.remove(folder, prefix)
+        append(store, Archiving(draft.location, draft.name, abandoned=True))
+
+
+def rewrite_payloads(store: Store, segment: SegmentRow) -> None:
+    """The record comes last, so the segment stays stale until the old file is gone."""
+    archive = store.archive.uncached()
+    old = archive.payloads(segment)
+    with store.read() as view:
+        erased = retained.erased_between(view.db, segment.id, segment.last_seq)
+        generation = view.last_seq()
+    gone = retained.seqs_in(erased, segment.id, segment.last_seq)
+    sealed = {seq: data for seq, data in old.sealed.items() if seq not in gone}
+    new = segments.Payloads(sealed, retained.merged([*erased, *old.erased]))
+    data = segments.pack_payloads(files.payloads_header(store, segment.name), new)
+    name = plain_name(segments.payloads_file(segment.name, generation))
+    prefix = f"{plain_name(segment.name)}.payloads-"
+    folders = [folder for folder in archive.folders(segment.location) if files.has(folder, prefix)]
+    for folder in folders or [archive.folder(segment.location)]:
+        claims.require(store, folder)
+        files.put(folder, name, data)
+        files.remove(folder, prefix, but=name)
+    append(store, Rewritten(segment.id, generation, digest_of(data), len(sealed)))
