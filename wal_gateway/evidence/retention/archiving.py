@@ -96,7 +96,7 @@ def _cuts(store: Store, after: int, last: int, before: int) -> Iterator[_Cut]:
     """Raises `Problem` if the chain is broken, which an archive must not preserve as sound."""
     with store.read() as view:
         previous = retained.segment_of(view.index.db, after)
-        dating = Dating.of(view.db, view.reading())
+        dating = Dating.of(view.index.db, view.reading())
 
     def is_old(row: Row) -> bool:
         return dating.time_of(row.seq, row.record.time) < before

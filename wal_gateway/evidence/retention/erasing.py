@@ -88,7 +88,7 @@ class _Erasure:
         self._dry_run, self._progress = dry_run, progress
         self._archive = store.archive.uncached()
         with store.read() as view:
-            self._last, self._dating = view.last_seq(), Dating.of(view.db, view.reading())
+            self._last, self._dating = view.last_seq(), Dating.of(view.index.db, view.reading())
             self._segments = retained.segments(view.index.db)
             self._runs = _selected_runs(view, selection)
         # Where to look, in order; None for everywhere.
