@@ -80,4 +80,4 @@ def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -
         return None
     stored = json.loads(payload)
     sources = tuple(Source(**source) for source in stored["sources"])
-    return compile_policy(sources, base_dir=base_dir or stored["base_dir"])
+    return compile_policy(sources, base_dir=base_dir or stored["base_dir"], is_recorded=True)

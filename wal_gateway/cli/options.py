@@ -5,7 +5,6 @@ import datetime
 import importlib
 import json
 import os
-import re
 import sys
 import time
 from pathlib import Path
@@ -64,8 +63,6 @@ APP_OPTION = typer.Option(
     "--app", metavar="MODULE:GATEWAY", help="The program's gateway, with its tools and hooks."
 )
 App = Annotated[str | None, APP_OPTION]
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def warn_of_relative_bans(policy: "Policy") -> None:
@@ -136,9 +133,9 @@ def now_microseconds() -> int:
 
 
 def parse_duration(text: str) -> float | None:
-    """Seconds, from such as 90s, 15m, 2h, 30d or 1w."""
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower())
-    return float(found[1]) * _UNIT_SECONDS[found[2]] if found else None
+    from wal_gateway.policy.durations import seconds_in
+
+    return seconds_in(text)
 
 
 def parse_time(text: str | None, option: str) -> int | None:
@@ -152,7 +149,7 @@ def parse_time(text: str | None, option: str) -> int | None:
     except ValueError:
         raise GatewayError(
             f"{option} takes a time such as 2026-03-01 or 2026-03-01T14:30Z, or an age such as "
-            f"90s, 2h or 7d, not {text!r}."
+            f"90s, 1h30m or 7d, not {text!r}."
         ) from None
     return int(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() * 1e6)
 

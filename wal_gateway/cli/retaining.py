@@ -247,7 +247,7 @@ def reindex(
 
 def refuse_minutes(age: str | None, option: str) -> None:
     """Whoever writes 6m for how long to keep something means months, and would lose them all."""
-    if age and re.fullmatch(r"\s*[\d.]+\s*m\s*", age, re.IGNORECASE):
+    if age and re.match(r"\s*[\d.]+\s*m(?![a-z])", age, re.IGNORECASE):
         raise GatewayError(
             f"{option} {age} could mean minutes or months. Give days, as in 180d, or seconds, as "
             "in 900s."

@@ -227,7 +227,7 @@ def _seconds(text: str, option: str, least: float = 0) -> float:
     seconds = o.parse_duration(text)
     if seconds is None or not least <= seconds <= 1e9:
         floor = f", of at least {least:g}s" if least else ""
-        raise GatewayError(f"{option} takes a time such as 30s, 15m or 7d{floor}, not {text!r}.")
+        raise GatewayError(f"{option} takes a time such as 30s, 1h30m or 7d{floor}, not {text!r}.")
     return seconds
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from typing import IO
 
 from wal_gateway.errors import GatewayError
@@ -15,6 +16,7 @@ _NOT_PLAIN = {
     b"\x57\x2a\x4d\x18": "is one segment of an archive. Name its folder",
     b"SQLite format 3": "is a database. Name a log's folder with --log",
 }
+_FENCE = re.compile(rb"^[ \t]*(```|~~~)", re.MULTILINE)
 
 
 def without_bom(start: bytes, name: str) -> bytes:
@@ -22,7 +24,10 @@ def without_bom(start: bytes, name: str) -> bytes:
     for magic, cause in _NOT_PLAIN.items():
         if start.startswith(magic):
             raise GatewayError(f"{name} {cause}.")
-    return start.removeprefix(codecs.BOM_UTF8)
+    start = start.removeprefix(codecs.BOM_UTF8)
+    if not start.startswith(b"{") and _FENCE.search(start):
+        raise GatewayError(f"{name} has a Markdown fence. Keep only what is between its lines.")
+    return start
 
 
 def read_checkpoint(file: IO[bytes], name: str) -> Checkpoint:

@@ -3,20 +3,23 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.evidence.chain import Chain
 from wal_gateway.evidence.files import without_bom
 from wal_gateway.evidence.notes import Checkpoint, Verifier, open_note
-from wal_gateway.evidence.problems import bad_record
+from wal_gateway.evidence.problems import Problem, bad_record
+from wal_gateway.evidence.reformatting import was_reformatted
 
 MAX_LINE_BYTES = 16 * 2**20
 
 _BLOCK_BYTES = 2**18
 _BUNDLE = re.compile(rb'\s*\{\s*"bundle_version"')
-_REFORMATTED = re.compile(rb'\s*(\[\s*\{|\{\r?\n\s+"|\{"schema_version": \d+, ")')
+_REFORMATTED = re.compile(
+    rb'\s*(\[\s*\{|\{\r?\n\s*"|\{"(?!schema_version")\w+":.*"schema_version":|\{"schema_version": \d+, ")'
+)
 
 
 def require_signed(checkpoints: Sequence[Checkpoint], verifiers: Sequence[Verifier]) -> None:
@@ -42,6 +45,9 @@ def verify_file(
 ) -> dict[str, Any]:
     """Raises `Problem` for the first fault. The file is read once, so it may be a pipe."""
     start = without_bom(file.read(_BLOCK_BYTES), name)
+    if len(start) < _BLOCK_BYTES // 2 and not start.strip():
+        empty = f"{name} is empty. The command that was to write it may have failed: run it again."
+        raise Problem(f"Record 1 is missing: {empty}", 1) if checkpoints else GatewayError(empty)
     if _BUNDLE.match(start):
         from wal_gateway.evidence.bundles import MAX_BUNDLE_BYTES, check_bundle, parse_bundle
 
@@ -73,7 +79,32 @@ def verify_export(
 
 
 def _feed_lines(chain: Chain, blocks: Iterable[bytes], progress: Callable[[int], None]) -> None:
-    """Add the records of a stream that has one a line, cut into blocks anywhere."""
+    lines, before = _lines(chain, blocks, progress), b""
+    for raw in lines:
+        try:
+            chain.add(raw)
+        except Problem:
+            seq = chain.tree.size
+            if was_reformatted(before, raw):
+                raise _reformatted(seq) from None
+            if not raw.isascii() and was_reformatted(raw, next(lines, b"")):
+                raise _reformatted(seq + 1) from None
+            raise
+        before = raw
+
+
+def _reformatted(seq: int) -> GatewayError:
+    return GatewayError(
+        f"The export was reformatted, as by `jq`: record {seq} has the right values in other "
+        "bytes, and the records after it were not checked. Hashes cover a record's exact bytes, "
+        "so give the file as wal-gateway wrote it."
+    )
+
+
+def _lines(
+    chain: Chain, blocks: Iterable[bytes], progress: Callable[[int], None]
+) -> Iterator[bytes]:
+    """The records of a stream that has one a line, cut into blocks anywhere."""
     pending = bytearray()
     for block in itertools.chain(blocks, [b"\n"]):
         first, *others = block.replace(b"\r", b"\n").split(b"\n")
@@ -82,8 +113,7 @@ def _feed_lines(chain: Chain, blocks: Iterable[bytes], progress: Callable[[int],
             seq = chain.tree.size + 1
             raise bad_record(seq, f"its line is longer than {MAX_LINE_BYTES >> 20} MiB")
         if others:
-            for raw in filter(None, map(bytes.strip, [bytes(pending), *others[:-1]])):
-                chain.add(raw)
+            yield from filter(None, map(bytes.strip, [bytes(pending), *others[:-1]]))
             pending = bytearray(others[-1])
             progress(chain.tree.size)
 

@@ -8,8 +8,8 @@ import attrs
 
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.arguments import convert_arguments
+from wal_gateway.gateway.json_schemas import argument_defaults, argument_types, is_schema
 from wal_gateway.gateway.names import checked_name
-from wal_gateway.gateway.schemas import argument_types
 from wal_gateway.gateway.tools import Hooks, Options, Tool, form_of
 from wal_gateway.records import values
 
@@ -72,14 +72,7 @@ class Named:
 
     @classmethod
     def of(cls, name: str, schema: Mapping[str, Any], dispatcher: Dispatcher | None = None) -> Self:
-        properties = schema.get("properties")
-        properties = properties if isinstance(properties, Mapping) else {}
-        defaults = {
-            argument: declared["default"]
-            for argument, declared in properties.items()
-            if isinstance(declared, Mapping) and "default" in declared
-        }
-        return cls(name, argument_types(schema), defaults, dispatcher)
+        return cls(name, argument_types(schema), argument_defaults(schema), dispatcher)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """With the schema's defaults, as rules should see them."""
@@ -120,7 +113,7 @@ def _by_name(schemas: Schemas) -> dict[str, Mapping[str, Any]]:
             keys = (key for key in ("parameters", "input_schema", "inputSchema") if key in tool)
             found[tool["name"]] = tool.get(next(keys, None)) or {}
     for name, schema in found.items():
-        if not isinstance(schema, Mapping) or (schema and not {"type", "properties"} & set(schema)):
+        if not is_schema(schema):
             raise TypeError(
                 f"schemas= has no JSON Schema for {name!r}. Give one such as "
                 '{"type": "object", "properties": {"amount": {"type": "number"}}}.'

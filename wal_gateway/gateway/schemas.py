@@ -3,7 +3,6 @@
 import collections.abc
 import decimal
 import inspect
-import itertools
 import pathlib
 import types
 import typing
@@ -16,8 +15,7 @@ from wal_gateway.records.values.restoring import field_hints
 Schema = dict[str, Any]
 
 # Schemas are recorded with each decision, so what lies deeper is left untyped.
-_MAX_DEPTH = 5
-_MAX_PARTS = 10_000
+MAX_DEPTH = 5
 _TYPE_NAMES: dict[Any, str] = {
     type(None): "null",
     bool: "boolean",
@@ -52,16 +50,16 @@ def resolved_hints(function: Any) -> dict[str, Any]:
 def schema_of(hint: Any, depth: int = 0) -> Schema:
     """Empty where the annotation says nothing that a rule could rely on."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if depth > _MAX_DEPTH:
+    if depth > MAX_DEPTH:
         return {}
     if type(hint).__name__ in ("TypeAliasType", "NewType"):
         return schema_of(getattr(hint, "__value__", None) or hint.__supertype__, depth + 1)
     if origin is typing.Annotated:
         return schema_of(arguments[0], depth)
     if origin in (typing.Union, types.UnionType):
-        return _any_of([schema_of(choice, depth) for choice in arguments])
+        return any_of([schema_of(choice, depth) for choice in arguments])
     if origin is typing.Literal:
-        return _any_of([schema_of(type(choice), depth) for choice in arguments])
+        return any_of([schema_of(type(choice), depth) for choice in arguments])
     cls = origin or hint
     return _class_schema(cls, arguments, depth) if isinstance(cls, type) else {}
 
@@ -69,7 +67,7 @@ def schema_of(hint: Any, depth: int = 0) -> Schema:
 def _class_schema(cls: Any, arguments: tuple[Any, ...], depth: int) -> Schema:
     if hasattr(cls, "__members__"):
         kinds = {type(member.value) for member in cls}
-        return _any_of([schema_of(kind, depth) for kind in sorted(kinds, key=str)])
+        return any_of([schema_of(kind, depth) for kind in sorted(kinds, key=str)])
     if models.is_root_model(cls):
         return schema_of(field_hints(cls)["root"], depth + 1)
     if models.field_names(cls) is not None or hasattr(cls, "__required_keys__"):
@@ -82,42 +80,13 @@ def _class_schema(cls: Any, arguments: tuple[Any, ...], depth: int) -> Schema:
         members = schema_of(arguments[1], depth + 1) if len(arguments) == 2 else {}
         return {"type": "object", **({"additionalProperties": members} if members else {})}
     if issubclass(cls, _ARRAYS) or cls is collections.abc.Sequence:
-        items = _any_of([schema_of(each, depth + 1) for each in arguments if each is not ...])
+        items = any_of([schema_of(each, depth + 1) for each in arguments if each is not ...])
         return {"type": "array", **({"items": items} if items else {})}
     return {}
 
 
-def _any_of(choices: list[Schema]) -> Schema:
+def any_of(choices: list[Schema]) -> Schema:
     distinct = [choice for at, choice in enumerate(choices) if choice not in choices[:at]]
     if not distinct or not all(distinct):
         return {}
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
-
-
-def argument_types(schema: collections.abc.Mapping[str, Any]) -> dict[str, Schema]:
-    """What a tool's JSON Schema says of each argument's type, without its prose."""
-    budget = itertools.count()
-
-    def types_in(part: Any, depth: int) -> Schema:
-        if not isinstance(part, collections.abc.Mapping):
-            return {}
-        if depth > _MAX_DEPTH or next(budget) > _MAX_PARTS:
-            return {}
-        if isinstance(reference := part.get("$ref"), str):
-            target: Any = schema
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, collections.abc.Mapping) else None
-            return types_in(target, depth + 1) if reference.startswith("#") else {}
-        if isinstance(choices := part.get("anyOf") or part.get("oneOf"), list):
-            return _any_of([types_in(choice, depth + 1) for choice in choices])
-        kept: Schema = {"type": part["type"]} if isinstance(part.get("type"), str | list) else {}
-        for keyword in ("items", "additionalProperties"):
-            if inner := types_in(part.get(keyword), depth + 1):
-                kept[keyword] = inner
-        if isinstance(members := part.get("properties"), collections.abc.Mapping):
-            kept["properties"] = {name: types_in(each, depth + 1) for name, each in members.items()}
-        return kept
-
-    properties = schema.get("properties")
-    declared = properties.items() if isinstance(properties, collections.abc.Mapping) else ()
-    return {name: types_in(part, 0) for name, part in declared}

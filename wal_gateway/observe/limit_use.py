@@ -72,4 +72,4 @@ def owners(store: Store) -> list[Json]:
 def _compiled(text: bytes) -> Policy:
     stored = json.loads(text)
     sources = tuple(Source(**source) for source in stored["sources"])
-    return compile_policy(sources, base_dir=stored["base_dir"])
+    return compile_policy(sources, base_dir=stored["base_dir"], is_recorded=True)

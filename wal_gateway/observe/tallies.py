@@ -160,7 +160,9 @@ def _limits_in(policy_text: bytes) -> "list[Limit]":
 
     stored = json.loads(policy_text)
     sources = [Source(**source) for source in stored["sources"]]
-    return list(compile_policy(sources, base_dir=stored["base_dir"]).contents.limits)
+    return list(
+        compile_policy(sources, base_dir=stored["base_dir"], is_recorded=True).contents.limits
+    )
 
 
 def _absorb(db: sqlite3.Connection, batch: reading.Batch) -> None:

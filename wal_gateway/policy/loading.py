@@ -17,9 +17,15 @@ def load_policy(path: str | os.PathLike[str], base_dir: str | None = None) -> Po
     return compile_policy(sources, base_dir=base_dir or os.getcwd(), origin=os.fspath(path))
 
 
-def compile_policy(sources: Iterable[Source], *, base_dir: str, origin: str = "") -> Policy:
-    """`origin` is the file or folder that the sources came from, for messages."""
-    from wal_gateway.policy import building, document, language
+def compile_policy(
+    sources: Iterable[Source], *, base_dir: str, origin: str = "", is_recorded: bool = False
+) -> Policy:
+    """`origin` is the file or folder that the sources came from, for messages.
+
+    An empty `base_dir` is unknown. A policy that `is_recorded` has been in force, so it is read
+    as it was then, whatever its author meant.
+    """
+    from wal_gateway.policy import building, document, language, misreadings
 
     sources, problems = normalised(sources), Problems()
     if not sources:
@@ -27,6 +33,8 @@ def compile_policy(sources: Iterable[Source], *, base_dir: str, origin: str = ""
     is_one_file = [source.name for source in sources] == [os.path.basename(origin)]
     folder = os.path.dirname(origin) if is_one_file else origin
     nodes = [document.parse(os.path.join(folder, s.name), s.text, problems) for s in sources]
+    for node in () if is_recorded else nodes:
+        misreadings.report(node, problems)
     files = [language.FILE.read(node, "", problems) for node in nodes]
     builder = building.Builder(os.fspath(base_dir), problems)
     contents = builder.build([file for file in files if file is not None])

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import attrs
 
+from wal_gateway.policy import durations
 from wal_gateway.policy.document import Items, Node, Pairs, Refused, Scalar
 from wal_gateway.policy.problems import (
     Position,
@@ -25,9 +26,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,1000}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
 _CURLY_QUOTED = re.compile(r"[\xab\u2018-\u201f]")
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d|w) ?"
-_LONGEST = 3650 * _MILLISECONDS["d"]
+_LONGEST_SECONDS = 3650 * 86400
 
 
 class Wrong(ValueError):
@@ -257,14 +256,11 @@ def choice(*choices: Any, remedy: str | None = None) -> Value:
 
 
 def _seconds(node: Scalar) -> float:
-    if not re.fullmatch(f"(?:{_DURATION_PART})+", node.text):
-        remedy = "Write a number and a unit (ms, s, m, h, d or w), such as `30s` or `1h30m`."
-        raise Wrong(f"`{node.text}` is not a duration", remedy)
-    parts = re.findall(_DURATION_PART, node.text)
-    total = sum(float(number) * _MILLISECONDS[unit] for number, unit in parts)
-    if not 1 <= total <= _LONGEST:
+    if (seconds := durations.seconds_in(node.text)) is None:
+        raise Wrong(f"`{node.text}` is not a duration", durations.REMEDY)
+    if not 0.001 <= seconds <= _LONGEST_SECONDS:
         raise Wrong(f"the duration `{node.text}` is out of range", "Use 1ms to 3650d.")
-    return round(total) / 1000
+    return round(seconds, 3)
 
 
 def _amount(node: Scalar) -> Decimal:
@@ -282,7 +278,7 @@ def _moment(node: Scalar) -> datetime.datetime:
 
 
 MOMENT = Value("a time", {"type": "string", "format": "date-time"}, _moment)
-DURATION = Value("a duration", {"type": "string", "pattern": f"^({_DURATION_PART})+$"}, _seconds)
+DURATION = Value("a duration", {"type": "string", "pattern": durations.PATTERN}, _seconds)
 AMOUNT = Value("a number", {"type": "number", "minimum": 0}, _amount)
 
 

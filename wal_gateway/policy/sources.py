@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +17,19 @@ MAX_FOLDER_ENTRIES = 10_000
 _SUFFIXES = (".yaml", ".yml")
 # Hidden files, which include a ConfigMap's `..data`, and what editors leave behind.
 _SKIPPED_PREFIXES = (".", "#", "~")
+# Backups, and copies that were set aside on purpose.
+_SET_ASIDE = re.compile(
+    r"(~|#|\.(bak\d*|backup|old|orig|rej|save(\.\d+)?|sw[a-p]|te?mp|new|disabled|off|example"
+    r"|sample|dist|(dpkg|ucf)-\w+|rpm\w+)|___jb_\w+|:zone\.identifier)$"
+)
+_NEARLY_YAML = re.compile(r"[.,_ ](ya?ml|yam|yal|yalm|ylm|ymal|yamll|ymll|yaaml|aml)\W*$")
+_YAML_WITHIN = re.compile(r"\.ya?ml\b")
+# A file with one of these endings is judged by how it begins.
+_PLAIN_SUFFIXES = ("", ".txt", ".text", ".json", ".jsonc", ".json5", ".conf", ".cfg", ".rules")
+_RULES = re.compile(
+    r"(?:\s|#.*|---|```\w*|version: *1|default: *\w+)*+(?:rules|limits|tools|credentials):"
+    r"""|\s*\{(?s:.*?)\b(?:rules|limits|tools|credentials)["']?\s*:\s*\["""
+)
 
 
 def read_sources(path: Path) -> tuple[Source, ...]:
@@ -75,6 +89,29 @@ def _rule_files(root: Path) -> Iterator[Path]:
                 folders.append(entry)
             elif entry.name.lower().endswith(_SUFFIXES):
                 yield entry
+            elif _is_misnamed(entry):
+                raise PolicyError(
+                    f"{_shown(entry)} looks like a rule file, but only names that end in .yaml or "
+                    ".yml load, so its rules would be missing. Rename it, or move it out of the "
+                    "folder."
+                )
+
+
+def _is_misnamed(file: Path) -> bool:
+    name = file.name.lower()
+    if _SET_ASIDE.search(name) or name.startswith("readme"):
+        return False
+    if _NEARLY_YAML.search(name) or _YAML_WITHIN.search(name):
+        return True
+    if file.suffix.lower() not in _PLAIN_SUFFIXES or not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(8192)
+    except OSError:  # such as a secret that is kept beside the rules
+        return False
+    # Without what is not ASCII, UTF-16 and a byte order mark read like any other text.
+    return bool(_RULES.match(start.decode("ascii", "ignore").replace("\0", "")))
 
 
 def _read_all(files: dict[str, Path]) -> tuple[Source, ...]:

@@ -8,8 +8,8 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.remote.wire import ConsentRefused
 from wal_gateway.errors import BadArguments
+from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
-from wal_gateway.gateway.schemas import argument_types
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.policy import ToolSettings, in_scope
 from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of

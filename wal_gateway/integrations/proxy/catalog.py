@@ -6,7 +6,7 @@ import time
 import attrs
 
 from wal_gateway.errors import BadArguments, GatewayError
-from wal_gateway.gateway.schemas import argument_types
+from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.integrations.proxy import wire
 from wal_gateway.integrations.proxy.peers import Errand, NotSent, Peer
 from wal_gateway.integrations.proxy.wire import Json

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
+from wal_gateway.policy import durations
 from wal_gateway.policy.conditions import functions
 from wal_gateway.policy.conditions import tree as trees
 from wal_gateway.policy.conditions.inputs import CONTEXT
@@ -111,7 +112,9 @@ def _check_constants(part: Expr) -> None:
             )
         trial, remedy = "''.matches(target)", "Correct it. The syntax is RE2's."
     elif part.name == "duration":
-        trial, remedy = "duration(target)", "Write it like `90s` or `48h`; `d` is not a unit here."
+        if durations.seconds_in(last.value) is not None:
+            return
+        trial, remedy = "duration(target)", durations.REMEDY
     elif part.name == "timestamp":
         trial, remedy = "timestamp(target)", "Write it like `2030-01-31T09:00:00Z`."
     elif part.name.startswith("get") and len(part.children) == 2:

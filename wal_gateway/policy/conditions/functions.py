@@ -9,6 +9,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
+from wal_gateway.policy import durations
 from wal_gateway.policy.conditions.values import exact, to_double
 from wal_gateway.policy.facts import Facts
 from wal_gateway.policy.problems import Unevaluable
@@ -46,6 +47,7 @@ def declarations() -> list[Any]:
     }
     return [
         declared("@double", _Type.DOUBLE, ([each] for each in _SCALARS), _double),
+        declared("@seconds", _Type.STRING, [[_Type.STRING]], _in_seconds),
         *(
             declared(name, _Type.DOUBLE, [[_Type.DOUBLE] * 2], functools.partial(_calculate, how))
             for name, how in arithmetic.items()
@@ -90,6 +92,12 @@ def _double(value: str | int | float) -> float:
         return to_double(_WIDE.create_decimal(value) if isinstance(value, str) else value)
     except Unevaluable:
         raise ValueError(_BAD_DOUBLE) from None
+
+
+def _in_seconds(text: str) -> str:
+    """CEL's durations have no days or weeks."""
+    seconds = durations.seconds_in(text)
+    return text if seconds is None else f"{exact(seconds):.9f}s"
 
 
 def _calculate(operation: Callable[[Decimal, Decimal], Decimal], a: float, b: float) -> float:

@@ -62,6 +62,8 @@ class Rewriter:
             return _exact_for_doubles(tree.name, *children)
         if (tree.kind, tree.name) == ("call", "double"):
             return _call("@double", *children)
+        if (tree.kind, tree.name) == ("call", "duration") and all(map(_is_text, children)):
+            return _call("duration", _call("@seconds", *children))
         return attrs.evolve(tree, children=children)
 
     def _operand(self, parent: Expr, child: Expr, bound: frozenset[str]) -> Expr:

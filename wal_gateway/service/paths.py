@@ -1,0 +1,50 @@
+"""Path rules under the service, which can see neither the caller's folders nor its links."""
+
+import contextlib
+import os
+
+from wal_gateway.authority import messages as m
+from wal_gateway.errors import BadArguments
+from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
+from wal_gateway.policy.matchers.resolving import MAX_ARGUMENT_CHARS, tidy
+from wal_gateway.records import values
+from wal_gateway.service.visit import Visit
+
+_LISTS = frozenset({"resolved", "typed"})
+
+
+def hold_paths(visit: Visit, request: m.Admit) -> m.NeedsPaths | None:
+    """Set the request's root and check its paths, or say which the caller has yet to resolve."""
+    policy, claimed = visit.service.authority.in_force.policy, request.root
+    for places in (request.paths or {}).values():
+        if places.keys() - {"kind"} != _LISTS or not places["resolved"]:
+            raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
+    # An agent that chose its own root could move a deny off its files. An orchestrator could as
+    # well issue a token with that root.
+    root = visit.grant.root or (None if visit.grant.role == "agent" else claimed) or ""
+    request.root = root = tidy(root) if os.path.isabs(root) else ""
+    arguments: list[str] = []
+    if policy.reads_paths(request.tool):
+        for value in policy.path_values(request.tool, values.plain(request.args)):
+            with contextlib.suppress(CannotEvaluate):
+                arguments += texts_of(value, MAX_ARGUMENT_CHARS)
+    if not arguments:
+        request.paths = {}
+        return None
+    folders = ["~", *policy.path_folders(request.tool, root)]
+    if request.paths is None:
+        return m.NeedsPaths(list(dict.fromkeys(arguments + folders)))
+    for folder in set(folders).difference(arguments):
+        if request.paths.get(folder, {}).get("resolved") == [folder]:
+            del request.paths[folder]  # it is no link, so the record can do without it
+    for text in request.paths.keys() & arguments:
+        _complete(request.paths[text], text, request.working_directory, root)
+    return None
+
+
+def _complete(places: dict[str, list[str]], text: str, start: str | None, root: str) -> None:
+    """Whatever the caller says that a path leads to, a deny also sees it as it was written."""
+    places.setdefault("kind", ["folder"])
+    written = os.path.join(start if start and os.path.isabs(start) else root, text)
+    if os.path.isabs(written) and tidy(written) not in places["resolved"] + places["typed"]:
+        places["typed"].append(tidy(written))
