@@ -70,7 +70,7 @@ def test_a_reformatted_export_is_named(sealed, indent):
 
 
 def test_an_empty_export_does_not_pass():
-    with pytest.raises(Problem, match="no records"):
+    with pytest.raises(GatewayError, match="is empty"):
         check(b"\n")
 
 

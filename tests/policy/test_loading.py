@@ -71,7 +71,7 @@ def test_every_problem_is_shown_at_once_like_a_compilers(tmp_path, monkeypatch):
         ("when: args.a.matches('\\d')", "4:26", "escape", "raw string"),
         ("when: args.a.matches('\\bdrop\\b')", "4:26", "backspace", "raw string"),
         ("when: args.dry-run", "4:20", "`run` is not known", "`args['dry-run']`"),
-        ("when: now - duration('1d') > now", "4:26", "Duration", "`48h`"),
+        ("when: now - duration('1y') > now", "4:26", "Duration", "`1h30m`"),
         ("when: now.getHours('Paris') > 9", "4:24", "", "Europe/Paris"),
         ("when: effect == 'raed'", "4:21", "not an effect", "`read`"),
         ("when: size(args.a) > 0.5", "4:24", "(int, double)", "`2.0`"),

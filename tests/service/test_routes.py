@@ -14,6 +14,7 @@ OBSERVER = """whoami metrics activity newest_event list_observability_events pol
     console_inbox console_events console_health verifier_key last_checkpoint
     /metrics /v1/events/stream"""
 CALLERS_ONLY = set(AGENT.split()) - {"survey", "aftermath", "action", "action_ids", "whoami"}
+IN_GRACE = {"finish", "verdict", "withdraw", "renew", "leave", "close"}
 ORCHESTRATORS_ONLY = {"undo", "standing_writes", "issue_token"}
 NEEDS_NO_TOKEN = {"/healthz", "/readyz", "/openapi.json"}
 SECRET = "what-only-bob-may-see"
@@ -131,6 +132,8 @@ def test_a_bad_token_opens_no_route(world, fault, says, tmp_path):
         time.sleep(1.01)
     before = len(world.records())
     for route in world.routes:
+        if fault == "expired" and route in IN_GRACE:
+            continue
         role = "orchestrator" if route in CALLERS_ONLY | ORCHESTRATORS_ONLY else "operator"
         status, text = try_route(world, route, tokens[role])
         assert (status, says in text) == (401, True), (route, text)

@@ -45,7 +45,7 @@ def diff(
 
         @functools.lru_cache(_MAX_COMPILED)
         def policy_at(folder: str | None) -> Policy:
-            return compile_policy(files, base_dir=folder or base_dir)
+            return compile_policy(files, base_dir=base_dir if folder is None else folder)
 
         with contextlib.closing(sqlite3.connect("")) as scratch:
             scratch.executescript(INDEX_SCHEMA)

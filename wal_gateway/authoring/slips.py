@@ -33,20 +33,6 @@ def in_patterns(policy: Policy) -> Iterator[Problem]:
                     yield from _in_path(path, written, policy.base_dir)
 
 
-def relative_bans(policy: Policy) -> Iterator[Problem]:
-    """For a process that does not work where the tools do, so that these would miss unseen."""
-    for entry in policy.contents.entries["rules"]:
-        for _, matcher in entry.get("args", ()):
-            bans = matcher.get("except" if "allow" in entry else "path", ())
-            for path in bans if "path" in matcher else ():
-                if not path.text.startswith(("/", "~", "**")):
-                    yield warning(
-                        path.position,
-                        f"`{path.text}` starts at {policy.base_dir}, wherever the tools work",
-                        "Write the full path, or start with `**/` for any folder.",
-                    )
-
-
 def _in_path(path: Scalar, beside: tuple[str, ...], base_dir: str) -> Iterator[Problem]:
     text = path.text
     if f"{text}/**" in beside or f"**/{text}" in beside:

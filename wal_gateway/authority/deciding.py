@@ -137,6 +137,7 @@ class Decider:
             len(run.ancestors),
             tuple(run.outer_principals),
             tuple(map(tuple, scopes)),
+            request.root,
         )
         lead, search = transaction.now - transaction.wall, self.context.trust
         history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)

@@ -34,12 +34,14 @@ def facts_of(
         "read": decision.facts,
         "schemas": call.schemas,
         "paths": call.paths,
-        "base_dir": call.paths and base_dir,
         "outer_principals": call.outer_principals,
         "scopes": call.scopes,
         "further_attempt": not charge,
     }
-    return ascii_json({name: fact for name, fact in facts.items() if fact})
+    facts = {name: fact for name, fact in facts.items() if fact}
+    if call.paths:  # an empty folder says that none was known
+        facts.update({"base_dir": base_dir} if call.root is None else {"root": call.root})
+    return ascii_json(facts)
 
 
 def recall(view: View, record: Record) -> Recalled | None:
@@ -62,6 +64,7 @@ def recall(view: View, record: Record) -> Recalled | None:
         len(outer),
         outer,
         tuple(map(tuple, facts.get("scopes", ()))),
+        facts.get("root"),
     )
     return Recalled(
         call, facts.get("read", {}), not facts.get("further_attempt"), facts.get("base_dir")
@@ -80,4 +83,5 @@ def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -
         return None
     stored = json.loads(payload)
     sources = tuple(Source(**source) for source in stored["sources"])
-    return compile_policy(sources, base_dir=base_dir or stored["base_dir"], is_recorded=True)
+    base_dir = stored["base_dir"] if base_dir is None else base_dir
+    return compile_policy(sources, base_dir=base_dir, is_recorded=True)

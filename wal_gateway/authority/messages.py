@@ -117,6 +117,8 @@ class Admit:
     # Where relative paths in the arguments start: "." is this process's working directory, and
     # None leaves them unevaluable.
     working_directory: str | None = "."
+    # From another host: where relative patterns start. The service takes a token's word over this.
+    root: str | None = None
     # The action that an earlier answer to this request named, or the one to run again.
     action_id: int | None = None
     from_stored_arguments: bool = False
@@ -177,6 +179,7 @@ class Preview:
     calls: list[Previewed]
     # As `Admit.paths`, for all of the calls.
     paths: dict[str, dict[str, list[str]]] = attrs.field(factory=dict)
+    root: str | None = None
 
 
 @attrs.define

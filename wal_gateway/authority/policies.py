@@ -42,9 +42,9 @@ class InForce:
 
 
 class PolicyWatcher:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, base_dir: str | None = None) -> None:
         self._path = path
-        self._base_dir = os.getcwd()
+        self._base_dir = os.getcwd() if base_dir is None else base_dir
         sources = read_sources(path)
         # What the last poll read, or why it could not; and the last that two polls agreed on.
         self._previous: tuple[Source, ...] | str = sources

@@ -31,6 +31,7 @@ def verdicts(
             len(run.ancestors),
             tuple(run.outer_principals),
             scopes,
+            request.root,
         )
         for each in request.calls
     )

@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wal_gateway.cli import output
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.desk import Desk
     from wal_gateway.gateway.gateway import Gateway
-    from wal_gateway.policy import Policy
     from wal_gateway.store import Store
     from wal_gateway.store.places import Place
 
@@ -63,13 +61,6 @@ APP_OPTION = typer.Option(
     "--app", metavar="MODULE:GATEWAY", help="The program's gateway, with its tools and hooks."
 )
 App = Annotated[str | None, APP_OPTION]
-
-
-def warn_of_relative_bans(policy: "Policy") -> None:
-    from wal_gateway.authoring.slips import relative_bans
-
-    for problem in relative_bans(policy):
-        output.complain(str(problem))
 
 
 def policies_path(given: str | None) -> Path:

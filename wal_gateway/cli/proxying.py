@@ -1,5 +1,6 @@
 """The MCP proxy's command."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,7 +41,7 @@ def proxy(
         str | None, typer.Option(metavar="NAME", help="Whom it acts for. [default: the OS user]")
     ] = None,
     root: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where the server starts relative paths.")
+        str | None, typer.Option(metavar="DIR", help="Where relative paths and patterns start.")
     ] = None,
     log: o.Log = None,
     policies: o.Policies = None,
@@ -52,20 +53,16 @@ def proxy(
 
     from wal_gateway.integrations.proxy.serving import serve
 
-    gateway = _gateway(log, policies, keys, folder)
+    gateway = _gateway(log, policies, keys)
+    gateway._start_patterns_at(folder and os.path.realpath(folder))
     raise typer.Exit(serve(gateway, link, name, run, principal, folder))
 
 
-def _gateway(
-    log: str | None, policies: str | None, keys: str | None, root: str | None
-) -> "Gateway":
+def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gateway":
     from wal_gateway.authority.remote.endpoint import service_at
     from wal_gateway.gateway.gateway import Gateway
-    from wal_gateway.policy import load_policy
 
     if (service := service_at(log)) is None:
-        if root is None or not Path.cwd().samefile(root):
-            o.warn_of_relative_bans(load_policy(o.policies_path(policies)))
         return Gateway(log, policies, keys)
     if policies or keys:
         raise GatewayError(

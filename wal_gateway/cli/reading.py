@@ -67,7 +67,8 @@ def _print_status(found: dict[str, Any]) -> None:
         else:
             say(f"{process} has the log open.")
     for name, heading in (
-        ("running", "Running, or paused for a person:"),
+        ("running", "Running:"),
+        ("paused", "Paused, until its framework makes the call again:"),
         ("awaiting_approval", "Waiting for approval (see `wal-gateway approvals`):"),
         ("unknown", "Unknown outcome (`wal-gateway show ID` says what to do):"),
         ("holding", "Failed, and has held a repeat (`wal-gateway show ID` says what to do):"),

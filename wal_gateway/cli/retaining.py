@@ -1,6 +1,8 @@
 """Commands that keep a log affordable, and safe to keep."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -125,7 +127,8 @@ def hold(
             done = desk.ask("list_holds")
         else:
             change = {"name": name, "release": release, "reason": reason, "dry_run": dry_run}
-            done = desk.ask("hold", run_id=run, by=o.operator(by), **change)
+            with _pointing_to_status(run):
+                done = desk.ask("hold", run_id=run, by=o.operator(by), **change)
     if json:
         output.print_json(done)
     elif run is not None:
@@ -243,6 +246,21 @@ def reindex(
         )
     else:
         say(f"Every index matches the {count(done['records'], 'record')}.")
+
+
+@contextlib.contextmanager
+def _pointing_to_status(run: str) -> Iterator[None]:
+    """A refusal says that an action holds a call, so people try `hold` with that action's id."""
+    try:
+        yield
+    except GatewayError as error:
+        if not (re.fullmatch(r"#?[0-9]+", run) and "has no run" in str(error)):
+            raise
+        raise GatewayError(
+            f"This log has no run {run!r}, and `hold` only exempts a run from retention. If a call "
+            f"was held, `wal-gateway status` lists what holds it, and `wal-gateway show "
+            f"{run.lstrip('#')}` says what to do."
+        ) from None
 
 
 def refuse_minutes(age: str | None, option: str) -> None:

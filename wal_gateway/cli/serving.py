@@ -115,7 +115,6 @@ def serve(
 
             def announce() -> None:
                 output.say(f"Listening on {url}")
-                o.warn_of_relative_bans(service.authority.in_force.policy)
 
             uvloop.run(Server(service, app, drain_seconds, tls, announce).serve([bound]))
 
@@ -129,6 +128,9 @@ def token(
         _option("NAME", "An agent's principal, or, repeated, an orchestrator's globs."),
     ] = None,
     tools: Annotated[list[str] | None, _option("GLOB", "Only these tools. Repeatable.")] = None,
+    root: Annotated[
+        str | None, _option("DIR", "Where relative path patterns start, on its bearer's host.")
+    ] = None,
     ttl: Annotated[str, _option("TIME", "How long it lasts.")] = "1h",
     name: Annotated[
         str | None, _option("NAME", "Whom approvals are recorded under. [default: the OS user]")
@@ -155,6 +157,7 @@ def token(
         "principals": principal or [],
         "tools": tools,
         "trust_context": trust_context,
+        "root": root and os.path.abspath(os.path.expanduser(root)),
         "ttl_seconds": _seconds(ttl, "--ttl"),
     }
     if service_at(log):

@@ -18,7 +18,8 @@ MAX_LINE_BYTES = 16 * 2**20
 _BLOCK_BYTES = 2**18
 _BUNDLE = re.compile(rb'\s*\{\s*"bundle_version"')
 _REFORMATTED = re.compile(
-    rb'\s*(\[\s*\{|\{\r?\n\s*"|\{"(?!schema_version")\w+":.*"schema_version":|\{"schema_version": \d+, ")'
+    rb'\s*(\[\s*\{|\{\r?\n\s*"|\{"schema_version": \d+, "'
+    rb'|\{"(?!schema_version")\w+":.*"schema_version":)'
 )
 
 

@@ -377,6 +377,10 @@ class Gateway:
             )
         )
 
+    def _start_patterns_at(self, root: str | None) -> None:
+        """For the proxy, whose tools do not work where it does. Call it before anything else."""
+        self._runs.opener = Opener(attrs.evolve(self._runs.opener.setup, root=root or ""))
+
     def _recovery(self, *, with_policy: bool = True) -> Recovery:
         return run_blocking(self._open_recovery(BLOCKING, with_policy))
 

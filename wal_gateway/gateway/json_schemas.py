@@ -8,8 +8,9 @@ from urllib.parse import unquote
 from wal_gateway.gateway.schemas import MAX_DEPTH, Schema, any_of
 from wal_gateway.policy.conditions.schemas import type_of
 
-_MAX_PARTS = 50_000
-_MAX_REFERENCES = 32
+_MAX_PARTS = 10_000
+# How many `$ref` and `allOf` members make up one part.
+_MAX_REFERENCES = 64
 _KEYWORDS = frozenset({"type", "properties", "$ref", "allOf"})
 
 
@@ -39,8 +40,11 @@ class _Reader:
         return {name: self._inline(part) for name, part in members}
 
     def types(self, given: Any, depth: int) -> Schema:
-        if depth > MAX_DEPTH or not (part := self._inline(given)):
+        if not isinstance(given, Mapping) or depth > MAX_DEPTH:
             return {}
+        if depth and next(self._parts) > _MAX_PARTS:
+            return {}
+        part = self._inline(given)
         choices = part.pop("anyOf", None) or part.pop("oneOf", None)
         if isinstance(choices, list) and choices:
             return any_of([self.types(_both(part, self._inline(c)), depth + 1) for c in choices])
@@ -54,18 +58,19 @@ class _Reader:
             kept["properties"] = {name: self.types(m, depth + 1) for name, m in members.items()}
         return kept
 
-    def _inline(self, part: Any, references: int = 0) -> Schema:
-        """A copy with neither keyword at its top. Past the limits, a part declares nothing."""
-        if not isinstance(part, Mapping) or references > _MAX_REFERENCES:
-            return {}
-        if next(self._parts) > _MAX_PARTS:
-            return {}
-        merged = dict(part)
-        reference, others = merged.pop("$ref", None), merged.pop("allOf", None)
-        targets = [self._target(reference)] if isinstance(reference, str) else []
-        for other in (*targets, *(others if isinstance(others, list) else ())):
-            if other is not part:
-                merged = _both(merged, self._inline(other, references + 1))
+    def _inline(self, given: Any) -> Schema:
+        """A copy with neither keyword at its top."""
+        merged: Schema = {}
+        waiting, seen = [given], set[int]()
+        while waiting and len(seen) <= _MAX_REFERENCES:
+            part = waiting.pop()
+            if isinstance(part, Mapping) and id(part) not in seen:
+                seen.add(id(part))
+                own = dict(part)
+                reference, others = own.pop("$ref", None), own.pop("allOf", None)
+                waiting += reversed(others) if isinstance(others, list) else ()
+                waiting += [self._target(reference)] if isinstance(reference, str) else ()
+                merged = _both(merged, own)
         return merged
 
     def _target(self, reference: str) -> Any:

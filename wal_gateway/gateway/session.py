@@ -44,6 +44,8 @@ class Setup:
     # A command neither migrates a log under its users nor says that it is new.
     takes_over: bool = True
     announces_new_log: bool = True
+    # Where relative path patterns start. None is the working directory, and "" is unknown.
+    root: str | None = None
 
 
 class Session:
@@ -126,7 +128,7 @@ def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
         from wal_gateway.authority.remote.client import RemoteAuthority
         from wal_gateway.gateway.served import ServiceSource
 
-        remote = RemoteAuthority(setup.log, owner)
+        remote = RemoteAuthority(setup.log, owner, setup.root)
         return remote, ServiceSource(remote.connection)
     from wal_gateway.observe.source import StoreSource
 
@@ -170,7 +172,7 @@ class Opener:
             is_served = isinstance(self.setup.log, Endpoint)
             if with_policy and not is_served and not (session and session.authority.has_policy):
                 # First, so that a gateway without a policy leaves no log behind.
-                watcher = PolicyWatcher(self.setup.policies)
+                watcher = PolicyWatcher(self.setup.policies, self.setup.root)
             if session is None:
                 session = self._session = Session(self.setup, self.telemetry.counters)
             if watcher is not None and isinstance(session.authority, embedded.Authority):

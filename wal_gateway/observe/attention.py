@@ -16,6 +16,15 @@ MAX_IDS = 1000
 UNSETTLED = ("unknown", "settling", "quarantined")
 # Only an operator's `resolve` is sure to end these. `holding` is a failure that has held a call.
 TO_RESOLVE = (*UNSETTLED, "holding")
+# What `status`, the metrics and the console count, and the standings that each takes in. A pause
+# outlives its process, as a framework may resume the call in another.
+GROUPS = {
+    "running": ("starting", "running", "recovering"),
+    "paused": ("paused",),
+    "awaiting_approval": ("waiting",),
+    "unknown": UNSETTLED,
+    "holding": ("holding",),
+}
 
 _WORDS: dict[states.Phase, str] = {
     "awaiting": "waiting",
@@ -61,6 +70,12 @@ def watched(store: Store, view: View) -> list[tuple[ActionRow, str]]:
     watches = (rows.OPEN, rows.UNSETTLED, rows.HOLDING)
     found = [action for watch in watches for action in view.index.watched(watch)]
     return [(action, standing.of(action)) for action in sorted(found, key=lambda each: each.id)]
+
+
+def grouped(found: list[tuple[ActionRow, str]]) -> dict[str, list[ActionRow]]:
+    return {
+        name: [action for action, word in found if word in words] for name, words in GROUPS.items()
+    }
 
 
 def action_in(view: View, action_id: int) -> ActionRow:

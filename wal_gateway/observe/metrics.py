@@ -32,6 +32,7 @@ class Metrics:
     stale_policy: bool | None = _metric("gauge", "Whether a live gateway's rule files do not load.")
     active_runs: int | None = _metric("gauge", "Runs that a live process is inside.")
     active_calls: int | None = _metric("gauge", "Actions that a live process is working on.")
+    paused_actions: int | None = _metric("gauge", "Actions that a framework is to resume.")
     open_approvals: int | None = _metric("gauge", "Calls that wait for an approval.")
     unknown_actions: int | None = _metric("gauge", "Actions whose outcome nobody knows.")
     quarantined_actions: int | None = _metric("gauge", "Actions that wait for an operator.")

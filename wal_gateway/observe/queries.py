@@ -102,20 +102,13 @@ def status(view: View, is_alive: IsAlive, watched: list[tuple[ActionRow, str]]) 
     owners = index.owners()
     alive = {owner for owner in owners if is_alive(owner)}
 
-    def standing(*words: str) -> list[Answer]:
-        return [summary(action) for action, word in watched if word in words]
-
-    in_hand = standing("running", "recovering", "paused")
     counts = dict.fromkeys(("not_started", "started_unknown", "completed"), 0)
     for phase, count in index.phase_counts().items():
         counts[states.STATES[phase]] += count
     return {
         "records": view.last_seq(),
         "actions": counts,
-        "unknown": standing(*attention.UNSETTLED),
-        "holding": standing("holding"),
-        "running": [action for action in in_hand if action["state"] == "started_unknown"],
-        "awaiting_approval": standing("waiting"),
+        **{name: [*map(summary, some)] for name, some in attention.grouped(watched).items()},
         "owners": [
             {
                 "id": owner.id,

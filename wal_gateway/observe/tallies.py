@@ -17,7 +17,6 @@ from wal_gateway.observe.event import Json
 from wal_gateway.observe.indexing import SharedIndex
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.translating import POLICY_RESULTS, TOOL_OUTCOMES, Translator, parse
-from wal_gateway.records import states
 from wal_gateway.store import Store, View, rows, totals
 from wal_gateway.store.derived import Progress
 
@@ -119,17 +118,17 @@ def _standing(
     view: View, live: list[rows.OwnerRow], watched: list[tuple[rows.ActionRow, str]]
 ) -> Metrics:
     index, alive = view.index, {owner.id for owner in live}
-    standings = collections.Counter(word for _, word in watched)
-    held = [a for a, _ in watched if a.watch == rows.OPEN and a.phase not in states.PENDING]
+    groups = attention.grouped(watched)
     return Metrics(
         ready=bool(live),
         stale_policy=any(owner.stale_seq is not None for owner in live),
         active_runs=len({entry.run_id for owner in alive for entry in index.open_entries(owner)}),
-        active_calls=sum(action.owner in alive for action in held),
-        open_approvals=standings["waiting"],
-        unknown_actions=sum(standings[word] for word in attention.UNSETTLED),
-        quarantined_actions=standings["quarantined"],
-        holding_actions=standings["holding"],
+        active_calls=len(groups["running"]),
+        paused_actions=len(groups["paused"]),
+        open_approvals=len(groups["awaiting_approval"]),
+        unknown_actions=len(groups["unknown"]),
+        quarantined_actions=sum(word == "quarantined" for _, word in watched),
+        holding_actions=len(groups["holding"]),
         events_recorded=view.last_seq(),
     )
 

@@ -95,6 +95,19 @@ class Policy:
         """The arguments that rules read as paths."""
         return [value for test in self._for_tool(tool).path_tests for value in test.values(args)]
 
+    def path_folders(self, tool: str, root: str) -> list[str]:
+        """The patterns' leading folders, which the tool's host has to resolve if it is another."""
+        from wal_gateway.policy.matchers.path import PathPattern
+
+        return [
+            folder
+            for test in self._for_tool(tool).path_tests
+            for pattern in (*test.matcher.patterns, *test.matcher.excepts)
+            if isinstance(pattern, PathPattern)
+            for folder in pattern.folders(root)
+            if folder != "/"
+        ]
+
     def resolve_paths(self, tool: str, args: Mapping[str, Any], cwd: str | None) -> dict[str, Any]:
         """What `Call.paths` must hold. This is the only step of a decision that does I/O."""
         given = self.path_values(tool, args)

@@ -2,9 +2,10 @@
 
 import itertools
 import re
+import unicodedata
 
 from wal_gateway.policy.document import Items, Node, Pairs, Scalar
-from wal_gateway.policy.problems import Problems
+from wal_gateway.policy.problems import Problems, character_name
 
 _GROUPED = re.compile(
     r"[-+]?(\d{1,3}([,_'\u2019\s]\d{3})+([.,]\d+)?|\d+,\d{1,2}|\d{1,3}(\.\d{3})+,\d+)"
@@ -13,12 +14,15 @@ _LEADING_ZERO = re.compile(r"[-+]?0\d+")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 # In a list, `[100,200]` may well be two numbers. Nobody writes the second as `000`.
 _SPLIT = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?!\d)")
+_FALSE_SPACE = re.compile("[\xa0\u2007\u200b\u202f\u2060\ufeff]")
 _PLAIN_DIGITS = "Write plain digits, such as `1000` or `1000.5`, or quote the value if it is text."
 
 
 def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
     """`keys` lead from the top of the file to the node."""
     is_data = keys[:1] == ("tests",) and "args" in keys
+    if isinstance(node, Scalar) and keys[:1] in (("rules",), ("limits",)):
+        _report_look_alikes(node, keys, problems)
     if isinstance(node, Pairs):
         for key, value in node.pairs:
             if not _stands_alone(key, value):
@@ -47,6 +51,29 @@ def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
         if found := _SPLIT.search(code):
             message = f"the comma in `{found[0]}` makes two numbers of it"
             problems.add(node.position_of(found.start()), message, "Leave the comma out.")
+
+
+def _report_look_alikes(node: Scalar, keys: tuple[str, ...], problems: Problems) -> None:
+    """In text that is compared exactly, these make a deny miss. An escape shows one is meant."""
+    written = "".join(node.lines)
+    if keys[-1] in ("text", "when") and (space := _FALSE_SPACE.search(node.text)):
+        is_compared = keys[-1] == "text" or any(space[0] in s for s in _STRING.findall(node.text))
+        if is_compared and space[0] in written:
+            problems.add(
+                node.position,
+                f"this has {character_name(space[0])}, so it does not match what it looks like",
+                f"Retype it, or write `\\u{ord(space[0]):04x}` in double quotes if it is meant.",
+            )
+    if keys[-1] in ("principals", "targets", "when") and all(map(_is_apart, (node.text, written))):
+        problems.add(
+            node.position,
+            "an accent here is a character of its own, so this does not match the usual spelling",
+            "Retype the letter, or write the accent as `\\u0301` in double quotes if it is meant.",
+        )
+
+
+def _is_apart(text: str) -> bool:
+    return len(unicodedata.normalize("NFC", text)) < len(text)
 
 
 def _split_number(rest: Scalar, problems: Problems) -> None:

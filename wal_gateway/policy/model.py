@@ -70,6 +70,9 @@ class Call:
     outer_principals: tuple[str, ...] = ()
     # One list of tool globs for each `tools=` in force. The tool must match every list.
     scopes: tuple[tuple[str, ...], ...] = ()
+    # For a tool on another host: where relative patterns start there, or "" if nobody knows. A
+    # pattern's `~` and links are then looked up in `paths`.
+    root: str | None = None
 
 
 class History(Protocol):

@@ -68,7 +68,13 @@ class ArgumentTest:
         if value is _NO_FIELDS:
             return Outcome("unevaluable", part, f"{part} is below a value that has no fields")
         try:
-            match = self.matcher.test(value, broad=broad, paths=call.paths)
+            match = self.matcher.test(
+                value,
+                broad=broad,
+                paths=call.paths,
+                root=call.root,
+                may_change=call.effect != "read",
+            )
         except CannotEvaluate as error:
             return Outcome("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
         if match is Match.YES:

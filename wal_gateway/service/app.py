@@ -33,7 +33,6 @@ from wal_gateway.service.visit import Visit
 
 # A larger request is worked on a thread, so that leases are renewed meanwhile.
 _INLINE_BYTES = 64 * 1024
-_READY_SECONDS = 2
 _STATUSES: dict[type[GatewayError], int] = {
     BadToken: 401,
     wire.Forbidden: 403,
@@ -80,14 +79,13 @@ class _Api:
         self._positions = Positions(service.store)
         # Apart from the loop's own threads, so that no long query can hold up a call or a lease.
         self._query_threads = ThreadPoolExecutor(8, "wal-gateway-query")
-        self._probe: asyncio.Future[None] | None = None
 
     async def operate(self, request: Request) -> Response:
         name = request.path_params["operation"]
         if (operation := self._operations.get(name)) is None:
             advice = did_you_mean(name[:64], self._operations) or " See /openapi.json."
             raise Refused(404, f"The log service has no such operation.{advice}")
-        visit = self._visit(request, operation.roles, name)
+        visit = self._visit(request, operation.roles, name, ends=operation.ends)
         if operation.begins and self._service.draining:
             raise Refused(503, "The service is shutting down. Use another replica, or wait.")
         if operation.begins and _is_of_first_release(request):
@@ -97,18 +95,25 @@ class _Api:
                 "does not say all that is needed to tell a repeat. No tool ran. Upgrade it.",
             )
         async with self._bounds.body(visit.grant.jti, request) as body:
-            is_query = operation.answer is Any
-            if len(body) <= _INLINE_BYTES and not is_query:
-                response = await _perform(operation, visit, body)
-            else:
-                blocking = attrs.evolve(visit, pace=BLOCKING)
-                response = await asyncio.get_running_loop().run_in_executor(
-                    self._query_threads if is_query else None,
-                    lambda: run_blocking(_perform(operation, blocking, body)),
-                )
+            try:
+                response = await self._work(operation, visit, body)
+            except LogUnavailable as error:
+                if not isinstance(error, BadToken | Refused):
+                    self._service.readiness.doubt()
+                raise
         if visit.claim.is_confirmed:
             response.headers[wire.POSITION_HEADER] = self._positions.give()
         return response
+
+    async def _work(self, operation: Operation, visit: Visit, body: bytearray) -> Response:
+        is_query = operation.answer is Any
+        if len(body) <= _INLINE_BYTES and not is_query:
+            return await _perform(operation, visit, body)
+        blocking = attrs.evolve(visit, pace=BLOCKING)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._query_threads if is_query else None,
+            lambda: run_blocking(_perform(operation, blocking, body)),
+        )
 
     async def stream(self, request: Request) -> Response:
         if show_names := request.query_params.get("show_names") == "true":
@@ -144,12 +149,7 @@ class _Api:
 
     async def readiness(self, request: Request) -> Response:
         """It needs no token, so all who ask share one probe, and none is told the cause."""
-        if self._probe is None or self._probe.done():
-            store = self._service.store
-            self._probe = asyncio.ensure_future(store.transact(lambda _: None, COOPERATIVE))
-        probe = self._probe
-        await asyncio.wait([probe], timeout=_READY_SECONDS)
-        is_ready = probe.done() and probe.exception() is None and not self._service.draining
+        is_ready = await self._service.readiness.holds() and not self._service.draining
         return _json(200 if is_ready else 503, {"ready": is_ready})
 
     async def describe(self, request: Request) -> Response:
@@ -159,11 +159,14 @@ class _Api:
     def _description(self) -> dict[str, Any]:
         return openapi.document(self._operations)
 
-    def _visit(self, request: Request, roles: Sequence[Role], what: str) -> Visit:
+    def _visit(
+        self, request: Request, roles: Sequence[Role], what: str, *, ends: bool = False
+    ) -> Visit:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise BadToken("Send a token, in the header `Authorization: Bearer TOKEN`.")
         grant = self._service.tokens.read(token.strip())
+        grant = grant.in_grace() if ends else grant
         grant.check_expiry()
         if grant.role not in roles:
             raise wire.Forbidden(

@@ -14,7 +14,7 @@ from wal_gateway.observe import control
 from wal_gateway.observe.source import StoreSource
 from wal_gateway.policy import ToolSettings
 from wal_gateway.policy.globs import is_literal
-from wal_gateway.service import holding
+from wal_gateway.service import holding, paths
 from wal_gateway.service.operations import CALLERS, Operations
 from wal_gateway.service.visit import Visit, name, tree
 from wal_gateway.store import View
@@ -99,7 +99,7 @@ async def enter(visit: Visit, request: m.Enter) -> m.Entered:
     return await visit.authority(check).enter(request, visit.pace)
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def leave(visit: Visit, request: m.Leave) -> None:
     """Leave the run that was entered with this `request`."""
     request.owner = visit.owner(request.owner, request.request)
@@ -147,26 +147,30 @@ async def admit(
         if request.from_stored_arguments:
             visit.action(view, request.action_id or 0)
 
-    if request.paths is None:
-        if paths := holding.paths_in(visit, request):
-            await visit.read(check)
-            return m.NeedsPaths(paths)
-        request.paths = {}
+    if needed := paths.hold_paths(visit, request):
+        await visit.read(check)
+        return needed
     return await visit.authority(check).admit(request, visit.pace)
 
 
 @OPERATIONS.add(*CALLERS)
-async def preview(visit: Visit, request: m.Preview) -> list[str]:
-    """The rules' verdict on each of these calls. It permits nothing, and is not recorded."""
+async def preview(visit: Visit, request: m.Preview) -> dict[str, list[str]]:
+    """The rules' `verdicts` on these calls, or `needs_paths`. It permits and records nothing."""
     name(request.tool, "A tool's name")
     if len(request.calls) > MAX_LISTED:
         raise BadArguments(f"A preview has at most {MAX_LISTED} calls.")
-    holding.check_paths(request.paths)
+    paths.check_paths(request.paths)
+    request.root = paths.root_of(visit, request.root)
+    if "~" not in request.paths and visit.service.authority.in_force.policy.reads_paths(
+        request.tool
+    ):
+        await visit.read(lambda view: visit.entry(view, request.entry))
+        return {"needs_paths": paths.folders_of(visit, request.tool, request.root)}
     authority = visit.authority(lambda view: visit.entry(view, request.entry))
-    return await authority.preview(request, visit.pace)
+    return {"verdicts": await authority.preview(request, visit.pace)}
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def finish(visit: Visit, request: m.Finish) -> None:
     """Record how a permitted attempt ended."""
     if request.duration_millis < 0:
@@ -174,7 +178,7 @@ async def finish(visit: Visit, request: m.Finish) -> None:
     await report_on_attempt(visit, request)
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def withdraw(visit: Visit, request: m.Withdraw) -> None:
     """Say that whatever this `request` was permitted to do, it did not do and never will."""
     request.owner = visit.owner(request.owner, request.request)
@@ -200,7 +204,7 @@ async def report_on_attempt(visit: Visit, report: m.Finish | m.Verdict) -> None:
     await visit.authority(check).report(report, visit.pace)
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def renew(visit: Visit, request: Renew) -> Renewed:
     """Show that an owner lives. One that does not within `lease_seconds` is taken for lost."""
     service, owner = visit.service, visit.owner(request.owner)
@@ -208,7 +212,7 @@ async def renew(visit: Visit, request: Renew) -> Renewed:
     return Renewed(await service.store.renew_lease(owner, service.lease_seconds, visit.pace))
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def close(visit: Visit, request: Close) -> None:
     """End an owner."""
     await visit.authority().close_owner(visit.owner(request.owner), request.cut_off, visit.pace)

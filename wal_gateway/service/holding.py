@@ -1,6 +1,5 @@
 """Holding what a caller says of its call to the policy, as its own gateway cannot be relied on."""
 
-import contextlib
 from typing import Any
 
 import attrs
@@ -12,8 +11,6 @@ from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.policy import ToolSettings, in_scope
-from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
-from wal_gateway.policy.matchers.resolving import MAX_ARGUMENT_CHARS
 from wal_gateway.records import values
 from wal_gateway.records.values.tags import TAG
 from wal_gateway.service.visit import Visit, name, tree
@@ -45,7 +42,6 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
         raise BadArguments("args is an object, with a member for each argument.")
     if request.rerun is not None and request.rerun[1] < 0:
         raise BadArguments("A rerun's count cannot be negative.")
-    check_paths(request.paths or {})
     _hold_matching(visit, request, settings)
     if request.schemas:
         request.schemas = argument_types({"properties": request.schemas})
@@ -63,11 +59,6 @@ def hold_to_policy(visit: Visit, request: m.Admit) -> None:
         raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
 
 
-def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
-    if any(places.keys() != {"resolved", "typed"} for places in paths.values()):
-        raise BadArguments("Each of paths has the lists `resolved` and `typed`.")
-
-
 def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> None:
     if max(len(request.formerly), len(request.consents)) > MAX_FORMER_NAMES:
         raise BadArguments(f"A call has at most {MAX_FORMER_NAMES} former names, or consents.")
@@ -79,15 +70,6 @@ def _hold_matching(visit: Visit, request: m.Admit, settings: ToolSettings) -> No
         request.compare = [*settings.compare]
     if request.consents and visit.grant.role == "agent":
         raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
-
-
-def paths_in(visit: Visit, request: m.Admit) -> list[str]:
-    policy, found = visit.service.authority.in_force.policy, list[str]()
-    if policy.reads_paths(request.tool):
-        for value in policy.path_values(request.tool, values.plain(request.args)):
-            with contextlib.suppress(CannotEvaluate):
-                found += texts_of(value, MAX_ARGUMENT_CHARS)
-    return list(dict.fromkeys(found))
 
 
 def _hide_secrets(args: dict[str, Any], settings: ToolSettings) -> None:

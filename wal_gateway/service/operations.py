@@ -31,17 +31,19 @@ class Operation:
     summary: str
     # It begins something new, so a service that is draining sends it elsewhere.
     begins: bool = False
+    # It only sees to its end what has begun, so a token that has just expired may still ask.
+    ends: bool = False
 
 
 class Operations(dict[str, Operation]):
-    def add(self, *roles: Role, begins: bool = False) -> Callable[[H], H]:
+    def add(self, *roles: Role, begins: bool = False, ends: bool = False) -> Callable[[H], H]:
         """The handler's name, annotations and docstring become the published operation."""
 
         def register(handler: H) -> H:
             hints = typing.get_type_hints(handler)
             summary = inspect.getdoc(handler) or ""
             self[handler.__name__] = Operation(
-                roles, handler, hints["request"], hints["return"], summary, begins
+                roles, handler, hints["request"], hints["return"], summary, begins, ends
             )
             return handler
 

@@ -15,14 +15,9 @@ _LISTS = frozenset({"resolved", "typed"})
 
 def hold_paths(visit: Visit, request: m.Admit) -> m.NeedsPaths | None:
     """Set the request's root and check its paths, or say which the caller has yet to resolve."""
-    policy, claimed = visit.service.authority.in_force.policy, request.root
-    for places in (request.paths or {}).values():
-        if places.keys() - {"kind"} != _LISTS or not places["resolved"]:
-            raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
-    # An agent that chose its own root could move a deny off its files. An orchestrator could as
-    # well issue a token with that root.
-    root = visit.grant.root or (None if visit.grant.role == "agent" else claimed) or ""
-    request.root = root = tidy(root) if os.path.isabs(root) else ""
+    check_paths(request.paths or {})
+    policy = visit.service.authority.in_force.policy
+    request.root = root = root_of(visit, request.root)
     arguments: list[str] = []
     if policy.reads_paths(request.tool):
         for value in policy.path_values(request.tool, values.plain(request.args)):
@@ -31,7 +26,7 @@ def hold_paths(visit: Visit, request: m.Admit) -> m.NeedsPaths | None:
     if not arguments:
         request.paths = {}
         return None
-    folders = ["~", *policy.path_folders(request.tool, root)]
+    folders = folders_of(visit, request.tool, root)
     if request.paths is None:
         return m.NeedsPaths(list(dict.fromkeys(arguments + folders)))
     for folder in set(folders).difference(arguments):
@@ -40,6 +35,23 @@ def hold_paths(visit: Visit, request: m.Admit) -> m.NeedsPaths | None:
     for text in request.paths.keys() & arguments:
         _complete(request.paths[text], text, request.working_directory, root)
     return None
+
+
+def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
+    for places in paths.values():
+        if places.keys() - {"kind"} != _LISTS or not places["resolved"]:
+            raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
+
+
+def root_of(visit: Visit, claimed: str | None) -> str:
+    """An agent that chose its own root could move a deny off its files. An orchestrator could as
+    well issue a token with that root."""
+    root = visit.grant.root or (None if visit.grant.role == "agent" else claimed) or ""
+    return tidy(root) if os.path.isabs(root) else ""
+
+
+def folders_of(visit: Visit, tool: str, root: str) -> list[str]:
+    return ["~", *visit.service.authority.in_force.policy.path_folders(tool, root)]
 
 
 def _complete(places: dict[str, list[str]], text: str, start: str | None, root: str) -> None:

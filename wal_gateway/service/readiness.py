@@ -15,7 +15,7 @@ MIN_FREE_BYTES = 2**20
 
 _WAIT_SECONDS = 2
 # Asking needs no token, so it must not be able to cause a sync each time.
-_FRESH_SECONDS = 0.5
+_PAUSE_SECONDS = 0.2
 # A failed commit leaves room behind in which a small one fits. These need more than a call does.
 _ROWS_AFTER_FAILURE = 128
 
@@ -26,7 +26,7 @@ class Readiness:
     def __init__(self, store: Store, folder: Path | None) -> None:
         self._store, self._folder = store, folder
         self._probe: asyncio.Future[None] | None = None
-        self._fresh_until = 0.0
+        self._next_at = 0.0
         self._problem: str | None = None
         self._is_doubted = False
 
@@ -41,11 +41,12 @@ class Readiness:
         self._start()
 
     def _start(self) -> asyncio.Future[None]:
-        if self._probe is None or (self._probe.done() and time.monotonic() >= self._fresh_until):
+        if self._probe is None or self._probe.done():
             self._probe = asyncio.ensure_future(self._check())
         return self._probe
 
     async def _check(self) -> None:
+        await asyncio.sleep(self._next_at - time.monotonic())
         rows = _ROWS_AFTER_FAILURE if self._is_doubted or self._problem else 1
         self._is_doubted, problem = False, None
         try:
@@ -57,7 +58,7 @@ class Readiness:
             _log.error("The service is not ready. %s", problem)
         elif self._problem and not problem:
             _log.warning("The service is ready again.")
-        self._problem, self._fresh_until = problem, time.monotonic() + _FRESH_SECONDS
+        self._problem, self._next_at = problem, time.monotonic() + _PAUSE_SECONDS
 
     def _require_space(self) -> None:
         """SQLite reuses its journal, so small commits still succeed for a while on a full disk."""

@@ -86,7 +86,7 @@ async def _current_name(visit: Visit, request: m.Settle | m.Undo) -> str:
     return request.tool
 
 
-@OPERATIONS.add(*CALLERS)
+@OPERATIONS.add(*CALLERS, ends=True)
 async def verdict(visit: Visit, request: m.Verdict) -> None:
     """Record what a hook found. Say `not_applied` only if its permit was `conclusive`."""
     request.owner = visit.owner(request.owner, request.request)

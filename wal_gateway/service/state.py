@@ -10,6 +10,7 @@ from wal_gateway.authority.policies import PolicyWatcher
 from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.source import StoreSource
+from wal_gateway.service.readiness import Readiness
 from wal_gateway.service.tokens import Tokens
 from wal_gateway.store import Store, lost
 from wal_gateway.store.places import Place
@@ -27,7 +28,7 @@ class Service:
         lease_seconds: float,
     ) -> None:
         # First, so that a service without a policy leaves no log behind.
-        watcher = PolicyWatcher(policies)
+        watcher = PolicyWatcher(policies, base_dir="")
         self.store = Store(log, keys, create=True, takes_over=True)
         if self.store.is_new():
             lost.announce(self.store.place)
@@ -36,6 +37,7 @@ class Service:
         self.authority.adopt(watcher)
         self.authority.open_as(self.owner)
         self.tokens = Tokens(self.store)
+        self.readiness = Readiness(self.store, log if isinstance(log, Path) else None)
         self.lease_seconds = lease_seconds
         self.enforcing = enforcing
         self.draining = False

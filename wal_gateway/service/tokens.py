@@ -22,6 +22,10 @@ from wal_gateway.store import Store, Transaction, View
 Role = Literal["agent", "orchestrator", "observer", "operator"]
 
 MAX_SECONDS = 366 * 86400
+# How long after its expiry a token may still report on what it began.
+GRACE_SECONDS = 86400
+# How far the clock that issued a token may be ahead of the one that checks it.
+MAX_SKEW_SECONDS = 300
 # It has to fit in a header.
 MAX_TOKEN_LENGTH = 8000
 _ALGORITHM = "HS256"
@@ -47,6 +51,9 @@ class Grant:
     trust_context: bool = False
     # The token that issued this one. Revoking that revokes this.
     parent: str | None = None
+    # Where relative path patterns start, on the bearer's host.
+    root: str | None = None
+    iat: int | None = None
 
     @property
     def reach(self) -> Reach:
@@ -56,9 +63,20 @@ class Grant:
             return Reach(principals=self.principals, tools=self.tools)
         return Reach()
 
+    def in_grace(self) -> "Grant":
+        """For a request that can only end something. A revoked token gets no grace: it may have
+        been stolen, and an unknown outcome is safer than a false one."""
+        return attrs.evolve(self, exp=self.exp + GRACE_SECONDS)
+
     def check_expiry(self) -> None:
-        if time.time() >= self.exp:
+        now = time.time()
+        if now >= self.exp:
             raise BadToken("The token has expired. Get a new one with `wal-gateway token`.")
+        if self.iat is not None and self.iat > now + MAX_SKEW_SECONDS:
+            raise BadToken(
+                "The token was issued in the future, so its issuer's clock or the service's is "
+                "wrong. Correct the clock, and get a new one with `wal-gateway token`."
+            )
 
     def check(self, view: View) -> None:
         """Raises unless the token holds as of this view of the log."""
@@ -79,6 +97,7 @@ class Order:
     tools: list[str] | None = None
     trust_context: bool = False
     ttl_seconds: float = 3600
+    root: str | None = None
 
 
 @attrs.frozen
@@ -101,7 +120,11 @@ class Tokens:
         """Checks the signature alone. `Grant.check` tells whether the token still holds."""
         try:
             claims = jwt.decode(
-                token, self._key, [_ALGORITHM], {"verify_exp": False}, audience=self._log_id
+                token,
+                self._key,
+                [_ALGORITHM],
+                {"verify_exp": False, "verify_iat": False},
+                audience=self._log_id,
             )
         except (jwt.InvalidTokenError, UnicodeError):
             raise BadToken(
@@ -179,6 +202,8 @@ def _granted(order: Order, by: Grant | str) -> Grant:
         raise BadArguments("Only an agent's token is for one run. Leave --run out.")
     if not makes_calls and (order.tools is not None or order.trust_context):
         raise BadArguments(f"An {role} makes no calls. Leave --tools and --trust-context out.")
+    if order.root is not None and not (makes_calls and os.path.isabs(order.root)):
+        raise BadArguments("--root is a folder's full path, for an agent or an orchestrator.")
     if not makes_calls and (len(principals) > 1 or (principals and order.name)):
         raise BadArguments(f"An {role} has one name. Give it with --name.")
     # A person's principal is their name, which rules compare with `approvers`.
@@ -192,6 +217,8 @@ def _granted(order: Order, by: Grant | str) -> Grant:
         principals if makes_calls else (),
         None if order.tools is None else tuple(order.tools),
         order.trust_context or role == "orchestrator",
+        root=order.root,
+        iat=int(time.time()),
     )
 
 
@@ -203,5 +230,8 @@ def _within(grant: Grant, issuer: Grant) -> Grant:
     for glob in grant.tools or ():
         if issuer.tools is not None and not any(covers(own, glob) for own in issuer.tools):
             raise Forbidden(f"This orchestrator was not given the tools {glob!r}.")
+    if issuer.root is not None and grant.root not in (None, issuer.root):
+        raise Forbidden(f"This orchestrator's agents have the root {issuer.root!r}.")
+    grant = attrs.evolve(grant, root=issuer.root or grant.root)
     tools = issuer.tools if grant.tools is None else grant.tools
     return attrs.evolve(grant, tools=tools, exp=min(grant.exp, issuer.exp), parent=issuer.jti)

@@ -7,7 +7,10 @@ import sys
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 OPTIONS = {"type": "object", "properties": {"dry_run": {"type": "boolean"}}}
 CHARGE = {"amount": NUMBER, "path": TEXT, "paths": {"type": "array"}, "options": OPTIONS}
+AMOUNT = {"allOf": [{"$ref": "#/$defs/Money"}], "nullable": True, "default": 5}
+REFER = {"$ref": "#/$defs/In", "$defs": {"In": {"properties": {"amount": AMOUNT}}, "Money": NUMBER}}
 TOOLS = [
+    {"name": "refer", "inputSchema": REFER},
     {"name": "look", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
     {"name": "raise_default", "inputSchema": {"type": "object"}},
     {

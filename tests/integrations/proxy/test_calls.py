@@ -110,7 +110,7 @@ def test_schemas_come_from_every_page_and_follow_changes(place):
     proxy = place.start()
     assert proxy.refusal("charge", {"amount": "5"}) == "Denied"
     assert proxy.refusal("charge") is None
-    assert sum(b"tools/list" in line for line in place.received()) == 3
+    assert sum(b"tools/list" in line for line in place.received()) == 4
     proxy.call("raise_default")
     assert proxy.refusal("charge") == "Denied"
     assert place.actions()[-1].args == {"amount": 5000}
@@ -131,6 +131,21 @@ def test_relative_paths_need_a_root(place):
     assert rootless.refusal("charge", {"path": f"{place.folder}/a"}) is None
     assert rooted.refusal("charge", {"path": "a"}) is None
     assert rooted.refusal("charge", {"path": "../a"}) == "Denied"
+    # The server may now start them at one of the client's roots.
+    rooted.request("initialize", {"capabilities": {"roots": {}}})
+    rooted.read()
+    assert rooted.refusal("charge", {"path": "b"}) == "Denied"
+    assert rooted.refusal("charge", {"path": f"{place.folder}/b"}) is None
+
+
+def test_a_schemas_references_and_nulls_reach_the_rules(place):
+    place.policy("""
+        rules:
+          - {id: small, allow: '*', when: "args.amount == null || args.amount * 2.0 < 100.0"}
+    """)
+    proxy = place.start()
+    given = ({}, {"amount": None}, {"amount": 7}, {"amount": 70})
+    assert [proxy.refusal("refer", each) for each in given] == [None, None, None, "Denied"]
 
 
 def test_proxies_in_one_run_share_labels_and_limits(place):

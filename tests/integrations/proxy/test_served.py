@@ -1,12 +1,12 @@
 """A proxy whose log is a log service."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 from integrations.proxy.conftest import SCRIPTED, RawClient
 from services import Replica, issue, require_service
+from support import cli_json
 
 POLICY = """
 rules:
@@ -56,26 +56,27 @@ def test_rule_files_beside_a_service_are_refused(tmp_path):
 
 BANS = """
 rules:
-  - {id: a, allow: '*', args: {path: {path: ["work/**"], except: ["work/keys/**"]}}}
-  - {id: b, deny: '*', args: {path: {path: ["secret/**", "**/.env", "/etc/**", "~/.ssh/**"]}}}
+  - {id: all, allow: '*'}
+  - {id: ban, deny: '*', args: {path: {path: ["secret/**"]}}}
 """
 
 
-def warned_of(output):
-    return re.findall(r"warning: `(.*)` starts at", output)
-
-
-def test_the_service_warns_of_bans_that_start_in_its_own_folder(site):
-    require_service()
+@pytest.mark.parametrize("is_served", [False, True])
+def test_relative_patterns_start_at_the_root_and_never_where_the_proxy_runs(
+    site, monkeypatch, is_served
+):
     site.policy(BANS)
-    replica = Replica(site).start()
-    replica.request("GET", "/healthz")
-    assert warned_of(replica.output) == ["work/keys/**", "secret/**"]
-
-
-@pytest.mark.parametrize(("root", "warned"), [("..", ["work/keys/**", "secret/**"]), (".", [])])
-def test_so_does_a_proxy_that_starts_outside_its_root(site, root, warned):
-    site.policy(BANS)
-    words = command("--policies", "policy.yaml", "--root", root)
-    ended = subprocess.run(words, cwd=site.folder, input="", capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout, warned_of(ended.stderr)) == (0, "", warned)
+    work, place = site.folder / "work", ["--log", str(site.log), "--policies", str(site.rules)]
+    work.mkdir()
+    if is_served:
+        require_service()
+        place = ["--log", Replica(site).start().url]
+        monkeypatch.setenv("WAL_GATEWAY_TOKEN", issue(site, "orchestrator", principals=["*"]))
+    paths = ("secret/a", f"{work}/secret/b", f"{work}/open")
+    for root, last in ((["--root", str(work)], None), ([], "Denied")):
+        client = RawClient(command(*place, *root), site.folder)
+        refusals = [client.refusal("charge", {"path": path}) for path in paths]
+        assert (client.finish(), refusals) == (0, ["Denied", "Denied", last])
+    for how in ("--recorded", site.rules):
+        found = cli_json("policy", "diff", how, "--log", site.log, cwd=work)
+        assert (found["decisions"], found["changed"]) == (6, 0)

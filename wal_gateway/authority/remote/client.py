@@ -32,9 +32,10 @@ _CLOSING_SECONDS = 1.0
 class RemoteAuthority:
     has_policy = True
 
-    def __init__(self, endpoint: Endpoint, owner: str) -> None:
+    def __init__(self, endpoint: Endpoint, owner: str, root: str | None = None) -> None:
         self.connection = Connection(endpoint)
         self._owner = owner
+        self._root = os.getcwd() if root is None else root
         greeting = self.connection.ask("whoami", {})
         self._makes_calls = greeting["role"] in ("agent", "orchestrator")
         self._settings: dict[str, tuple[ToolSettings, float]] = {}
@@ -66,13 +67,15 @@ class RemoteAuthority:
 
     async def admit(self, request: m.Admit, pace: Pace) -> m.Admission:
         body, start = wire.to_json(request), request.working_directory
+        body["root"] = self._root
 
         def admit() -> m.Admission:
             answer = wire.read_answer(self.connection.ask("admit", body))
             if isinstance(answer, m.NeedsPaths):
                 from wal_gateway.policy.matchers import resolve_paths
 
-                body["paths"] = resolve_paths(answer.paths, start and os.path.abspath(start))
+                body["working_directory"] = folder = start and os.path.abspath(start)
+                body["paths"] = resolve_paths(answer.paths, folder)
                 answer = wire.read_answer(self.connection.ask("admit", body))
             admission: m.Admission = answer
             return admission
@@ -80,7 +83,14 @@ class RemoteAuthority:
         return await self._run(admit, pace, request.request)
 
     async def preview(self, request: m.Preview, pace: Pace) -> list[str]:
-        return list(await self._ask("preview", wire.to_json(request), pace))
+        from wal_gateway.policy.matchers import resolve_paths
+
+        body = wire.to_json(request) | {"root": self._root}
+        answer = await self._ask("preview", body, pace)
+        if folders := answer.get("needs_paths"):
+            body["paths"] = request.paths | await pace.offload(lambda: resolve_paths(folders, None))
+            answer = await self._ask("preview", body, pace)
+        return list(answer.get("verdicts", ["deny"] * len(request.calls)))
 
     async def report(self, report: m.Report, pace: Pace) -> None:
         if isinstance(report, m.Withdraw | m.Leave) and report.request in self._orphans:

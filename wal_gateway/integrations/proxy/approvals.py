@@ -69,10 +69,15 @@ class Approvals:
         except Postponed as postponed:
             return wire.encode(self._put_in_result(errand, postponed, request))
 
+    def offered(self, errand: Errand, capability: str) -> Any:
+        """What the client says of one of its capabilities. None if it lacks it."""
+        declared = wire.dig(errand.params, "_meta", wire.PROTOCOL_META + "clientCapabilities")
+        stateless = wire.stateless_version(errand.params)
+        return wire.dig(declared if stateless else self.capabilities, capability)
+
     def _ask(self, errand: Errand, about: GatewayError) -> Any:
         stateless = wire.stateless_version(errand.params)
-        declared = wire.dig(errand.params, "_meta", wire.PROTOCOL_META + "clientCapabilities")
-        modes = wire.dig(declared if stateless else self.capabilities, "elicitation")
+        modes = self.offered(errand, "elicitation")
         if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
             return None
         try:

@@ -57,9 +57,9 @@ class Calls:
         if problem := ambiguity.in_arguments(arguments or {}, listed.types):
             raise BadArguments(f"{name} did not run: {problem}")
         call_id = wire.dig(errand.params, "_meta", ambiguity.CALL_ID)
-        return ToolCall(
-            name, arguments, listed.schema, call_id, self.root, read_only=listed.read_only
-        )
+        # A server may take its folders from the client's roots, whatever it was started with.
+        start = self.root if self.approvals.offered(errand, "roots") is None else None
+        return ToolCall(name, arguments, listed.schema, call_id, start, read_only=listed.read_only)
 
     async def _perform(self, errand: Errand, position: Position, request: ToolCall) -> bytes:
         call = await self.guard.open(position, request, BLOCKING)

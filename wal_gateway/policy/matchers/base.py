@@ -35,6 +35,16 @@ class BadPattern(ValueError):
     """A pattern is wrong or could never match. The message gives the remedy."""
 
 
+@attrs.frozen
+class Files:
+    """What is known of the files that a call names. `Call` has the meaning of the first two."""
+
+    paths: Mapping[str, Any]
+    root: str | None = None
+    # The tool is no read, so it may copy, move or delete a folder with all that it holds.
+    may_change: bool = False
+
+
 class Pattern(Protocol[Item_contra]):
     def test(self, item: Item_contra, *, broad: bool) -> Match: ...
 
@@ -51,37 +61,44 @@ class Kind(Protocol[Item]):
 
     def compile(self, pattern: str, base_dir: str) -> Pattern[Item]: ...
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[Item]: ...
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Item]: ...
 
 
 @attrs.frozen
 class Matcher:
     _kind: Kind[Any]
-    _patterns: tuple[Pattern[Any], ...]
-    _excepts: tuple[Pattern[Any], ...]
+    patterns: tuple[Pattern[Any], ...]
+    excepts: tuple[Pattern[Any], ...]
 
-    def test(self, value: object, *, broad: bool, paths: Mapping[str, Any]) -> Match:
+    def test(
+        self,
+        value: object,
+        *,
+        broad: bool,
+        paths: Mapping[str, Any],
+        root: str | None = None,
+        may_change: bool = False,
+    ) -> Match:
         """Broadly, whether any item of the value matches; narrowly, whether all do.
 
         A value with no items matches neither way. Raises `CannotEvaluate`.
         """
-        items = self._kind.items(texts_of(value, self._kind.max_chars), paths, broad=broad)
+        texts = texts_of(value, self._kind.max_chars)
+        items = self._kind.items(texts, Files(paths, root, may_change), broad=broad)
         if broad:
             return _strongest(self._catches(item) for item in items)
         return Match.of({self._covers(item) for item in items} == {True})
 
     def _catches(self, item: object) -> Match:
-        found = _any_pattern(self._patterns, item, broad=True)
-        if found is Match.NO or _any_pattern(self._excepts, item, broad=False) is Match.YES:
+        found = _any_pattern(self.patterns, item, broad=True)
+        if found is Match.NO or _any_pattern(self.excepts, item, broad=False) is Match.YES:
             return Match.NO
         return found
 
     def _covers(self, item: object) -> bool:
         return (
-            _any_pattern(self._patterns, item, broad=False) is Match.YES
-            and _any_pattern(self._excepts, item, broad=True) is Match.NO
+            _any_pattern(self.patterns, item, broad=False) is Match.YES
+            and _any_pattern(self.excepts, item, broad=True) is Match.NO
         )
 
 
@@ -100,7 +117,21 @@ def texts_of(value: object, max_chars: int) -> Sequence[str]:
 
 
 def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool) -> Match:
-    return _strongest(pattern.test(item, broad=broad) for pattern in patterns)
+    """One that matches settles it, even if another cannot be evaluated."""
+    strongest, doubt = Match.NO, None
+    for pattern in patterns:
+        try:
+            match = pattern.test(item, broad=broad)
+        except CannotEvaluate as error:
+            doubt = error
+            continue
+        if match is Match.YES:
+            return match
+        if match is Match.UNREADABLE:
+            strongest = match
+    if doubt is not None:
+        raise doubt
+    return strongest
 
 
 def _strongest(matches: Iterable[Match]) -> Match:

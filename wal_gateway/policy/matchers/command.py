@@ -1,12 +1,11 @@
 """The `command` matcher: the leading words of each simple command in a shell line."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Match
+from wal_gateway.policy.matchers.base import BadPattern, Files, Match
 from wal_gateway.policy.matchers.shell import Command, Word, program_name, read_line
 
 MAX_LINE_CHARS = 2**16
@@ -103,9 +102,7 @@ class CommandKind:
         fragments = frozenset(_FRAGMENT.findall(" ".join([program, *operands])))
         return CommandPattern(words, program, operands, _required_options(texts), fragments)
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[Item]:
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Item]:
         if sum(map(len, texts)) > MAX_LINE_CHARS:
             yield Unreadable.of(" ".join(texts))
             return

@@ -2,12 +2,11 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
 from wal_gateway.policy.matchers.host import Host, HostPattern, host_pattern, parse_host
 
 # Only the forms that all mail software reads alike. `email.utils` guesses at the others, and its
@@ -61,9 +60,7 @@ class EmailKind:
             raise BadPattern("after the `@`, write `shop.test`, `*.shop.test` or `*`") from None
         return EmailPattern(re.compile(fnmatch.translate(local.lower())), hosts)
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[Address]:
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Address]:
         return (address for text in texts for address in _addresses(text))
 
 

@@ -3,12 +3,11 @@
 import ipaddress
 import re
 import stringprep
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
 
 MAX_NAME_CHARS = 253
 
@@ -65,9 +64,7 @@ class HostKind:
     def compile(self, pattern: str, base_dir: str) -> HostPattern:
         return host_pattern(pattern)
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[Host]:
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Host]:
         return map(_host_of, texts)
 
 

@@ -1,23 +1,29 @@
 """The `path` matcher: globs over absolute paths."""
 
+import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
 from wal_gateway.policy.matchers.resolving import MAX_ARGUMENT_CHARS, URL, check_path, tidy
 
 MAX_ALTERNATIVES = 64
 
 Names = Sequence[str]
-# Tests for consecutive names of a path, with no `**` among them.
-Run = Sequence[Callable[[str], object]]
+# A name, or the test for a name with wildcards.
+Name = str | Callable[[str], object]
+# Consecutive names of a path, with no `**` among them.
+Run = Sequence[Name]
 
 _WILDCARD = re.compile(r"[*?\[{]")
+_NO_ROOT = (
+    "a pattern is relative, and no folder is known for it to start in. The operator gives one "
+    "with --root, to `wal-gateway token` or `wal-gateway proxy`"
+)
 _MISTAKES = (
     (f"^(?:{URL.pattern})", "this is a URL; write a path, or use the `host` matcher"),
     (r"\\", "write `/` between folders, and `[*]` for a literal `*`, with no backslash"),
@@ -41,6 +47,9 @@ class Place:
     resolved: Sequence[Names]
     spellings: Sequence[Names]
     folded: Sequence[Names]
+    # What is there, if the tool could act on all that lies below: `folder`, `file` or `absent`.
+    kinds: Sequence[str]
+    files: Files
 
 
 @attrs.frozen
@@ -67,18 +76,87 @@ class Glob:
             start = found + len(run)
         return True
 
+    def leads_through(self, names: Names, *, is_folder: bool) -> bool:
+        """Whether the pattern names this folder on its way to something inside.
+
+        What does not exist yet may be a new file, so a wildcard does not name that.
+        """
+        for at, run in enumerate(self.runs):
+            for length in range(1 if at else 0, len(run) + 1):
+                is_named = is_folder or not length or isinstance(run[length - 1], str)
+                if is_named and Glob([*self.runs[:at], run[:length]]).matches(names):
+                    return True
+        return False
+
+    def below(self, folder: str) -> "Glob":
+        return Glob([[*_names(folder), *self.runs[0]], *self.runs[1:]])
+
 
 @attrs.frozen
-class PathPattern:
+class _Globs:
     exact: Sequence[Glob]
     folded: Sequence[Glob]
 
-    def test(self, item: Place, *, broad: bool) -> Match:
-        if not broad:
-            return Match.of(all(_any_glob(self.exact, [names]) for names in item.resolved))
-        return Match.of(
-            _any_glob(self.folded, item.folded) or _any_glob(self.exact, item.spellings)
+    def below(self, folders: Iterable[str]) -> "_Globs":
+        return _Globs(
+            [glob.below(folder) for folder in folders for glob in self.exact],
+            [glob.below(_fold(folder)) for folder in folders for glob in self.folded],
         )
+
+    def pairs(self, place: Place) -> Iterator[tuple[Glob, Names]]:
+        yield from itertools.product(self.folded, place.folded)
+        yield from itertools.product(self.exact, place.spellings)
+
+
+@attrs.frozen
+class PathPattern:
+    # The leading folders as they were written, and what follows them.
+    _prefix: str
+    _rest: _Globs
+    # The whole pattern on this host. None if it is relative to an unknown folder.
+    _here: _Globs | None
+
+    def test(self, item: Place, *, broad: bool) -> Match:
+        globs = self._globs(item.files, broad)
+        if not broad:
+            return Match.of(all(_any_glob(globs.exact, names) for names in item.resolved))
+        if any(glob.matches(names) for glob, names in globs.pairs(item)):
+            return Match.YES
+        is_folder = "folder" in item.kinds
+        return Match.of(
+            (is_folder or "absent" in item.kinds)
+            and any(
+                glob.leads_through(names, is_folder=is_folder) for glob, names in globs.pairs(item)
+            )
+        )
+
+    def folders(self, root: str) -> list[str]:
+        """What the tools' host has to resolve for this pattern. The last is its leading folders."""
+        if self._prefix.startswith("~"):
+            return [self._prefix.partition("/")[0], self._prefix.rstrip("/")]
+        folder = os.path.join(root, self._prefix)
+        return [tidy(folder)] if os.path.isabs(folder) else []
+
+    def _globs(self, files: Files, broad: bool) -> _Globs:
+        if files.root is None:
+            if self._here is None:
+                raise CannotEvaluate(_NO_ROOT)
+            return self._here
+        if not (asked := self.folders(files.root)):
+            raise CannotEvaluate(_NO_ROOT)
+        folders = {asked[0]}
+        if self._prefix.startswith("~"):
+            if asked[0] not in files.paths:
+                raise CannotEvaluate("the caller did not resolve the `~` of a pattern")
+            inside = self._prefix.removeprefix(asked[0])
+            folders = {tidy(home + inside) for home in files.paths[asked[0]]["resolved"]}
+        # A link that is made later may widen a deny, but never an allow.
+        if broad and (links := files.paths.get(asked[-1])):
+            folders.update(links["resolved"], links["typed"])
+        globs = self._rest.below(folders)
+        if self._here is None or not os.path.isabs(self._prefix):
+            return globs
+        return _Globs([*globs.exact, *self._here.exact], [*globs.folded, *self._here.folded])
 
 
 class PathKind:
@@ -88,29 +166,28 @@ class PathKind:
         for mistake, remedy in _MISTAKES:
             if re.search(mistake, pattern):
                 raise BadPattern(remedy)
-        _glob("/", _split(pattern)[1])
+        _glob(_split(pattern)[1])
 
     def compile(self, pattern: str, base_dir: str) -> PathPattern:
         prefix, rest = _split(pattern)
-        anywhere = pattern.startswith("**")
-        folder = "/" if anywhere else os.path.join(base_dir, os.path.expanduser(prefix))
-        folders = {tidy(os.path.abspath(folder)), os.path.realpath(folder)}
+        prefix = "/" if pattern.startswith("**") else prefix
         # The author of `app/[id]/**` probably meant the brackets.
         loose = {_fold(rest), _fold(rest).replace("[", "[[]")}
-        return PathPattern(
-            exact=[_glob(folder, rest) for folder in folders],
-            folded=[_glob(_fold(folder), form) for folder in folders for form in loose],
-        )
+        globs = _Globs([_glob(rest)], [_glob(form) for form in loose])
+        folder = os.path.join(base_dir, os.path.expanduser(prefix))
+        if not (base_dir or os.path.isabs(folder)):
+            return PathPattern(prefix, globs, None)
+        here = globs.below({tidy(os.path.abspath(folder)), os.path.realpath(folder)})
+        return PathPattern(prefix, globs, here)
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[Place]:
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Place]:
+        paths = files.paths
         for text in texts:
             check_path(text)
             if text not in paths:
                 raise CannotEvaluate(
                     "the path was not resolved: it is relative to an unknown folder, "
-                    "its links loop, or a name in it is too long"
+                    "its links loop, or a name in it is too long. Give a full path"
                 )
             resolved = paths[text]["resolved"]
             spellings = [*resolved, *paths[text]["typed"]]
@@ -118,6 +195,8 @@ class PathKind:
                 resolved=[_names(path) for path in resolved],
                 spellings=[_names(path) for path in spellings],
                 folded=[_names(_fold(path)) for path in spellings],
+                kinds=paths[text].get("kind", ()) if files.may_change else (),
+                files=files,
             )
 
 
@@ -128,8 +207,8 @@ def _split(pattern: str) -> tuple[str, str]:
     return pattern[:cut], pattern[cut:]
 
 
-def _glob(folder: str, rest: str) -> Glob:
-    runs: list[list[Callable[[str], object]]] = [[name.__eq__ for name in _names(folder)]]
+def _glob(rest: str) -> Glob:
+    runs: list[list[Name]] = [[]]
     for name in _names(rest):
         if name == "**":
             runs.append([])
@@ -138,9 +217,9 @@ def _glob(folder: str, rest: str) -> Glob:
     return Glob(runs)
 
 
-def _name_test(name: str) -> Callable[[str], object]:
+def _name_test(name: str) -> Name:
     if not _WILDCARD.search(name):
-        return name.__eq__
+        return name
     from wcmatch import fnmatch
 
     flags = fnmatch.DOTMATCH | fnmatch.BRACE | fnmatch.CASE | fnmatch.FORCEUNIX
@@ -164,8 +243,11 @@ def _fold(path: str) -> str:
 
 
 def _fits(run: Run, names: Names, start: int) -> bool:
-    return all(test(names[at]) for at, test in enumerate(run, start))
+    return all(
+        names[at] == name if isinstance(name, str) else name(names[at])
+        for at, name in enumerate(run, start)
+    )
 
 
-def _any_glob(globs: Sequence[Glob], paths: Sequence[Names]) -> bool:
-    return any(glob.matches(names) for glob in globs for names in paths)
+def _any_glob(globs: Sequence[Glob], names: Names) -> bool:
+    return any(glob.matches(names) for glob in globs)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 from collections.abc import Iterable
 
 from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
@@ -12,14 +13,15 @@ MAX_PATH_CHARS = 4096
 MAX_DEPTH = 256
 
 URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:/", re.IGNORECASE)
+_HOME = re.compile(r"\$(HOME|\{HOME\})(?=/|$)")
 _CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 def resolve_paths(values: Iterable[object], cwd: str | None) -> dict[str, dict[str, list[str]]]:
     """For each path in these argument values, the places that it may name.
 
-    `resolved` has no symlinks, and `typed` holds any other absolute spellings. A value that cannot
-    be resolved is left out, so the matcher cannot evaluate it.
+    `resolved` has no symlinks, `typed` holds any other absolute spellings, and `kind` says what is
+    there. A value that cannot be resolved is left out, so the matcher cannot evaluate it.
     """
     found = {}
     for value in values:
@@ -66,11 +68,21 @@ def _places(text: str, cwd: str) -> dict[str, list[str]]:
         readings = spellings | {tidy(spelling) for spelling in spellings}
     resolved = {_real(reading) for reading in readings}
     typed = {tidy(spelling) for spelling in spellings}
+    if home := _HOME.match(text):  # some tools expand it
+        typed.add(_real(os.path.expanduser("~") + text[home.end() :]))
     # Deleting or renaming a link acts on the link itself.
     folder, name = os.path.split(tidy(path))
     if os.path.islink(tidy(path)):
         typed.add(os.path.join(_real(folder), name))
-    return {"resolved": sorted(resolved), "typed": sorted(typed - resolved)}
+    kinds = sorted(set(map(_kind, resolved)))
+    return {"resolved": sorted(resolved), "typed": sorted(typed - resolved), "kind": kinds}
+
+
+def _kind(path: str) -> str:
+    try:
+        return "folder" if stat.S_ISDIR(os.stat(path).st_mode) else "file"
+    except OSError:
+        return "absent"
 
 
 def _real(path: str) -> str:

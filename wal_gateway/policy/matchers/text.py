@@ -3,12 +3,11 @@
 import fnmatch
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Match
+from wal_gateway.policy.matchers.base import BadPattern, Files, Match
 
 _REGEX_HABITS = re.compile(r"^\^.*\$$|^\^.*\.[*+]|^\.\*.+\.\*$|\\[bdsw][*+{]|^\(\?i\)|\[\^")
 
@@ -44,7 +43,5 @@ class TextKind:
             loose.append(exact)
         return TextPattern(exact, tuple(loose))
 
-    def items(
-        self, texts: Sequence[str], paths: Mapping[str, Any], *, broad: bool
-    ) -> Iterable[str]:
+    def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[str]:
         return texts
