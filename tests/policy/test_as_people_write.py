@@ -8,6 +8,8 @@ from sites import Site
 from support import cli, cli_json
 
 from wal_gateway import Denied, PolicyError
+from wal_gateway.integrations.core import Guard, ToolCall
+from wal_gateway.pace import BLOCKING, run_blocking
 from wal_gateway.policy import Source, compile_policy, load_policy
 
 STOP = "# No payments.\nversion: 1\nrules:\n  - {id: stop, deny: pay}\n"
@@ -75,6 +77,14 @@ def test_references_give_types_and_defaults_as_if_inline(site, schema):
     assert execute("pay", {"amount": 5}) == "ran"
     with pytest.raises(Denied, match="by the rule 'big'"):
         execute("pay", {})
+
+
+def test_middleware_reads_a_schema_as_an_executor_does(site):
+    site.policy("rules: [{id: small, allow: pay, when: 'args.amount * 2.0 < 2000.0'}]")
+    guard, schema = Guard(site.gateway()), {"$ref": "#/$defs/In", "$defs": {"In": INLINE}}
+    position = run_blocking(guard.position("r", None, BLOCKING))
+    call = guard.perform(position, ToolCall("pay", {}, schema), lambda: 1, lambda e: e, BLOCKING)
+    assert run_blocking(call).value == 1
 
 
 def test_a_schema_that_refers_to_itself_keeps_its_other_types(site):
@@ -176,6 +186,15 @@ def test_rule_files_conditions_and_commands_read_durations_alike(site, text, sec
     assert issued["expires"] / 1e6 - issued["unix_millis"] / 1e3 == pytest.approx(seconds, abs=1.5)
     assert cli_json("log", "--since", text, "--log", site.log) == []
     assert cli_json("erase", "--older-than", text, "--log", site.log)["payloads"] == 0
+
+
+@pytest.mark.parametrize("network", ["127.0.0.0/8", "127.0.0.1", "::1"])
+def test_a_deny_on_loopback_catches_localhost_and_an_allow_does_not(network):
+    rule = f"{{id: a, %s: t, args: {{url: {{host: ['{network}']}}}}}}"
+    deny, allow = (policy_of(f"rules: [{rule % verb}]") for verb in ("deny", "allow"))
+    hosts = ("localhost", "A.LOCALHOST.", "notlocalhost", "localhost.test")
+    assert [decide(deny, "t", {"url": host}).rule for host in hosts] == ["a", "a", None, None]
+    assert decide(allow, "t", {"url": "localhost"}).verdict == "deny"
 
 
 def test_what_may_mean_months_is_refused(site):

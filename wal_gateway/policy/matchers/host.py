@@ -37,6 +37,8 @@ _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 # The 2003 and 2008 standards for international names send these to different hosts.
 _DISPUTED = frozenset("\u00df\u03c2\u200c\u200d\u1806")
+# What `localhost` and its subdomains always stand for, so no look-up is needed.
+_LOOPBACK = (ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1"))
 
 
 @attrs.frozen
@@ -48,6 +50,9 @@ class HostPattern:
     network: ipaddress.IPv4Network | ipaddress.IPv6Network | None = None
 
     def test(self, item: Host, *, broad: bool) -> Match:
+        is_local = broad and isinstance(item, str) and f".{item}".endswith(".localhost")
+        if is_local and any(self.test(each, broad=broad) is Match.YES for each in _LOOPBACK):
+            return Match.YES
         if self.suffix is not None:
             return Match.of(isinstance(item, str) and item.endswith(self.suffix))
         if self.network is not None:
