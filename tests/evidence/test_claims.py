@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from postgres_server import PASSWORD
 from support import cli
 
 from wal_gateway import GatewayError
@@ -61,6 +62,16 @@ def test_a_copy_in_postgres_is_refused(make_shop):
     assert_refused(shop, options)
     cli("claim", *options)
     assert_refused(shop, shop.options)
+
+
+def test_a_claim_in_postgres_needs_no_superuser(make_shop):
+    shop = make_shop("postgres")
+    role = f"owner_{log_place(shop.log).log}"
+    shop.server.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+    shop.server.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
+    shop.log = shop.server.url(user=role)
+    archived(shop)
+    assert shop.erase(run="run")["archived"]
 
 
 def test_a_copy_does_not_abandon_the_draft_that_the_original_has_finished(make_shop):

@@ -86,6 +86,19 @@ def test_one_bit_in_the_file(make_shop, place):
     shop.close()
 
 
+def test_a_damaged_page_of_marks_does_not_stop_reindex(make_shop):
+    """Every commit reads them."""
+    shop = make_shop()
+    shop.refund("run", "A-1")
+    [(page,)] = shop.sql("SELECT rootpage FROM sqlite_master WHERE name = 'marks'")
+    data = bytearray((shop.log / "log.db").read_bytes())
+    data[(page - 1) * 4096] ^= 1
+    (shop.log / "log.db").write_bytes(data)
+    cli("reindex", *shop.options)
+    assert shop.refund("run", "A-1") == ["receipt for A-1"]
+    shop.close()
+
+
 KEYS = st.tuples(st.sampled_from("ab"), st.integers(1, 6))
 
 
@@ -107,6 +120,7 @@ def test_a_linked_table_is_a_sorted_map(steps):
             model.pop(key, None)
         else:
             links.clear()
+            links.prefetch([(key[0], at) for at in range(key[1], 12)])
         assert links.get(*key) == model.get(key)
     for reader in (links, Links(db, TOTALS)):
         found = [(link.key, link.value) for link in reader.between(("", 0), ("z", 0))]

@@ -68,6 +68,25 @@ def test_a_restored_log_catches_up_with_an_erasure_in_its_archive(make_shop, tmp
     shop.close()
 
 
+def test_an_erasure_is_not_complete_while_a_forgotten_segment_has_its_payloads(make_shop, tmp_path):
+    shop = make_shop()
+    shop.refund("early", "A-1")
+    shop.archive()
+    shop.refund("run", "B-1")
+    sealed = shop.sealed("run")
+    shop.do(backup, tmp_path / "copy", "olga")
+    [later] = shop.archive()["segments"]
+    restore(shop, tmp_path / "copy")
+    with pytest.raises(GatewayError, match=r"not complete.*does not record"):
+        shop.erase(run="run")
+    assert shop.on_disk(sealed)
+    for name in shop.shelf.names(later["name"].partition(".")[0]):
+        shop.shelf.remove(name)
+    shop.erase(run="run")
+    assert not shop.on_disk(sealed)
+    shop.close()
+
+
 def test_a_backup_overwrites_nothing_and_can_leave_the_keys_out(log, tmp_path):
     (tmp_path / "full").mkdir()
     (tmp_path / "full" / "notes").touch()

@@ -7,7 +7,7 @@ between them, whatever has happened to the pages that led there.
 
 import bisect
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wal_gateway.errors import LogUnavailable
@@ -20,6 +20,7 @@ UNCHECKED = -1
 REINDEX = "Run `wal-gateway reindex`"
 
 _BATCH_ROWS = 1000
+_BATCH_KEYS = 8
 
 Key = tuple[Any, ...]
 
@@ -51,25 +52,31 @@ class LinkedTable:
 
     def __init__(self, name: str, key: str, value: str, start: Key) -> None:
         self.name, self.start = name, Link(start, None, None)
-        marks = ", ".join(f"?{n + 1}" for n in range(len(start)))
-        is_key = f"({key}) {{}} ({marks})"
-        backwards = key.replace(",", " DESC,") + " DESC"
-        around = (
-            f"SELECT 0, * FROM (SELECT * FROM {name} WHERE {is_key} ORDER BY {backwards} LIMIT 1) a"
-            f" UNION ALL SELECT 1, * FROM (SELECT * FROM {name} WHERE {is_key} ORDER BY {key} "
-            "LIMIT 1) b"
-        )
-        self.at_most, self.below = around.format("<=", ">"), around.format("<", ">=")
-        self.after = (
-            f"SELECT * FROM {name} WHERE {is_key.format('>')} ORDER BY {key} LIMIT {_BATCH_ROWS}"
-        )
+        width, backwards = len(start), key.replace(",", " DESC,") + " DESC"
+
+        def test(sign: str, place: int = 0) -> str:
+            return (
+                f"({key}) {sign} ({', '.join(f'?{place * width + n + 1}' for n in range(width))})"
+            )
+
+        def around(before: str, after: str, place: int = 0) -> str:
+            """The rows on each side of one key, numbered by the key's place among several."""
+            return " UNION ALL ".join(
+                f"SELECT {2 * place + side}, * FROM (SELECT * FROM {name} "
+                f"WHERE {test(sign, place)} ORDER BY {order} LIMIT 1) found"
+                for side, (sign, order) in enumerate([(before, backwards), (after, key)])
+            )
+
+        self.at_most, self.below = around("<=", ">"), around("<", ">=")
+        self.at_most_each = " UNION ALL ".join(around("<=", ">", n) for n in range(_BATCH_KEYS))
+        self.after = f"SELECT * FROM {name} WHERE {test('>')} ORDER BY {key} LIMIT {_BATCH_ROWS}"
         row = f"({', '.join('?' * (len(start) + 2))})"
         self.set_one, self.set_two = (
             f"INSERT INTO {name} VALUES {rows} ON CONFLICT ({key}) "
             f"DO UPDATE SET {value} = excluded.{value}, checksum = excluded.checksum"
             for rows in (row, f"{row}, {row}")
         )
-        self.delete = f"DELETE FROM {name} WHERE {is_key.format('=')}"
+        self.delete = f"DELETE FROM {name} WHERE {test('=')}"
 
 
 class Links:
@@ -94,13 +101,18 @@ class Links:
 
     def at_most(self, key: Key) -> Link:
         """The row with this key, or else the one before."""
-        if place := bisect.bisect_right(self._keys, key):
-            link = self._links[self._keys[place - 1]]
-            if link.next is None or key < link.next:
-                return link
+        if (link := self._cached(key)) is not None:
+            return link
         link = self._read(self._table.at_most, key)
         self._require(link.key <= key and (link.next is None or key < link.next))
         return link
+
+    def prefetch(self, keys: Iterable[Key]) -> None:
+        """Cache what `at_most` will need, in fewer round trips to a server."""
+        missing = [key for key in keys if self._cached(key) is None]
+        for start in range(0, len(missing) - 1, _BATCH_KEYS):
+            batch = (missing[start : start + _BATCH_KEYS] * _BATCH_KEYS)[:_BATCH_KEYS]
+            self._read(self._table.at_most_each, sum(batch, ()), _BATCH_KEYS)
 
     def below(self, key: Key) -> Link:
         if place := bisect.bisect_left(self._keys, key):
@@ -143,9 +155,20 @@ class Links:
             self._db.executemany(table.set_one, linked)
         self._db.execute(table.set_one, link.row)
 
-    def _read(self, query: str, key: Key) -> Link:
-        found = {row[0]: row for row in self._db.execute(query, key).fetchall()}
-        row, following = found.get(0), found[1][1:-2] if 1 in found else None
+    def _cached(self, key: Key) -> Link | None:
+        if place := bisect.bisect_right(self._keys, key):
+            link = self._links[self._keys[place - 1]]
+            if link.next is None or key < link.next:
+                return link
+        return None
+
+    def _read(self, query: str, keys: Key, count: int = 1) -> Link:
+        found = {row[0]: row for row in self._db.execute(query, keys).fetchall()}
+        links = [self._checked(found.get(2 * n), found.get(2 * n + 1)) for n in range(count)]
+        return links[0]
+
+    def _checked(self, row: Any, next_row: Any) -> Link:
+        following = None if next_row is None else next_row[1:-2]
         if row is None:
             self._require(not self._is_checked)
             return self._table.start._replace(next=following)

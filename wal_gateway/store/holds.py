@@ -77,13 +77,13 @@ def refile(index: Index, action: ActionRow) -> None:
         for key in index.db.execute(query, (action.id,)).fetchall():
             index.holds.remove(key)
     # Even what has lapsed, as the clock may be wrong.
-    latest: dict[str, int] = {}
-    for slot, (digest, until) in wanted.items():
-        index.holds.set((slot, until, action.id), digest)
-        latest[digest] = max(until, latest.get(digest, until))
+    filed = {(slot, until, action.id): digest for slot, (digest, until) in wanted.items()}
     # Each digest is a slot too, which tells most calls at once that nothing holds them.
-    for digest, until in latest.items():
-        index.holds.set((digest.encode(), until, action.id), digest)
+    latest = dict(sorted(wanted.values()))
+    filed.update({(digest.encode(), at, action.id): digest for digest, at in latest.items()})
+    index.holds.prefetch(filed)
+    for key, digest in filed.items():
+        index.holds.set(key, digest)
     action.is_filed = bool(wanted)
     index.save_action(action)
 

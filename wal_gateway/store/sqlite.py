@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import threading
 import weakref
@@ -126,8 +127,9 @@ class SqliteDatabase(Database):
         self._transaction.begin()
         try:
             answer = writer.execute(*self.witness.question()).fetchone()
-        except sqlite3.OperationalError as error:
-            if "no such table" not in str(error):  # `reindex` puts a dropped index back
+        except sqlite3.DatabaseError as error:
+            # `reindex` puts back an index that is dropped or damaged.
+            if not re.search("no such table|malformed|UTF-8", str(error)):
                 raise
             answer = writer.execute(*self.witness.question(has_marks=False)).fetchone()
         self.witness.check(self._transaction, answer)

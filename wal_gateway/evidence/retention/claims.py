@@ -53,7 +53,7 @@ def require_all(store: Store, *, dry_run: bool = False) -> None:
     with store.read() as view:
         if dry_run and view.version == 1:
             return  # nothing can tell the original from a copy before the upgrade
-    for folder in _folders(store):
+    for folder in folders_of(store):
         with contextlib.suppress(ShelfFailure, files.ArchiveFailure):
             if Shelf(folder).names():
                 require(store, folder, dry_run=dry_run)
@@ -67,7 +67,7 @@ def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -
                 raise GatewayError(f"The log {store.place} has been moved to {place}. Name that.")
         named = [] if location is None else [store.archive.folder(files.checked_location(location))]
         claimed = []
-        for folder in dict.fromkeys([*_folders(store), *named]):
+        for folder in dict.fromkeys([*folders_of(store), *named]):
             with files.explained(folder):
                 if not Shelf(folder).names():
                     continue
@@ -81,14 +81,14 @@ def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -
 
 def hand_over(source: Store, destination: Store) -> None:
     """After a move. What the source could not change stays for `claim`."""
-    for folder in _folders(source):
+    for folder in folders_of(source):
         with contextlib.suppress(ShelfFailure, files.ArchiveFailure, NotClaimed):
             if Shelf(folder).names():
                 require(source, folder, dry_run=True)
                 _write(destination, folder, set())
 
 
-def _folders(store: Store) -> list[str]:
+def folders_of(store: Store) -> list[str]:
     with store.read() as view:
         locations = [segment.location for segment in retained.segments(view.index.db)]
         seq = view.index.mark(DRAFT)

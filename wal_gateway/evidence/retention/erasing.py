@@ -232,6 +232,8 @@ def _scrub(store: Store, failures: list[GatewayError]) -> None:
     for segment in stale:
         with _noting(failures):
             rewriting.rewrite_payloads(store, segment)
+    with _noting(failures):
+        rewriting.require_no_strays(store)
     if not failures:
         steps.append(store, Scrubbed())
 

@@ -6,6 +6,7 @@ from wal_gateway.records.retention_kinds import DRAFT, Archiving, Rewritten
 from wal_gateway.store import Store, retained, segments
 from wal_gateway.store.archive import digest_of, plain_name
 from wal_gateway.store.rows import SegmentRow
+from wal_gateway.store.shelf import Shelf
 
 
 def abandon_draft(store: Store) -> None:
@@ -19,6 +20,24 @@ def abandon_draft(store: Store) -> None:
                 claims.require(store, folder)
                 files.remove(folder, prefix)
         append(store, Archiving(draft.location, draft.name, abandoned=True))
+
+
+def require_no_strays(store: Store) -> None:
+    """A restored log does not know of later segments, which may hold what it has just erased."""
+    with store.read() as view:
+        known = retained.segments(view.index.db)
+    names = {plain_name(segment.name) for segment in known}
+    for folder in claims.folders_of(store):
+        with files.explained(folder):
+            found = [name.partition(".payloads-") for name in Shelf(folder).names()]
+        if strays := [
+            name for name, has_payloads, _ in found if has_payloads and name not in names
+        ]:
+            raise files.ArchiveFailure(
+                f"The archive {folder} has segments that this log does not record, such as "
+                f"{strays[0]!r}, as after a restore. They may hold the same payloads. Move their "
+                "files out of the archive, then run the same command again."
+            )
 
 
 def rewrite_payloads(store: Store, segment: SegmentRow) -> None:
