@@ -131,6 +131,9 @@ class SqliteDatabase(Database):
             # `reindex` puts back an index that is dropped or damaged.
             if not re.search("no such table|malformed|UTF-8", str(error)):
                 raise
+            # SQLite lets no transaction write that has met a damaged page.
+            writer.rollback()
+            writer.execute("BEGIN IMMEDIATE")
             answer = writer.execute(*self.witness.question(has_marks=False)).fetchone()
         self.witness.check(self._transaction, answer)
         return self._transaction
