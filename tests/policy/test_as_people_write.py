@@ -163,6 +163,14 @@ def test_a_pasted_character_that_would_make_a_deny_miss_is_an_error(part, says):
     assert policy_of(rule.encode("ascii", "backslashreplace").decode()).contents.rules
 
 
+def test_a_draft_writes_such_characters_as_escapes(site):
+    gateway = site.gateway()
+    with gateway.run("r", principal="cafe\u0301"):
+        gateway.tool("t")(lambda kind: 1)("a\xa0b")
+    site.rules.write_text(cli("policy", "suggest", "--log", site.log).stdout)
+    assert "0 failed" in cli("policy", "test", site.rules).stdout
+
+
 def test_what_only_looks_like_that_loads():
     args = "{a: [100,200], b: '1,000', c: , d: 0.5, e: 0, f: [1, 500]}"
     policy = policy_of(with_args(args), "rules: [{id: a, deny: x, when: 'args.a == \"1,000\"'}]")

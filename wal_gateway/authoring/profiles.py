@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -89,5 +90,14 @@ class Profile:
         for kind, patterns in self._patterns.items():
             # A word counts as one of a fixed set only if the same few came again and again.
             if len(patterns) <= (self.seen // 3 if kind == "text" else _MAX_PATTERNS):
-                return f"{{{kind}: {json.dumps(sorted(patterns), ensure_ascii=False)}}}"
+                return f"{{{kind}: {as_yaml(sorted(patterns))}}}"
         return None
+
+
+def as_yaml(value: object) -> str:
+    """JSON is YAML, and its quoting keeps a recorded value from becoming a key or a tag."""
+    text = json.dumps(value, ensure_ascii=False, default=float)
+    if text.isprintable() and unicodedata.is_normalized("NFC", text):
+        return text
+    # A rule file takes an odd space or a separate accent only as an escape.
+    return text.encode("ascii", "backslashreplace").decode()

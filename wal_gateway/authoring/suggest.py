@@ -1,6 +1,5 @@
 """Drafting a least-privilege policy from what a log shows."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authoring.past import Progress, calls_in
-from wal_gateway.authoring.profiles import Profile
+from wal_gateway.authoring.profiles import Profile, as_yaml
 from wal_gateway.errors import GatewayError, PolicyError
 from wal_gateway.policy import Call, Policy, Source, compile_policy, recorded_history
 from wal_gateway.policy.language import NOT_IN_TOOL_GLOBS
@@ -101,9 +100,9 @@ class _Tool:
     def rule(self, number: int) -> Iterator[str]:
         name = self.example.tool
         slug = re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)[:100]
-        yield f"  - id: {_yaml(slug if slug == name else f'{slug}-{number}')}"
-        yield f"    allow: {_yaml(_tool_glob(name))}  # {self.calls:,} seen"
-        yield f"    principals: {_yaml(self._principal_globs())}"
+        yield f"  - id: {as_yaml(slug if slug == name else f'{slug}-{number}')}"
+        yield f"    allow: {as_yaml(_tool_glob(name))}  # {self.calls:,} seen"
+        yield f"    principals: {as_yaml(self._principal_globs())}"
         if matchers := [each for each in self._constraints if each.matcher]:
             yield "    args:"
             yield from (f"      {each.argument}: {each.matcher}" for each in matchers)
@@ -123,11 +122,11 @@ class _Tool:
                 beyond = {**args, each.argument: int(each.condition.rpartition(" ")[2]) + 1}
                 cases.append((f"with a larger {each.argument}", call.principal, beyond, "deny"))
         for how, principal, given, verdict in cases:
-            yield f"  - name: {_yaml(f'{call.tool[:900]} {how}')}"
-            yield f"    tool: {_yaml(call.tool)}"
-            yield f"    principal: {_yaml(principal)}"
+            yield f"  - name: {as_yaml(f'{call.tool[:900]} {how}')}"
+            yield f"    tool: {as_yaml(call.tool)}"
+            yield f"    principal: {as_yaml(principal)}"
             if given:
-                yield f"    args: {_yaml(given)}"
+                yield f"    args: {as_yaml(given)}"
             yield f"    expect: {verdict}"
 
     def _principal_globs(self) -> list[str]:
@@ -147,8 +146,3 @@ def _literally(name: str) -> str:
 def _tool_glob(name: str) -> str:
     """A model may have put anything in a tool's name."""
     return re.sub(f"[*{NOT_IN_TOOL_GLOBS}]", "?", name)
-
-
-def _yaml(value: Any) -> str:
-    """JSON is YAML, and its quoting keeps a recorded value from becoming a key or a tag."""
-    return json.dumps(value, ensure_ascii=False, default=float)
