@@ -13,6 +13,8 @@ from wal_gateway.integrations.core import as_text, prompt_mark
 
 # Marks a result that is more than a message's content. It is kept as a checkpoint would keep it.
 _WHOLE = "langgraph.serialized"
+# In the `response_metadata` of a human message that a graph wrote.
+NOT_THE_USERS = "wal_gateway.not_the_users"
 
 
 def history(state: Any) -> Sequence[Any]:
@@ -40,8 +42,13 @@ def from_user(messages: Sequence[Any]) -> Iterator[HumanMessage]:
         if not isinstance(message, HumanMessage):
             calls = getattr(message, "tool_calls", None)
             is_users_turn = not calls and not isinstance(message, ToolMessage)
-        elif is_users_turn and not message.name and "lc_source" not in message.additional_kwargs:
+        elif is_users_turn and not names_its_author(message):
             yield message
+
+
+def names_its_author(message: HumanMessage) -> bool:
+    is_marked = NOT_THE_USERS in message.response_metadata
+    return is_marked or bool(message.name) or "lc_source" in message.additional_kwargs
 
 
 def mark(said: Sequence[HumanMessage]) -> str | None:
@@ -53,6 +60,14 @@ def mark(said: Sequence[HumanMessage]) -> str | None:
 
 def answer_to(call: ToolCall, content: Any, status: str = "success") -> ToolMessage:
     return ToolMessage(content, tool_call_id=call["id"], name=call["name"], status=status)
+
+
+def error_in(result: Any, call: ToolCall) -> ToolMessage | None:
+    """A handoff carries the whole history, so only the last answer to this call counts."""
+    if isinstance(result, ToolMessage):
+        return result if result.status == "error" else None
+    own = [each for each in _tool_messages(result) if each.tool_call_id == call["id"]]
+    return own[-1] if own and own[-1].status == "error" else None
 
 
 def recordable(result: Any) -> Any:
@@ -88,8 +103,15 @@ def replay(recorded: Any, call: ToolCall) -> Ending:
 def _tool_messages(result: Any) -> Iterator[ToolMessage]:
     if isinstance(result, ToolMessage):
         yield result
+    elif isinstance(result, ParentCommand):
+        yield from _tool_messages(result.args[0])
     elif isinstance(result, Command):
-        yield from _tool_messages(history(result.update))
-    elif isinstance(result, list):
+        is_list = isinstance(result.update, list)
+        yield from _tool_messages(result.update if is_list else result._update_as_tuples())
+    elif isinstance(result, list | tuple):
         for part in result:
             yield from _tool_messages(part)
+    elif isinstance(result, dict) and "tool" in (result.get("role"), result.get("type")):
+        status = "error" if result.get("status") == "error" else "success"
+        content, call_id = result.get("content", ""), result.get("tool_call_id", "")
+        yield ToolMessage(content, tool_call_id=call_id, status=status)

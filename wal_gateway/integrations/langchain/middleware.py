@@ -2,46 +2,41 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langchain_core.tools.base import _get_runnable_config_param
-from langgraph.errors import ParentCommand
-from langgraph.prebuilt.tool_node import (
-    ToolCallRequest,
-    ToolInvocationError,
-    _get_all_injected_args,
-)
+from langgraph.config import get_config
+from langgraph.prebuilt.tool_node import ToolCallRequest, _get_all_injected_args
 from langgraph.types import Command
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
 from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.runs import Position
+from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.conversations import (
-    PROVIDER_RUNS_THESE,
     Conversations,
     Name,
     PerObject,
     new_run_id,
     users_prompt,
-    warn_unguarded,
     with_objection,
 )
 from wal_gateway.integrations.core import (
-    NOT_RUN,
-    ErrorResult,
     Replayed,
     ToolCall,
     declined,
     for_model,
 )
-from wal_gateway.integrations.langchain import messages
+from wal_gateway.integrations.langchain import bypasses, messages, prompts
 from wal_gateway.integrations.langchain.pauses import Pause
-from wal_gateway.integrations.langchain.turns import notice_invocations, turn_of
+from wal_gateway.integrations.langchain.turns import STEP, Invocation, notice_invocations, turn_of
+from wal_gateway.integrations.langchain.watch import Watch
 from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
 
 Result = ToolMessage | Command[Any]
@@ -54,14 +49,24 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
     """
 
     def __init__(
-        self, gateway: Gateway, *, principal: Name = None, run: Name = None, approver: Name = None
+        self,
+        gateway: Gateway,
+        *,
+        principal: Name = None,
+        run: Name = None,
+        approver: Name = None,
+        trust_prompts: bool = True,
+        unguarded: str | Iterable[str] = (),
     ) -> None:
         super().__init__()
-        self._guard = Conversations(gateway, principal, run, approver)
+        self._guard = Conversations(
+            gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+        )
         self._threadless = PerObject(new_run_id)
         self._context_takers: PerObject[list[bool]] = PerObject(list)
-        self._warned_of: set[str] = set()
+        self._authors = prompts.Authors()
         notice_invocations()
+        bypasses.notice_bypasses()
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
@@ -76,21 +81,37 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         return result
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        self._warn_of_built_ins(request)
+        self._before_model(request)
         return handler(request)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        self._warn_of_built_ins(request)
+        self._before_model(request)
         return await handler(request)
 
-    def _warn_of_built_ins(self, request: ModelRequest[Any]) -> None:
+    def _before_model(self, request: ModelRequest[Any]) -> None:
         """A middleware first sees an agent's tools here, before the model can use any."""
-        built_in = (tool for tool in request.tools if isinstance(tool, dict))
-        names = {str(tool.get("name") or tool.get("type") or list(tool)) for tool in built_in}
-        new, self._warned_of = names - self._warned_of, names | self._warned_of
-        warn_unguarded(sorted(new), PROVIDER_RUNS_THESE)
+        config, model = get_config(), request.model
+        bound = (getattr(model, name, None) for name in ("kwargs", "model_kwargs"))
+        places = ({"tools": request.tools}, request.model_settings, vars(model), *bound)
+        self._guard.refuse_unguarded(
+            tool for place in places for tool in provider_tools.in_settings(place)
+        )
+        turn, step = turn_of(config), config["metadata"][STEP]
+        bypasses.cover(turn, step, self._guard)
+        if turn is not None:
+            prompts.mark_others(messages.history(request.state), turn.words, config["configurable"])
+
+    async def _declare(
+        self, position: Position, request: ToolCallRequest, turn: Invocation, step: str, pace: Pace
+    ) -> None:
+        history, settings = messages.history(request.state), request.runtime.config["configurable"]
+        prompts.mark_others(history, turn.words, settings)
+        own = settings if turn.is_in_own_thread(step) else {}
+        users, others = await self._authors.sort(history, turn.words, own, pace)
+        await self._guard.declare_untrusted(position, "message", others, pace)
+        await self._guard.declare_prompts(position, users, pace)
 
     async def _wrap(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], pace: Pace
@@ -109,25 +130,28 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             hidden_input=inspect.ismethod(function),
         )
         may_run_again = functools.partial(guard.may_run_again, made)
-        watch = _Watch(tool, None if guard.guards_itself(function) else may_run_again)
+        watch = Watch(guard, request, None if guard.guards_itself(function) else may_run_again)
 
         async def attempt() -> Ending | Replayed:
-            return await guard.call(
-                position,
-                made,
-                function,
-                lambda: handler(watch.put_on(request)),
-                watch.interpret,
-                pace,
-            )
+            with bypasses.calling(guard, step):
+                return await guard.call(
+                    position,
+                    made,
+                    function,
+                    lambda: handler(watch.request()),
+                    watch.interpret,
+                    pace,
+                )
 
+        step = runtime.execution_info.checkpoint_ns if runtime.execution_info else ""
+        turn, is_subagent = turn_of(runtime.config), bypasses.is_inside_a_tool(step)
+        bypasses.cover(turn, step, guard)
         try:
-            turn, is_subagent = turn_of(runtime), _is_inside_a_tool(runtime)
             position = await guard.locate(runtime, thread, pace, anonymous=is_made_up, turn=turn)
             made.step = f"{thread}/{messages.place_of(call, history)}"
             made.prompt = users_prompt(position, messages.mark(said), is_subagent=is_subagent)
-            if not is_subagent:
-                await guard.declare_prompts(position, (each.text for each in said), pace)
+            if turn is not None and not is_subagent and position.action_id is None:
+                await self._declare(position, request, turn, step, pace)
             if given := await pause.answer(pace):
                 action_id, answer = given
                 if not answer.approved:
@@ -169,12 +193,6 @@ def _is_read_only(tool: BaseTool) -> bool:
     return any(member(hints, name) is True for name in ("read_only_hint", "readOnlyHint"))
 
 
-def _is_inside_a_tool(runtime: Any) -> bool:
-    """Even one of an agent that is not guarded."""
-    outer = runtime.execution_info.checkpoint_ns.split("|")[:-1] if runtime.execution_info else []
-    return any(step.startswith("tools:") for step in outer)
-
-
 def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
     schema: Any = tool and tool.tool_call_schema
     if schema is None or isinstance(schema, dict):
@@ -190,76 +208,3 @@ def _function(tool: BaseTool | None, pace: Pace) -> Any:
     if hasattr(tool, "func"):
         return (not pace.blocking and getattr(tool, "coroutine", None)) or tool.func
     return tool._run if pace.blocking or type(tool)._arun is BaseTool._arun else tool._arun
-
-
-def _always_enters(tool: BaseTool) -> bool:
-    """A class that replaces these methods may do its work where `_Watch` cannot see."""
-    return all(
-        getattr(type(tool), method).__module__.startswith("langchain_core.")
-        for method in ("invoke", "ainvoke", "run", "arun")
-    )
-
-
-class _Watch:
-    """Sees the tool's own exception, which the tool or its node may turn into a message.
-
-    It also stops a retrying middleware that stands after ours from repeating a write unseen.
-    """
-
-    def __init__(
-        self,
-        tool: BaseTool | None,
-        may_run_again: Callable[[BaseException, Pace], Coroutine[Any, Any, bool]] | None,
-    ) -> None:
-        self._tool, self._may_run_again = tool, may_run_again
-        self._entered = False
-        self._error: BaseException | None = None
-
-    def put_on(self, request: ToolCallRequest) -> ToolCallRequest:
-        if (tool := self._tool) is None:
-            return request
-
-        @functools.wraps(tool._run)
-        def run(*args: Any, **kwargs: Any) -> Any:
-            run_blocking(self._stop_repeat(BLOCKING))
-            with self:
-                return tool._run(*args, **kwargs)
-
-        @functools.wraps(tool._arun)
-        async def arun(*args: Any, **kwargs: Any) -> Any:
-            await self._stop_repeat(COOPERATIVE)
-            with self:
-                return await tool._arun(*args, **kwargs)
-
-        _ = tool._injected_args_keys  # cached before the copy, or each copy would work it out
-        watched = tool.model_copy()
-        watched.__dict__.update(_run=run, _arun=arun)
-        return request.override(tool=watched)
-
-    async def _stop_repeat(self, pace: Pace) -> None:
-        error, may_run_again = self._error, self._may_run_again
-        if error is not None and may_run_again and not await may_run_again(error, pace):
-            raise error
-
-    def __enter__(self) -> None:
-        self._entered = True
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._error = error
-
-    def interpret(self, ending: Ending) -> Ending:
-        error, value = self._error or ending.error, ending.value
-        if isinstance(error, ParentCommand):
-            return Ending(messages.recordable(error))
-        if error is None and not (isinstance(value, ToolMessage) and value.status == "error"):
-            return Ending(messages.recordable(value))
-        if isinstance(error, ToolInvocationError) and not self._entered:
-            return NOT_RUN
-        if error is None and self._was_turned_away(value):
-            return NOT_RUN
-        return Ending(error=error or ErrorResult(value.text))
-
-    def _was_turned_away(self, message: ToolMessage) -> bool:
-        if self._tool is None:  # an inner middleware may have supplied one, so ask who answered
-            return message.text.startswith(f"Error: {message.name} is not a valid tool")
-        return not self._entered and _always_enters(self._tool)
