@@ -197,11 +197,6 @@ def test_the_principal_comes_from_the_runtime_and_must_be_a_name(site, gateway, 
     assert [action.principal for action in gateway.actions()] == ["support:ann"]
 
 
-def test_a_providers_own_tool_is_warned_of_before_the_model_is_asked(agent, charge):
-    with pytest.warns(UserWarning, match="cannot see.*web_search"):
-        agent(Model(), charge, {"type": "web_search"}).invoke(START, THREAD)
-
-
 @pytest.mark.parametrize("is_last", [True, False])
 @pytest.mark.parametrize(
     ("effect", "error", "runs"),

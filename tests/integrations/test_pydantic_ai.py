@@ -17,9 +17,8 @@ from pydantic_ai import (
     RunContext,
     ToolApproved,
     ToolReturn,
-    WebSearchTool,
 )
-from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, NativeTool
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from sites import die
 
 from wal_gateway.integrations.pydantic_ai import GatewayCapability
@@ -143,15 +142,6 @@ def test_a_tool_return_is_replayed_whole(site, agent):
     [replayed] = messages[-2].parts
     assert (replayed.content, replayed.metadata) == ("Receipt", {"pages": 2})
     assert len(site.ledger.entries) == 1
-
-
-def test_what_cannot_be_guarded_is_named_at_set_up(agent, charge, recwarn):
-    agent(Model(), charge)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="web_search"):
-        agent(Model(), beside=[NativeTool(WebSearchTool())])
-    with pytest.warns(UserWarning, match="the output function charge"):
-        agent(Model(), output_type=[str, charge])
 
 
 @pytest.mark.parametrize("read_only", [True, False])

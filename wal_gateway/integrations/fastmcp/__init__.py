@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import logging
 import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, BadArguments, Denied, GatewayError
@@ -32,9 +33,11 @@ with needs_extra("fastmcp"):
     from fastmcp import Context, exceptions
     from fastmcp.server.dependencies import get_access_token
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+    from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.server.server import _message_version
     from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
 
+    from wal_gateway.integrations.fastmcp import components
     from wal_gateway.integrations.fastmcp.rounds import Round
 
 __all__ = ["GatewayMiddleware"]
@@ -48,58 +51,124 @@ _MIN_SHARED_CALL_ID_LENGTH = 20
 # A client in the server's own process may make all its requests from one task.
 _MAX_DELIVERY_SECONDS = 1.0
 _TURNED_AWAY = (exceptions.NotFoundError, exceptions.ValidationError)
+_WRAPPERS = (exceptions.ToolError, exceptions.ResourceError, exceptions.PromptError)
+# The hooks from which middleware can change or repeat a call.
+_CALL_HOOKS = (
+    *("__call__", "on_message", "on_request"),
+    *("on_call_tool", "on_read_resource", "on_get_prompt"),
+)
+_STANDS_LATER = (
+    "This middleware can change or repeat a call after the rules have seen it. "
+    "Add GatewayMiddleware last."
+)
 
 _log = logging.getLogger("wal_gateway")
 
 
 class GatewayMiddleware(Middleware):
-    """Guards every tool call of a server. Add it last, so that it sees the final arguments.
+    """Guards a server's tools, resources and prompts. Add it last.
 
     `principal`, `run` and `approver` are text, or functions of FastMCP's `Context`.
     """
 
     def __init__(
-        self, gateway: Gateway, *, principal: Name = None, run: Name = None, approver: Name = None
+        self,
+        gateway: Gateway,
+        *,
+        principal: Name = None,
+        run: Name = None,
+        approver: Name = None,
+        unguarded: str | Iterable[str] = (),
     ) -> None:
-        self._guard = Conversations(gateway, principal, run, approver)
+        self._guard = Conversations(gateway, principal, run, approver, unguarded=unguarded)
         self._stateless_run = new_run_id()
         self._undecided = Undecided()
         self._tells_users_apart = callable(principal)
         logging.getLogger("fastmcp.server.server").addFilter(_is_no_refusal)
 
+    async def on_request(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        """A middleware is not shown its server before the first request."""
+        if (ctx := context.fastmcp_context) is not None:
+            self._guard.refuse_unguarded(self._later(ctx.fastmcp.middleware))
+        return await call_next(context)
+
+    def _later(self, chain: list[Middleware]) -> Iterator[tuple[str, str]]:
+        for each in chain[chain.index(self) + 1 :] if self in chain else ():
+            hooks = (
+                getattr(type(each), hook, None) is not getattr(Middleware, hook)
+                for hook in _CALL_HOOKS
+            )
+            if any(hooks) and not isinstance(each, GatewayMiddleware):
+                yield getattr(each, "__name__", type(each).__name__), _STANDS_LATER
+
     async def on_call_tool(
         self, context: Request, call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult]
     ) -> ToolResult:
-        ctx, turn = context.fastmcp_context, object()
+        ctx, params = context.fastmcp_context, context.message
         assert ctx is not None
+        tool = await _tool(ctx, params)
+        function, round = await _function(tool), Round(self._guard.gateway, ctx)
+        request = _request(params, tool, function)
         try:
-            return await self._call(context, call_next, ctx, turn)
-        except asyncio.CancelledError:
-            self._guard.turns.post_end(turn, cut_off=True)
-            raise
-        finally:
-            self._finish_on_delivery(ctx, turn)
+            outcome = await self._call(ctx, request, function, lambda: call_next(context), round)
+        except Postponed as postponed:
+            return round.question(postponed)
+        except GatewayError as error:
+            return _refusal(error, request)
+        if isinstance(outcome, Replayed):
+            return _replay(outcome.recorded, tool)
+        return round.carried_by(outcome.unwrap())
+
+    async def on_read_resource(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        kind = components.resource_call, components.replay_resource, exceptions.ResourceError
+        return await self._read(context, call_next, *kind)
+
+    async def on_get_prompt(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        kind = components.prompt_call, components.replay_prompt, exceptions.PromptError
+        return await self._read(context, call_next, *kind)
+
+    async def _read(
+        self,
+        context: MiddlewareContext[Any],
+        call_next: CallNext[Any, Any],
+        describe: Callable[[Any, Any], Awaitable[tuple[ToolCall, object]]],
+        replay: Callable[[Any], Any],
+        refusal: type[Exception],
+    ) -> Any:
+        ctx = context.fastmcp_context
+        assert ctx is not None
+        request, function = await describe(ctx.fastmcp, context.message)
+        if self._guard.is_unguarded(request.name):
+            return await call_next(context)
+        round = Round(self._guard.gateway, ctx, may_ask=False)
+        try:
+            outcome = await self._call(ctx, request, function, lambda: call_next(context), round)
+        except GatewayError as error:
+            raise refusal(error.for_model) from error
+        return replay(outcome.recorded) if isinstance(outcome, Replayed) else outcome.unwrap()
 
     async def _call(
         self,
-        context: Request,
-        call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult],
         ctx: Context,
-        turn: object,
-    ) -> ToolResult:
-        guard, params = self._guard, context.message
-        tool = await ctx.fastmcp.get_tool(params.name, _message_version(params.meta, None))
-        function, round = await _function(tool), Round(guard.gateway, ctx)
-        request = _request(params, tool, function, _call_id(ctx))
-        request.awaits_person = round.has_answers
+        request: ToolCall,
+        function: object,
+        body: Callable[[], Any],
+        round: Round,
+    ) -> Ending | Replayed:
+        guard, turn = self._guard, object()
+        request.call_id, request.awaits_person = _call_id(ctx), round.has_answers
         # Any tool can look up who has signed in.
         request.hidden_input = not self._tells_users_apart and get_access_token() is not None
 
         async def attempt() -> Ending | Replayed:
             with permits_refused() if round.was_declined else contextlib.nullcontext():
-                return await guard.call(
-                    position, request, function, lambda: call_next(context), _interpret, COOPERATIVE
-                )
+                return await guard.call(position, request, function, body, _interpret, COOPERATIVE)
 
         try:
             session = self._session(ctx)
@@ -109,7 +178,7 @@ class GatewayMiddleware(Middleware):
             position = await guard.locate(
                 ctx, session, COOPERATIVE, anonymous=True, kind="request", turn=turn
             )
-            outcome = await guard.asking(
+            return await guard.asking(
                 position,
                 attempt,
                 round.ask,
@@ -118,13 +187,11 @@ class GatewayMiddleware(Middleware):
                 request=request,
                 ask_about_hold=self._undecided.watch(position.run.id, request, round.ask),
             )
-        except Postponed as postponed:
-            return round.question(postponed)
-        except GatewayError as error:
-            return _refusal(error, request)
-        if isinstance(outcome, Replayed):
-            return _replay(outcome.recorded, tool)
-        return round.carried_by(outcome.unwrap())
+        except asyncio.CancelledError:
+            guard.turns.post_end(turn, cut_off=True)
+            raise
+        finally:
+            self._finish_on_delivery(ctx, turn)
 
     def _session(self, ctx: Context) -> str:
         """Without sessions, a run for each request would shed its labels and limits at once."""
@@ -158,13 +225,19 @@ def _has_session(ctx: Context) -> bool:
     return bool(ctx.request_context and not ctx._is_modern_protocol() and ctx.session.client_params)
 
 
+async def _tool(ctx: Context, params: mcp_types.CallToolRequestParams) -> Tool | None:
+    """An app's tool answers to a second name, with a hash in it. Rules know it by its own."""
+    version = _message_version(params.meta, None)
+    tool = await ctx.fastmcp.get_tool(params.name, version)
+    if tool is None and (hashed := parse_hashed_backend_name(params.name)):
+        return await ctx.fastmcp.get_tool_by_hash(*hashed, version=version)
+    return tool
+
+
 def _request(
-    params: mcp_types.CallToolRequestParams,
-    tool: Tool | None,
-    function: object,
-    call_id: str | None,
+    params: mcp_types.CallToolRequestParams, tool: Tool | None, function: object
 ) -> ToolCall:
-    request = ToolCall(params.name, params.arguments, call_id=call_id)
+    request = ToolCall(params.name if tool is None else tool.name, params.arguments)
     if tool is not None:
         request.schema = tool.parameters
         request.read_only = bool(tool.annotations and tool.annotations.read_only_hint)
@@ -225,14 +298,14 @@ def _interpret(ending: Ending) -> Ending:
     error, result = ending.error, ending.value
     if isinstance(error, _TURNED_AWAY) and _came_from_fastmcp(error):
         return NOT_RUN
-    while isinstance(error, exceptions.ToolError) and isinstance(
-        error.__cause__, GatewayError | exceptions.ToolError
-    ):
+    while isinstance(error, _WRAPPERS) and isinstance(error.__cause__, (GatewayError, *_WRAPPERS)):
         error = error.__cause__
     if error is not None:
         return Ending(error=error)
-    if isinstance(result, InputRequiredToolResult):
+    if isinstance(result, (InputRequiredToolResult, *components.QUESTIONS)):
         return PAUSED
+    if isinstance(result, components.RESULTS):
+        return Ending(components.recordable(result))
     if not isinstance(result, ToolResult):
         return Ending(error=TimeoutError("The tool went on as a background task."))
     if result.is_error:

@@ -25,18 +25,18 @@ _STATE = re.compile(r"wal-gateway-call:([0-9a-f]+)(?::(.*))?", re.DOTALL)
 class Round:
     """One request of a call. What it brings for the gateway is kept from the tool."""
 
-    def __init__(self, gateway: Gateway, ctx: Context) -> None:
-        self._gateway, self._ctx = gateway, ctx
+    def __init__(self, gateway: Gateway, ctx: Context, *, may_ask: bool = True) -> None:
+        self._gateway, self._ctx, self._may_ask = gateway, ctx, may_ask
         # Set for a call that only its id identifies, and carried from each round to the next.
         self.call_id: str | None = None
         self._answers: dict[int, Answer | None] = {}
-        if ctx.request_context is not None and ctx._is_modern_protocol():
+        if may_ask and ctx.request_context is not None and ctx._is_modern_protocol():
             self._take(ctx.request_context._srctx.params)
 
     @property
     def can_ask(self) -> bool:
         capabilities = self._ctx.request_context and self._ctx.session.client_capabilities
-        modes = capabilities.elicitation if capabilities else None
+        modes = capabilities.elicitation if capabilities and self._may_ask else None
         return modes is not None and (modes.form is not None or modes.url is None)
 
     @property

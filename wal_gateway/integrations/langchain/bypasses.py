@@ -79,6 +79,9 @@ class _Bypasses(BaseCallbackHandler):
             guard.refuse_unguarded(provider_tools.in_settings(details.get("invocation_params")))
 
 
+_bypasses = _Bypasses()
+
+
 @functools.cache
 def notice_bypasses() -> None:
-    register_configure_hook(contextvars.ContextVar("wal_gateway.bypass", default=_Bypasses()), True)
+    register_configure_hook(contextvars.ContextVar("wal_gateway.bypass", default=_bypasses), True)

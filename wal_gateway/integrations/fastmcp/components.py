@@ -1,0 +1,58 @@
+"""A request for a resource or a prompt as a call, since either can run the server's code."""
+
+import inspect
+from typing import Any
+
+import mcp_types
+from fastmcp import FastMCP
+from fastmcp.prompts.base import InputRequiredPromptResult, Message, PromptResult
+from fastmcp.resources.base import InputRequiredResourceResult, ResourceContent, ResourceResult
+from fastmcp.server.server import _message_version
+
+from wal_gateway.integrations.core import ToolCall, as_text
+
+RESULTS = (PromptResult, ResourceResult)
+QUESTIONS = (InputRequiredPromptResult, InputRequiredResourceResult)
+
+
+async def resource_call(server: FastMCP, params: Any) -> tuple[ToolCall, object]:
+    """With the function that it reaches."""
+    uri, version = str(params.uri), _message_version(params.meta, None)
+    found: Any = await server.get_resource(uri, version)
+    args = {"uri": uri}
+    if found is None and (found := await server.get_resource_template(uri, version)):
+        args |= found.matches(uri) or {}
+    return _call(f"resource:{found.name if found else 'unknown'}", args, found)
+
+
+async def prompt_call(server: FastMCP, params: Any) -> tuple[ToolCall, object]:
+    found = await server.get_prompt(params.name, _message_version(params.meta, None))
+    return _call(f"prompt:{params.name}", params.arguments or {}, found)
+
+
+def _call(name: str, args: dict[str, Any], component: Any) -> tuple[ToolCall, object]:
+    call, function = ToolCall(name, args, read_only=True), getattr(component, "fn", None)
+    if callable(function):
+        call.takes_context = bool(inspect.signature(function).parameters.keys() - args.keys())
+    return call, function
+
+
+def recordable(result: ResourceResult | PromptResult) -> Any:
+    return {
+        "whole": result.model_dump(mode="python" if isinstance(result, ResourceResult) else "json")
+    }
+
+
+def replay_resource(recorded: Any) -> ResourceResult:
+    if not (isinstance(recorded, dict) and "whole" in recorded):
+        return ResourceResult(as_text(recorded))
+    whole = dict(recorded["whole"])
+    return ResourceResult([ResourceContent(**each) for each in whole.pop("contents")], **whole)
+
+
+def replay_prompt(recorded: Any) -> PromptResult:
+    if not (isinstance(recorded, dict) and "whole" in recorded):
+        return PromptResult(as_text(recorded))
+    whole = dict(recorded["whole"])
+    said = map(mcp_types.PromptMessage.model_validate, whole.pop("messages"))
+    return PromptResult([Message(each.content, each.role) for each in said], **whole)
