@@ -228,8 +228,9 @@ def test_an_override_must_keep_the_capability(site, gateway, charge):
     site.policy(DENY)
     guard = GatewayCapability(gateway)
     guarded = Agent(scripted(Model(CHARGE)), tools=[charge], capabilities=[guard])
-    with refused("override"), guarded.override(capabilities=[]):
-        run(guarded)
+    for without in ({"capabilities": []}, {"spec": {"capabilities": ["Thinking"]}}):
+        with refused("charge"), guarded.override(**without):
+            run(guarded)
     with guarded.override(capabilities=[guard]):
         run(guarded)
     assert site.ledger.entries == []

@@ -69,7 +69,7 @@ class Authors:
         if len(self._is_users) > _MAX_REMEMBERED:
             self._is_users.clear()
         human = [each for each in history if isinstance(each, HumanMessage)]
-        possible = {each.text for each in human if not messages.names_its_author(each)}
+        possible = {str(each.text) for each in human if not messages.names_its_author(each)}
         keys = {text: _digest(settings.get("thread_id"), text) for text in possible}
         users = possible & words
         if settings.get(CONFIG_KEY_CHECKPOINTER):
@@ -79,7 +79,7 @@ class Authors:
             self._is_users.update((keys[text], text in users) for text in possible)
         # That durability saves no inputs, so the rest may be the user's earlier words.
         unknown = possible if settings.get(CONFIG_KEY_DURABILITY) == "exit" else set()
-        texts = [each.text for each in human]
+        texts = [str(each.text) for each in human]
         others = [text for text in texts if text not in users and text not in unknown]
         return [text for text in texts if text in users], others
 

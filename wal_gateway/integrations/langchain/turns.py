@@ -56,11 +56,17 @@ class _Invocations(BaseCallbackHandler):
         self.used: weakref.WeakSet[Invocation] = weakref.WeakSet()
 
     def on_chain_start(
-        self, _: Any, given: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **more: Any
+        self,
+        serialized: Any,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **more: Any,
     ) -> None:
         turn, step = invocation_of(parent_run_id), (more.get("metadata") or {}).get(STEP)
         if turn is None or turn.is_over:
-            words = set(words_in(given) if step is None else ())
+            words = set(words_in(inputs) if step is None else ())
             turn = self._outermost[run_id] = Invocation(words)
         elif step is not None and parent_run_id in self._outermost:
             turn.steps[run_id] = step

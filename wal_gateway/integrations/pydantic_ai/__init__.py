@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import inspect
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
@@ -77,7 +77,7 @@ class GatewayCapability(AbstractCapability[Any]):
         self._guard = Conversations(
             gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
         )
-        bypasses.notice_delegates(_guard_of)
+        bypasses.notice_other_runs(_guard_of)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -92,12 +92,6 @@ class GatewayCapability(AbstractCapability[Any]):
             found.update(bypasses.output_code(self._guard, agent, schema))
         self._guard.refuse_unguarded(found)
         return self
-
-    def _validate_override_capabilities(
-        self, capabilities: Sequence[AbstractCapability[Any]]
-    ) -> None:
-        if not any(_unwrapped(each) is self for each in capabilities):
-            self._guard.refuse_unguarded({"override": bypasses.OVERRIDDEN})
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         """Derived as the durable engines derive it, so that it can be told from a chosen one."""
@@ -154,8 +148,8 @@ class GatewayCapability(AbstractCapability[Any]):
         try:
             if _GUARDED in (tool_def.metadata or {}) or bypasses.only_describes(tool_def):
                 return await handler(args)
-            tool = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(tool_def.name)
-            assert tool is not None
+            assert ctx.tool_manager is not None and ctx.tool_manager.tools is not None
+            tool = ctx.tool_manager.tools[tool_def.name]
             return await _guarded(
                 self._guard, tool_def.name, args, ctx, tool, lambda: handler(args)
             )
@@ -296,10 +290,10 @@ def _unwrapped(capability: AbstractCapability[Any]) -> AbstractCapability[Any]:
     return capability
 
 
-def _guard_of(ctx: RunContext[Any]) -> Conversations | None:
+def _guard_of(root: AbstractCapability[Any] | None) -> Conversations | None:
     found: list[AbstractCapability[Any]] = []
-    if ctx.root_capability is not None:
-        ctx.root_capability.apply(lambda each: found.append(_unwrapped(each)))
+    if root is not None:
+        root.apply(lambda each: found.append(_unwrapped(each)))
     return next((each._guard for each in found if isinstance(each, GatewayCapability)), None)
 
 

@@ -16,7 +16,7 @@ from wal_gateway.integrations.provider_tools import run_by_provider
 Found = Iterator[tuple[str, str]]
 
 RUN_ELSEWHERE = "Its calls are handed to code outside the agent. Make it a function tool."
-OVERRIDDEN = "override(capabilities=...) leaves out the agent's GatewayCapability. List it there."
+_OVERRIDDEN = "An override has left out the agent's GatewayCapability. List it there too."
 _NO_TOOL = "It is given the model's output, and is no tool. If it has an effect, use @gateway.tool."
 _DELEGATED = "It belongs to an agent that this one runs. Give that agent a GatewayCapability too."
 
@@ -78,17 +78,19 @@ def is_delegated(ctx: RunContext[Any]) -> bool:
 
 
 @functools.cache
-def notice_delegates(guard_of: Callable[[RunContext[Any]], Conversations | None]) -> None:
-    """No hook tells a capability of an agent that its tool runs, so this wraps a step of all."""
+def notice_other_runs(guard_of: Callable[[Any], Conversations | None]) -> None:
+    """No hook tells a capability of a run that lacks it, so this wraps a step of every run."""
     original = ToolManager.for_run_step
 
     @functools.wraps(original)
     async def for_run_step(self: ToolManager[Any], ctx: RunContext[Any], **options: Any) -> Any:
         manager = await original(self, ctx, **options)
-        if is_delegated(ctx) and guard_of(ctx) is None:
-            outer = (_delegating.get(), *map(guard_of, reversed(ctx._enclosing_runs)))
-            if guard := next(filter(None, outer), None):
-                guard.refuse_unguarded((name, _DELEGATED) for name in _all(guard, manager, ctx))
+        if guard_of(ctx.root_capability) is None:
+            own = guard_of(getattr(ctx.agent, "root_capability", None))
+            outer = (guard_of(each.root_capability) for each in reversed(ctx._enclosing_runs))
+            if guard := own or _delegating.get() or next(filter(None, outer), None):
+                why = _OVERRIDDEN if own else _DELEGATED
+                guard.refuse_unguarded((name, why) for name in _all(guard, manager, ctx))
         return manager
 
     ToolManager.for_run_step = for_run_step  # type: ignore[method-assign]
