@@ -189,11 +189,13 @@ def test_a_sub_agents_prompt_is_not_trusted_and_its_calls_share_the_run(site, ga
     assert {action.run_id for action in gateway.actions()} == {"t1"}
 
 
-def test_the_principal_comes_from_the_runtime_and_must_be_a_name(site, gateway, agent, charge):
+def test_the_principal_comes_from_the_runtime_and_must_be_a_name(
+    site, gateway, agent, charge, caplog
+):
     graph = agent(Model(CHARGE), charge, saves=False, principal=lambda runtime: runtime.context)
     graph.invoke(START, context="support:ann")
     [said] = heard(graph.invoke(START)["messages"])
-    assert said.is_error and "principal=" in said.text
+    assert said.is_error and "principal=" in caplog.text
     assert [action.principal for action in gateway.actions()] == ["support:ann"]
 
 

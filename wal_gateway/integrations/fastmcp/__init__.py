@@ -150,7 +150,7 @@ class GatewayMiddleware(Middleware):
         try:
             outcome = await self._call(ctx, request, function, lambda: call_next(context), round)
         except GatewayError as error:
-            raise refusal(error.for_model) from error
+            raise refusal(for_model(error)) from error
         return replay(outcome.recorded) if isinstance(outcome, Replayed) else outcome.unwrap()
 
     async def _call(

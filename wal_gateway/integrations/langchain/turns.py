@@ -73,7 +73,8 @@ class _Invocations(BaseCallbackHandler):
         self.turns[run_id] = turn
 
     def on_tool_start(self, serialized: Any, *_: Any, **details: Any) -> None:
-        self.on_chain_start(serialized, **{**details, "inputs": None})  # a model wrote those
+        details["inputs"] = None  # a model wrote those
+        self.on_chain_start(serialized, **details)
 
     @property
     def on_chain_end(self) -> Any:
