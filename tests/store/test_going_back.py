@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from postgres_server import find_programs
 from services import Replica, issue, require_service
 from sites import Site
 from support import cli, cli_json, wait_for
@@ -103,6 +104,49 @@ def test_putting_the_newer_log_back_needs_no_acceptance(site, payer, tmp_path):
 
     assert pay_once(site, payer, "B") == "paid B"
     assert site.ledger.entries == ["A", "B"]
+
+
+def test_a_loss_is_not_hidden_by_archiving_what_took_its_place(site, payer, tmp_path):
+    gateway = site.gateway()
+    pay = payer(gateway)
+    pay("A")
+    copy_database(site.log / "log.db", tmp_path / "old.db")
+    pay("B")
+    lost = len(site.records())
+    copy_database(tmp_path / "old.db", site.log / "log.db")
+    accept(site)
+    for order in "CD":
+        pay_once(site, payer, order)
+    cli("archive", "--older-than", "0s", "--to", tmp_path / "archive", "--log", site.log)
+    with site.store() as store, store.read() as view:
+        assert view.stored_after(lost - 1, 1)[0][0] > lost
+
+    with pytest.raises(LogUnavailable, match="write no more"):
+        pay("B")
+
+
+def test_a_restored_dump_is_noticed_where_nothing_else_survives(
+    postgres, site, name, role, payer, tmp_path, monkeypatch
+):
+    def run(program, *options):
+        server = postgres.url().partition("?")[0]
+        subprocess.run([find_programs() / program, "-d", server, *options], check=True)
+
+    site.log, site.keys = postgres.url(name), tmp_path / "keys.json"
+    cli("migrate", "--log", site.log, "--keys", site.keys, "--writer", role)
+    site.log = postgres.url(name, user=role)
+    pay_once(site, payer, "A")
+    run("pg_dump", "--format=custom", f"--schema=wal_{name}", f"--file={tmp_path}/dump")
+    pay_once(site, payer, "B")
+    run("pg_restore", "--clean", tmp_path / "dump")
+    next(tmp_path.glob(".*.head")).unlink()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    with pytest.raises(LogUnavailable, match="restored from a dump"):
+        pay_once(site, payer, "B")
+    accept(site)
+    assert [pay_once(site, payer, order) for order in "AC"] == ["paid A", "paid C"]
+    assert site.ledger.entries == ["A", "B", "C"]
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ class Witness:
         self._files: dict[Path, int] | None = None
         self._written = b""
         self._notes: dict[Path, _Note] = {}
-        self._losses = 0
+        self._losses = self._last_losses = 0
         # While an operator accepts a loss: the signs of it, which then stop nothing.
         self._signs: list[str] | None = None
         # The head of this process's last commit.
@@ -119,11 +119,13 @@ class Witness:
 
     def check(self, transaction: Transaction, answer: Sequence[Any]) -> None:
         last_loss, own, *others = answer
-        if self.last.is_lost(own, transaction.seq):
+        self._losses = _number_of(last_loss)
+        # An archived record cannot be compared, so any loss since then may have been its own.
+        is_in_doubt = own is None and self.last.seq and self._losses != self._last_losses
+        if is_in_doubt or self.last.is_lost(own, transaction.seq):
             self.has_stopped = True
             _log.error("%s", rewound(self._place, self.last))
             raise rewound(self._place, self.last)
-        self._losses = _number_of(last_loss)
         for (path, note), stored in zip(self._notes.items(), others, strict=True):
             if note.losses < self._losses or not note.position.is_lost(stored, transaction.seq):
                 continue
@@ -144,7 +146,7 @@ class Witness:
 
     def note(self, transaction: Transaction) -> None:
         """The commit has landed."""
-        self.last = Position.of(transaction)
+        self.last, self._last_losses = Position.of(transaction), self._losses
         self._written = _Note(self.last, self._losses).encode()
         for file in self._open().values():
             with contextlib.suppress(OSError):

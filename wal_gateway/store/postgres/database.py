@@ -165,7 +165,9 @@ class PostgresDatabase(Database):
         link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
         if link.is_pooled:  # the server behind a pooler can change while the connection lasts
             layout.notice_crash(link)
-        head = link.send("SELECT version, log_id, timeline FROM head FOR UPDATE")
+        head = link.send(
+            "SELECT version, log_id, tableoid::bigint, own_oid, timeline FROM head FOR UPDATE"
+        )
         server = link.send(f"SELECT now_micros(), {layout.TIMELINE}, {layout.DURABILITY}")
         answer = link.send(*question)
         transaction.begin(lambda: int(server.rows[0][0]))
@@ -176,19 +178,23 @@ class PostgresDatabase(Database):
         layout.check_version(self._address, head.rows[0][0])
         layout.check_settings(self._address, link, server.rows[0][2:])
         self.witness.check(transaction, answer.rows[0])
-        self._check_timeline(link, head.rows[0][2], server.rows[0][1])
+        self._check_origin(link, server.rows[0][1], *head.rows[0][2:])
         return transaction
 
-    def _check_timeline(self, link: Link, unreplicated_on: str | None, timeline: str) -> None:
-        """A promotion starts a new timeline, and keeps only the commits that the standby had."""
-        if unreplicated_on not in (None, timeline):
+    def _check_origin(
+        self, link: Link, timeline: int, oid: int, last_oid: int | None, last_timeline: int | None
+    ) -> None:
+        """Restoring a dump makes the tables anew, and a promotion starts a new timeline."""
+        if last_oid not in (None, oid):
+            self.witness.suspect("it has been restored from a dump")
+        elif last_timeline not in (None, timeline):
             self.witness.suspect(
-                f"its server has gone from timeline {int(unreplicated_on or '', 16)} to "
-                f"{int(timeline, 16)}, by a failover or a restore, and had no synchronous standby"
+                f"its server has gone from timeline {last_timeline} to {timeline}, by a failover "
+                "or a restore, and had no synchronous standby"
             )
-        wanted = None if link.awaits_standby else timeline
-        if wanted != unreplicated_on:
-            link.send("UPDATE head SET timeline = ?", (wanted,))
+        origin = (oid, None if link.awaits_standby else timeline)
+        if origin != (last_oid, last_timeline):
+            link.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
 
     def _begin_reading(self, link: Link) -> None:
         # A server that is there answers this at once, however long the queries then take.

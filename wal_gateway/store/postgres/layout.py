@@ -23,8 +23,10 @@ _SERVING_SINCE = "greatest(pg_postmaster_start_time(), (SELECT back_at FROM head
 
 _DEFINITIONS = [
     # Whoever has locked the one row of `head` may give out the next seq.
-    # `timeline` is the server's, while commits do not wait for a standby.
-    "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz, timeline text)",
+    # As of the last commit, `own_oid` is this table's, and `timeline` is the server's unless
+    # commits wait for a standby.
+    "CREATE TABLE head (version bigint NOT NULL, log_id text, back_at timestamptz, "
+    "own_oid bigint, timeline bigint)",
     "CREATE UNIQUE INDEX head_is_one_row ON head ((true))",
     # The server empties an unlogged table when it recovers from a crash.
     "CREATE UNLOGGED TABLE canary (alive boolean PRIMARY KEY)",
@@ -35,7 +37,7 @@ _DEFINITIONS = [
 
 _WRITER_RIGHTS = {
     "records, payloads": "SELECT, INSERT",
-    "head": "SELECT, UPDATE (back_at, timeline)",
+    "head": "SELECT, UPDATE (back_at, own_oid, timeline)",
     "canary": "INSERT",
     ", ".join(["leases", *INDEX_TABLES]): "SELECT, INSERT, UPDATE, DELETE",
 }
@@ -57,7 +59,7 @@ DURABILITY = (
     "set_config('synchronous_commit', current_setting('synchronous_commit'), true), "
     "current_setting('synchronous_standby_names')"
 )
-TIMELINE = "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+TIMELINE = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint"
 
 
 def no_key_file(address: Address) -> MissingKeys:

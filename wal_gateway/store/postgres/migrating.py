@@ -24,7 +24,7 @@ SELECT format('GRANT %s ON %s TO %s%s', privilege_type, ?::text,
 FROM pg_class, aclexplode(relacl) WHERE oid = 'actions'::regclass
 """
 _HEAD_GRANTS = """
-SELECT format('GRANT UPDATE (timeline) ON head TO %s',
+SELECT format('GRANT UPDATE (own_oid, timeline) ON head TO %s',
     CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
 FROM pg_attribute, aclexplode(attacl)
 WHERE attrelid = 'head'::regclass AND attname = 'back_at' AND privilege_type = 'UPDATE'
@@ -59,7 +59,8 @@ def migrate(
         transaction.begin(lambda: leases.clock(link))
         reshape = functools.partial(_reshape, link, transaction, owner, refill)
         migration.migrate(address.shown, transaction, reshape)
-        link.send("ALTER TABLE head ADD COLUMN IF NOT EXISTS timeline text", once=True)
+        for column in ("own_oid", "timeline"):
+            link.send(f"ALTER TABLE head ADD COLUMN IF NOT EXISTS {column} bigint", once=True)
         for (grant,) in link.ask(_HEAD_GRANTS):
             link.send(grant, once=True)
         link.send("UPDATE head SET version = ?", (FORMAT_VERSION,))
