@@ -52,6 +52,7 @@ def assert_caught_and_mended(shop):
         "DELETE FROM names",
         "UPDATE actions SET phase = 'abandoned' WHERE tool = 'refund'",
         "DELETE FROM actions WHERE tool = 'refund'",
+        "DELETE FROM entries",
         "DELETE FROM holds WHERE action_id > 0",
         "UPDATE holds SET until = until / 4611686018427387904",
         "UPDATE totals SET total = '0'",

@@ -101,7 +101,8 @@ def test_a_normal_exit_drains_the_journal_quietly(site, folder):
         "Gateway('wal', 'policy.yaml', journal=Journal('events')).tool('ping')(lambda: 1)()"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=site.folder, capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
+    [warning] = done.stderr.splitlines()
+    assert done.returncode == 0 and b"new log" in warning
     assert events_of_journal(folder) == events_in(site)
 
 

@@ -34,7 +34,7 @@ def test_the_page_guards_a_call_from_python_and_one_with_curl(site):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and all("new log" in line for line in done.stderr.splitlines())
     assert "The tool runs here." in done.stdout
     assert [(a.result, a.principal) for a in site.gateway().actions()] == [
         ("Refunded A-17.", "support:alice"),

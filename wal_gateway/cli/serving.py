@@ -206,11 +206,13 @@ def _with_tokens(verb: str, subject: object, log: str | None, keys: str | None) 
     with _needing_the_extra():
         from wal_gateway.service.tokens import Tokens
     from wal_gateway.pace import BLOCKING, run_blocking
-    from wal_gateway.store import Store
+    from wal_gateway.store import Store, lost
     from wal_gateway.store.places import key_file
 
     # A deployment may want its tokens before it first starts the service.
     with Store(o.store_place(log), key_file(keys), create=verb == "issue") as store:
+        if verb == "issue" and store.is_new():
+            lost.announce(store.place)
         act = getattr(Tokens(store), verb)
         return run_blocking(store.transact(lambda t: act(t, subject, o.operator(None)), BLOCKING))
 

@@ -9,6 +9,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.evidence.problems import bad_record
 from wal_gateway.records.record import Record
 from wal_gateway.store import View, format_1
+from wal_gateway.store.checksums import DamagedIndex
 from wal_gateway.store.index import Index
 from wal_gateway.store.projection import project
 from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, LINKED, Connection
@@ -81,6 +82,8 @@ class Rebuilt:
     def _blaming_the_record(self) -> Iterator[None]:
         try:
             yield
+        except DamagedIndex:  # these indexes are new, so the row was never there
+            raise bad_record(self.seq, "it refers to something that no record has made") from None
         except _UNFITTING as error:
             why = f"it cannot follow the records before it ({error})"
             raise bad_record(self.seq, why) from None

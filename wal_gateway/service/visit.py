@@ -82,11 +82,8 @@ class Visit:
         return run
 
     def entry(self, view: View, entry_id: int, owner: str | None = None) -> EntryRow:
-        try:
-            entry = view.index.entry(entry_id)
-        except KeyError:
-            raise self.out_of_reach(f"entry {entry_id}") from None
-        if not self.grant.reach.has_entry(view, entry):
+        entry = view.index.find_entry(entry_id)
+        if entry is None or not self.grant.reach.has_entry(view, entry):
             raise self.out_of_reach(f"entry {entry_id}")
         if owner not in (None, entry.owner):
             raise BadArguments(f"Entry {entry_id} is another owner's. Enter the run first.")

@@ -341,10 +341,15 @@ class Index:
 
     # Entries
 
-    def entry(self, entry_id: int) -> EntryRow:
+    def find_entry(self, entry_id: int) -> EntryRow | None:
         if entry_id not in self._entries:
             self._select_entries("WHERE id = ?", (entry_id,))
-        return self._entries[entry_id]
+        return self._entries.get(entry_id)
+
+    def entry(self, entry_id: int) -> EntryRow:
+        if (entry := self.find_entry(entry_id)) is None:
+            raise DamagedIndex("entries")
+        return entry
 
     def open_entries(self, owner: str, request: str | None = None) -> list[EntryRow]:
         clause = "WHERE state = 'open' AND owner = ?"

@@ -130,27 +130,29 @@ class SqliteReclaimer(Reclaimer):
     def empty_indexes(self, db: Connection) -> None:
         for table in INDEX_TABLES:
             db.execute(f"DROP TABLE IF EXISTS {table}")
-        for statement in (*INDEX_SCHEMA.split(";"), "REINDEX records"):
+        by_action = RECORDS_BY_ACTION.replace("INDEX", "INDEX IF NOT EXISTS")
+        for statement in (*INDEX_SCHEMA.split(";"), "REINDEX records", by_action):
             db.execute(statement)
 
-    def disown_indexes(self, db: Connection) -> None:
-        """In a damaged file. Dropping a table would follow its pointers, and a wrong one could
-        free a page of records. `compact` takes the pages back."""
-        (version,) = db.execute("PRAGMA schema_version").fetchone()
-        db.execute("PRAGMA writable_schema = ON")
-        try:
-            tables = ", ".join(map(repr, INDEX_TABLES))
-            db.execute(
-                f"DELETE FROM sqlite_master WHERE tbl_name IN ({tables}) "
-                "OR name = 'records_by_action'"
-            )
-            db.execute(f"PRAGMA schema_version = {version + 1}")
-        finally:
-            db.execute("PRAGMA writable_schema = RESET")
-        db.execute(RECORDS_BY_ACTION)
+    def discard_indexes(self) -> None:
+        """Write a damaged file again without them. Until they are back, calls are refused.
 
-    def compact(self) -> None:
+        Dropping a table would follow its pointers, and a wrong one could free a page of records.
+        """
+        tables = ", ".join(map(repr, INDEX_TABLES))
         with self._database.between_commits() as db:
+            db.execute("BEGIN IMMEDIATE")
+            [(version,)] = db.execute("PRAGMA schema_version")
+            db.execute("PRAGMA writable_schema = ON")
+            try:
+                db.execute(
+                    f"DELETE FROM sqlite_master WHERE tbl_name IN ({tables}) "
+                    "OR name = 'records_by_action'"
+                )
+                db.execute(f"PRAGMA schema_version = {version + 1}")
+                db.execute("COMMIT")
+            finally:
+                db.execute("PRAGMA writable_schema = RESET")
             db.execute("VACUUM")
 
     def scrub(self) -> None:

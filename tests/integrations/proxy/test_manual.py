@@ -29,4 +29,4 @@ def test_the_client_configuration_starts_under_the_manuals_policy(tmp_path):
     text = block("json").replace("/home/ann", str(tmp_path)).replace('"npx"', '"true"')
     for server in json.loads(text.replace("shop.example.com", "127.0.0.1"))["mcpServers"].values():
         done = cli(*server["args"], env=server.get("env"), input="")
-        assert done.stdout == done.stderr == ""
+        assert done.stdout == "" and all("new log" in line for line in done.stderr.splitlines())

@@ -22,7 +22,6 @@ def reindex(
 ) -> dict[str, Any]:
     """Raises `Problem`, and changes nothing, if the records themselves are not sound."""
     chain = Chain()
-    damaged_file: SqliteReclaimer | None = None
 
     def catch_up(view: View) -> None:
         while batch := view.stored_after(rebuilt.seq, _BATCH_RECORDS):
@@ -32,8 +31,6 @@ def reindex(
 
     def refill(transaction: Transaction) -> None:
         catch_up(transaction)
-        if damaged_file:
-            damaged_file.disown_indexes(transaction.db)
         store.reclaimer.empty_indexes(transaction.db)
         rebuilt.copy_to(transaction.db)
 
@@ -51,20 +48,21 @@ def reindex(
                     progress(record.seq, total)
             chain.finish()
             repaired = list(rebuilt.differences(view))
-        if isinstance(store.reclaimer, SqliteReclaimer) and store.file_problems():
-            damaged_file = store.reclaimer
-        if not repaired and damaged_file:
+        is_file_damaged = bool(store.file_problems())
+        if not repaired and is_file_damaged:
             repaired = ["database"]
         if not dry_run:
             # Damaged indexes of an earlier format may not bear being migrated as they are.
             if repaired and not store.migrate(refill):
                 with store.read() as view:
                     catch_up(view)
+                if is_file_damaged and isinstance(store.reclaimer, SqliteReclaimer):
+                    # First, as a log that takes no commits must not lose its indexes.
+                    steps.commit(store, lambda _: None)
+                    store.reclaimer.discard_indexes()
                 steps.commit(store, replace)
             else:
                 steps.append(store, Reindexed(by, repaired))
-            if damaged_file:
-                damaged_file.compact()
             _renew_caches(store, progress)
     return {"dry_run": dry_run, "records": total, "repaired": repaired}
 
