@@ -227,7 +227,8 @@ def test_a_secret_is_in_no_byte_of_the_log_an_export_or_a_message(site):
 
     assert messages[0] == secret
     shown = [messages[1], repr(gateway.actions())]
-    shown += [cli(command, "--log", site.log).stdout for command in ("export", "log", "status")]
+    shown += [cli(command, "--log", site.log).stdout for command in ("export", "log")]
+    shown.append(cli("status", "--log", site.log, expect=1).stdout)
     gateway.close()
     assert not any(secret in text for text in shown)
     assert not any(secret.encode() in data for data in files_of(site.log).values())
