@@ -144,7 +144,7 @@ def test_a_request_inside_an_agent_tool_pauses_the_outer_run(site, gateway, char
     clerk = Agent("clerk", model=scripted(Model(CHARGE)), tools=[function_tool(charge)])
     model = scripted(Model(("ask_clerk", {"input": "Charge it"})))
     desk = guard(Agent("desk", model=model, tools=[clerk.as_tool("ask_clerk", "Ask.")]), gateway)
-    state = run(desk).to_state()
+    state = asyncio.run(RunState.from_string(desk, run(desk).to_state().to_string()))
     assert site.records("tool.outcome") == []
     state.approve(state.get_interruptions()[0])
     assert run(desk, state).final_output == "Done." and len(site.ledger.entries) == 1

@@ -356,6 +356,20 @@ def test_rules_read_commands_as_lines(site, bench):
     assert bench.effects == 2 and bench.gateway.actions()[1].args["command"] == "ls 'a b'"
 
 
+def test_each_operation_of_a_patch_is_decided(site, bench):
+    site.policy("rules: [{id: a, allow: apply_patch, when: '!(\"b\" in args.paths)'}]")
+    agent = bench.patch()
+    operations = [{"type": "delete_file", "path": path} for path in "abc"]
+    agent.model = model(
+        responses.ResponseApplyPatchToolCall(
+            type="apply_patch_call", operation=operations[0], operations=operations, **ITEM
+        )
+    )
+    bench.run(agent)
+    assert bench.effects == 1
+    assert [each.state for each in bench.gateway.actions()] == ["completed", *["not_started"] * 2]
+
+
 def test_a_key_that_is_pressed_twice_is_no_repeat(bench):
     bench.run(bench.computer(presses=2))
     assert bench.effects == 2

@@ -76,7 +76,7 @@ def test_the_question_shows_each_argument_as_text_and_no_secret(shared_place, pr
 
 def test_the_person_at_the_client_is_not_a_second_person(shared_place, proxy):
     _, result = answering(proxy, "look", {}, result=YES)
-    assert "wants a second person" in result["content"][0]["text"]
+    assert "does not count" in result["content"][0]["text"]
     assert shared_place.actions()[-1].disposition == "awaiting_approval"
 
 

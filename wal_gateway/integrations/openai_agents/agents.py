@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -100,7 +101,9 @@ def _adopt(agent: Any) -> None:
 def _fit_parts(agent: Any) -> None:
     if not isinstance(agent.hooks, _Hooks):
         agent.hooks = _Hooks(agent.hooks or AgentHooks())
-    agent.handoffs = [guarded_handoff(handoff, _adopt) for handoff in agent.handoffs]
+    handoffs = [guarded_handoff(handoff, _adopt) for handoff in agent.handoffs]
+    if any(map(operator.is_not, handoffs, agent.handoffs)):  # else the program's list stays in use
+        agent.handoffs = handoffs
 
 
 def _guarded_class(own: type, guard: Conversations | None) -> type:
