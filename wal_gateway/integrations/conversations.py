@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import logging
 import os
-import warnings
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Literal, TypeVar
@@ -370,9 +369,3 @@ class PerObject(Generic[T]):
             self._values.setdefault(id(owner), self._make())
             weakref.finalize(owner, self._values.pop, id(owner), None)
         return self._values[id(owner)]
-
-
-def warn_unguarded(what: Iterable[str], remedy: str, stacklevel: int = 3) -> None:
-    if listed := ", ".join(what):
-        message = f"wal_gateway cannot see, record or stop the calls of {listed}. {remedy}"
-        warnings.warn(message, stacklevel=stacklevel)
