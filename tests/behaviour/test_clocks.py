@@ -162,3 +162,19 @@ def test_erasure_goes_by_true_age(set_clock, site, error):
 
     assert kept_after_erasing(-1) == [*"ABCD"]
     assert kept_after_erasing(5) == [None, None, None, "D"]
+
+
+def test_a_clock_that_is_wrong_twice_refills_no_limit(set_clock, site):
+    site.policy(LIMITED)
+    gateway = site.gateway()
+    refund = refunder(site, gateway)
+    refund("A")
+    for seconds in (300, -50 * YEAR):
+        set_clock(seconds)
+        refunder(site, gateway, name="other")("B")
+
+    set_clock(0)
+    refund("C")
+    held(LimitExceeded, refund, "D")
+    with site.store() as store:
+        assert not erase(store, Selection(int((time.time() - DAY) * 1e6)), "olga")["payloads"]

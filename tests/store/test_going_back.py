@@ -32,6 +32,11 @@ def pay_once(site, payer, order):
         return payer(gateway)(order)
 
 
+def status(site, **options):
+    keys = ["--keys", site.keys] if site.keys else []
+    return " ".join(cli("status", "--log", site.log, *keys, **options).stdout.split())
+
+
 def accept(site, *options):
     keys = ("--keys", site.keys) if site.keys else ()
     return cli_json("accept-loss", "--log", site.log, *keys, *options)
@@ -84,9 +89,11 @@ def test_a_new_process_takes_no_calls_until_the_loss_is_accepted(site, payer, tm
         with pytest.raises(LogUnavailable, match=r"may have lost its last calls.*accept-loss"):
             pay_once(site, payer, second)
         assert site.ledger.entries.count(second) == 1
+        assert "accept-loss" in status(site, expect=1)
         signs = accept(site, "--by", "olga", "--reason", "Checked with the bank.")["signs"]
         assert site.records("log.loss_accepted")[-1]["signs"] == signs
         assert len(signs) == 1
+        assert "accept-loss" not in status(site)
         assert pay_once(site, payer, first) == f"paid {first}"
     assert site.ledger.entries == list("ABCD")
 
@@ -144,6 +151,7 @@ def test_a_restored_dump_is_noticed_where_nothing_else_survives(
 
     with pytest.raises(LogUnavailable, match="restored from a dump"):
         pay_once(site, payer, "B")
+    assert "restored from a dump" in status(site, expect=1)
     accept(site)
     assert [pay_once(site, payer, order) for order in "AC"] == ["paid A", "paid C"]
     assert site.ledger.entries == ["A", "B", "C"]

@@ -31,7 +31,8 @@ def status(
     with o.open_desk(log, keys) as desk:
         found = desk.ask("status")
     needs_attention = any(
-        found[name] for name in ("unknown", "holding", "awaiting_approval", "stale_policy")
+        found[name]
+        for name in ("unknown", "holding", "awaiting_approval", "stale_policy", "signs_of_loss")
     )
     if json:
         output.print_json(found)
@@ -45,6 +46,12 @@ def status(
 def _print_status(found: dict[str, Any]) -> None:
     by_state = ", ".join(f"{number:,} {state}" for state, number in found["actions"].items())
     say(f"{count(found['records'], 'record')}. Actions: {by_state}.")
+    if signs := found["signs_of_loss"]:
+        say(
+            f"The log takes no calls, as it may have lost its last ones: {signs[0]}. Put the newer "
+            "log back; or check with the other side what ran, and run `wal-gateway accept-loss`.",
+            colour="red",
+        )
     if jump := found["clock_jump"]:
         way = "forward" if jump["seconds"] > 0 else "back"
         sequel = ""

@@ -15,8 +15,9 @@ from wal_gateway.store import Store
 
 def status(store: Store) -> Answer:
     """What needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
+    signs = {"signs_of_loss": store.signs_of_loss()}
     with store.read() as view:
-        return queries.status(view, store.is_alive, attention.watched(store, view))
+        return queries.status(view, store.is_alive, attention.watched(store, view)) | signs
 
 
 def list_actions(

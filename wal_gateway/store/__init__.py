@@ -53,6 +53,7 @@ class Store:
         self.cache_folder = self._database.cache_folder
         self.owner_locks = self._database.presence
         self.witness = self._database.witness
+        self.signs_of_loss = self._database.signs_of_loss
         self.commit_stats = self._committer.stats
         self.archive = Archive(self.log_id)
         self.keys = self._database.keys

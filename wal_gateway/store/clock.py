@@ -15,6 +15,7 @@ from wal_gateway.store.schema import Connection
 
 # A smaller step is an ordinary correction, and is absorbed without a record.
 JUMP = 60 * 10**6
+_YEAR = 365 * 86400 * 10**6
 
 
 def local_clock() -> int:
@@ -42,9 +43,12 @@ class Reading:
         return self.time - self.wall
 
     def at(self, wall: int) -> "Reading":
-        """The next reading. A step forward that is as long as the lead is the clock's return."""
+        """The next reading. A step forward of about the lead is the clock's return.
+
+        It may fall short, as the clock may have been a little fast before it became slow.
+        """
         step = wall - self.wall
-        if step >= self.lead:
+        if step >= self.lead or step >= max(JUMP, min(self.lead // 2, _YEAR)):
             return Reading(max(self.time, wall), wall)
         return Reading(self.time + max(step, 0), wall)
 

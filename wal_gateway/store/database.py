@@ -54,10 +54,15 @@ class Database(abc.ABC):
             if keys.check != self.identity.key_check:
                 raise LogUnavailable(
                     f"The key file {self.key_file()} is the wrong one: it does not belong to the "
-                    f"log {self.place}. Name the log's own with keys= or WAL_GATEWAY_KEYS."
+                    f"log {self.place}. Name the log's own with keys= or WAL_GATEWAY_KEYS. If the "
+                    "log is empty and was made with another key file by mistake, remove it."
                 )
             self._keys = keys
         return self._keys
+
+    def signs_of_loss(self) -> list[str]:
+        """Why a commit would be refused until a loss is accepted."""
+        return self.witness.signs(self.read)
 
     @abc.abstractmethod
     def key_file(self) -> Path: ...

@@ -8,14 +8,15 @@ import contextlib
 import logging
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.retention_kinds import LOSS, LossAccepted
 from wal_gateway.store.schema import Connection
-from wal_gateway.store.transaction import Transaction
+from wal_gateway.store.transaction import Transaction, View
 
 _HASH_BYTES = 16
 _FILE_BYTES = 128
@@ -51,6 +52,11 @@ class _Note(NamedTuple):
     position: Position
     # How many losses had been accepted. The next acceptance sets this note aside.
     losses: int
+
+    def sign(self, path: Path) -> str:
+        if self.position == _BACKUP:
+            return "it is a backup"
+        return f"it no longer has record {self.position.seq} as {path} remembers it"
 
     def encode(self) -> bytes:
         text = f"{self.position.seq} {self.position.hash} {self.losses}".encode()
@@ -127,12 +133,22 @@ class Witness:
             _log.error("%s", rewound(self._place, self.last))
             raise rewound(self._place, self.last)
         for (path, note), stored in zip(self._notes.items(), others, strict=True):
-            if note.losses < self._losses or not note.position.is_lost(stored, transaction.seq):
-                continue
-            if note.position == _BACKUP:
-                self.suspect("it is a backup")
-            else:
-                self.suspect(f"it no longer has record {note.position.seq} as {path} remembers it")
+            if note.losses >= self._losses and note.position.is_lost(stored, transaction.seq):
+                self.suspect(note.sign(path))
+
+    def signs(self, read: Callable[[], AbstractContextManager[View]]) -> list[str]:
+        """What `check` would find in the files. This takes no lock, and changes nothing."""
+        notes = {}
+        for path in (folder / self._name for folder in self._folders):
+            with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+                notes[path] = _Note.decode(file.read(_FILE_BYTES))
+        with read() as view:  # only now, so that it has every commit that was noted
+            losses = _number_of(view.db.execute(f"SELECT {_LAST_LOSS}").fetchone()[0])
+            return [
+                note.sign(path)
+                for path, note in notes.items()
+                if note and note.losses >= losses and lost_among(view.db, [note.position])
+            ]
 
     def suspect(self, sign: str) -> None:
         if self._signs is None:

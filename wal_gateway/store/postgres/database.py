@@ -181,17 +181,22 @@ class PostgresDatabase(Database):
         self._check_origin(link, server.rows[0][1], *head.rows[0][2:])
         return transaction
 
+    def signs_of_loss(self) -> list[str]:
+        # A standby has no timeline of its own to give, and format 1 lacks the two columns.
+        query = (
+            f"SELECT CASE WHEN NOT pg_is_in_recovery() THEN {layout.TIMELINE} END, "
+            "tableoid::bigint, (to_jsonb(head) ->> 'own_oid')::bigint, "
+            "(to_jsonb(head) ->> 'timeline')::bigint FROM head"
+        )
+        with self.read() as view:
+            sign = _sign_in_origin(*view.db.execute(query).fetchone())
+        return [*super().signs_of_loss(), *filter(None, [sign])]
+
     def _check_origin(
         self, link: Link, timeline: int, oid: int, last_oid: int | None, last_timeline: int | None
     ) -> None:
-        """Restoring a dump makes the tables anew, and a promotion starts a new timeline."""
-        if last_oid not in (None, oid):
-            self.witness.suspect("it has been restored from a dump")
-        elif last_timeline not in (None, timeline):
-            self.witness.suspect(
-                f"its server has gone from timeline {last_timeline} to {timeline}, by a failover "
-                "or a restore, and had no synchronous standby"
-            )
+        if sign := _sign_in_origin(timeline, oid, last_oid, last_timeline):
+            self.witness.suspect(sign)
         origin = (oid, None if link.awaits_standby else timeline)
         if origin != (last_oid, last_timeline):
             link.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
@@ -237,6 +242,20 @@ class PostgresDatabase(Database):
 
     def _connect_renewer(self) -> Link:
         return Link(self._address, synchronous_commit="off")
+
+
+def _sign_in_origin(
+    timeline: int | None, oid: int, last_oid: int | None, last_timeline: int | None
+) -> str | None:
+    """Restoring a dump makes the tables anew, and a promotion starts a new timeline."""
+    if last_oid not in (None, oid):
+        return "it has been restored from a dump"
+    if timeline is not None and last_timeline not in (None, timeline):
+        return (
+            f"its server has gone from timeline {last_timeline} to {timeline}, by a failover "
+            "or a restore, and had no synchronous standby"
+        )
+    return None
 
 
 _databases: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
