@@ -17,9 +17,9 @@ from pathlib import Path
 
 from calls import COMMIT_BYTES, POLICY, SERIAL_CALLS, Agent, Subjects, disk
 from timing import interleave, machine, print_samples, print_table, timed
-from wal_gateway.authority.repeats import Admitter
 
-from wal_gateway.authority.deciding import Prepared
+from wal_gateway.authority.admission import Admitter
+from wal_gateway.authority.matching import Prepared
 from wal_gateway.policy import Policy
 from wal_gateway.store.sqlite import SqliteDatabase
 from wal_gateway.store.transaction import Transaction

@@ -25,7 +25,7 @@ from wal_gateway.evidence.proving import prove
 from wal_gateway.evidence.retention.archiving import archive
 from wal_gateway.evidence.retention.erasing import Selection, erase
 from wal_gateway.evidence.verify import verify
-from wal_gateway.gateway.schemas import argument_types
+from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.integrations.proxy import ambiguity, wire
 from wal_gateway.observe.journal import CURRENT
 from wal_gateway.observe.replay import replay

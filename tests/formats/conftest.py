@@ -59,7 +59,8 @@ def make_old(server, tmp_path, monkeypatch):
     """Each log must verify when its test ends."""
     monkeypatch.setattr("wal_gateway.authority.runs.os_user", lambda: "ann")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("WAL_GATEWAY_ARCHIVE", str(SHOP / "archive"))
+    archive = shutil.copytree(SHOP / "archive", tmp_path / "archive")
+    monkeypatch.setenv("WAL_GATEWAY_ARCHIVE", str(archive))
     with contextlib.ExitStack() as sites:
         yield lambda: sites.enter_context(
             contextlib.closing(OldSite(tmp_path / uuid.uuid4().hex, server))

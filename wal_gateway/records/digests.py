@@ -44,6 +44,8 @@ class Digests:
         """`defaulted` names the arguments that have their default, in the parameters' order."""
         reduced, args_hash = Reduced(args), keys.digest(values.canonical(args))
         defaulted = [name for name in defaulted if name in reduced.values]
+        if reduced.is_unchanged and not (defaulted or reduced.with_text) and compare is None:
+            return cls(args_hash, short(args_hash), has_arguments=bool(reduced.values))
 
         def digest(arguments: Mapping[str, values.Json], without: Collection[str]) -> str:
             if arguments is reduced.values and reduced.is_unchanged and not without:

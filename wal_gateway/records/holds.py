@@ -7,6 +7,7 @@ An action is filed under a *slot* for each row, digest and scope that applies to
 looks up the slots that it could match. So admission costs the same however many actions there are.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterator
 from typing import Literal
@@ -138,6 +139,7 @@ def is_granted(earlier: Side, call: Side, *, same_key: bool, approval: bool) -> 
     return approval and are_anonymous and earlier.is_impersonal and call.is_impersonal
 
 
+@functools.lru_cache(maxsize=1024)
 def version_digest(tool: str, version: str | None) -> str:
     """Its first half is the same for every version of a tool."""
     return "".join(hashlib.sha256(each.encode()).hexdigest()[:16] for each in (tool, version or ""))

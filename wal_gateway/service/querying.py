@@ -20,7 +20,7 @@ async def record_command(visit: Visit, operation: str) -> None:
     await visit.pace.offload(lambda: control.record_command(store, operation=operation, role=role))
 
 
-async def answer(visit: Visit, name: str, **arguments: Any) -> Any:
+async def answer(visit: Visit, name: str, /, **arguments: Any) -> Any:
     await visit.read(lambda view: None)
     if name == "metrics":  # the service knows more than its log does
         figures = await visit.pace.offload(visit.service.metrics)
