@@ -319,6 +319,15 @@ def test_an_mcp_error_result_holds_a_write_and_not_a_read(bench):
     assert bench.effects == 3
 
 
+def test_a_server_that_retries_is_refused_unless_its_writes_are_named(bench):
+    agent = bench.mcp(call())
+    bench.servers[0].max_retry_attempts = 2
+    with pytest.raises(ValueError, match=r"(?s)max_retry_attempts.*unguarded=\['charge'\]"):
+        bench.run(agent)
+    bench.run(bench.guard(agent, unguarded="charge"))
+    assert bench.effects == len(bench.gateway.actions()) == 1
+
+
 def test_a_shell_that_times_out_has_an_unknown_outcome(bench):
     late = agents.ShellCommandOutput(outcome=agents.ShellCallOutcome("timeout"))
     bench.run(bench.shell(lambda request: agents.ShellResult([late])))

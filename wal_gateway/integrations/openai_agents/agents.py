@@ -1,5 +1,6 @@
 """Fitting the guard to an agent, and to the agents that it can reach."""
 
+import collections
 import functools
 import json
 import operator
@@ -23,9 +24,12 @@ from wal_gateway.integrations.openai_agents.handoffs import guarded_handoff
 from wal_gateway.integrations.openai_agents.local import guarded_local
 from wal_gateway.integrations.openai_agents.running import Context, loop_of, release_unused
 from wal_gateway.integrations.openai_agents.sessions import Start, notice_conversations, start
+from wal_gateway.integrations.openai_agents.sharing import Fitting, refit
 from wal_gateway.integrations.openai_agents.tools import guarded_function
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+
+_MAX_GUARDS_WITH_COPIES = 64
 
 
 def guard(
@@ -57,11 +61,12 @@ def guard(
     conversations.refuse_unguarded(pair for each in agents for pair in unguardable.in_agent(each))
     notice_conversations(_on_start)
     for each in agents:
-        _fit(each, conversations)
+        fitting = refit(_fitting_of(each), each, agent, conversations)
+        _fit(each, fitting)
         _note_filters(each, conversations)
         # So that they stay guarded in any other agent that is given this list.
         each.tools = [
-            _guarded(tool, conversations) if _is_plain_function(tool) else tool
+            _guarded(tool, fitting.guard) if _is_plain_function(tool) else tool
             for tool in each.tools
         ]
     return agent
@@ -85,10 +90,14 @@ def _next_agents(agent: Agent[Any]) -> list[Agent[Any]]:
     return [target for target in targets if isinstance(target, Agent)]
 
 
-def _fit(agent: Any, guard: Conversations | None) -> None:
+def _fitting_of(agent: Any) -> Fitting | None:
+    return agent._fitting if isinstance(agent, _Guarded) else None
+
+
+def _fit(agent: Any, fitting: Fitting | None) -> None:
     """The guard goes in the agent's class, which is all of ours that every clone keeps."""
     own = agent._own_class if isinstance(agent, _Guarded) else type(agent)
-    agent.__class__ = _guarded_class(own, guard) if guard else _adopted_class(own)
+    agent.__class__ = _guarded_class(own, fitting) if fitting else _adopted_class(own)
     _fit_parts(agent)
 
 
@@ -106,18 +115,19 @@ def _fit_parts(agent: Any) -> None:
         agent.handoffs = handoffs
 
 
-def _guarded_class(own: type, guard: Conversations | None) -> type:
+def _guarded_class(own: type, fitting: Fitting | None) -> type:
     names = {"__module__": own.__module__, "__qualname__": own.__qualname__}
     # No slots of its own, or an object could not change to this class.
-    members = {**names, "__slots__": (), "_own_class": own, "_guard": guard}
+    members = {**names, "__slots__": (), "_own_class": own, "_fitting": fitting}
     return type(own.__name__, (_Guarded, own), members)
 
 
-_adopted_class = functools.lru_cache(maxsize=256)(functools.partial(_guarded_class, guard=None))
+_adopted_class = functools.lru_cache(maxsize=256)(functools.partial(_guarded_class, fitting=None))
 
 
 def _on_start(agent: Any, begun: Start) -> None:
-    begun.guard = (isinstance(agent, _Guarded) and agent._guard) or begun.guard
+    if begun.guard is None and (fitting := _fitting_of(agent)):
+        begun.guard = fitting.guard
     if begun.guard is not None:
         _adopt(agent)
 
@@ -145,12 +155,14 @@ class _Guarded(Agent[Any]):
     """Comes before the agent's own class, so it sees what any override or server adds."""
 
     _own_class: type
-    _guard: Conversations | None
+    _fitting: Fitting | None
 
     async def get_all_tools(self, run_context: Context) -> list[Any]:
         tools = await super().get_all_tools(run_context)
         loop, begun = loop_of(run_context), start.get()
-        guard = loop.guard = self._guard or loop.guard or (begun.guard if begun else None)
+        own = self._fitting.guard if self._fitting else None
+        # The run's guard comes first, as agents with other guards may share this one.
+        guard = loop.guard = loop.guard or (begun.guard if begun else None) or own
         if guard is None:
             return tools
         guard.refuse_unguarded([*unguardable.in_agent(self), *unguardable.in_tools(tools)])
@@ -163,12 +175,14 @@ class _Guarded(Agent[Any]):
         for target in _next_agents(self):
             _adopt(target)
         # The SDK resumes a paused shell or patch only with the very same object.
-        before = vars(self).get("_copies", {})
-        copies = vars(self)["_copies"] = {
-            (id(tool), guard): before.get((id(tool), guard)) or (tool, _guarded(tool, guard))
-            for tool in tools
+        by_guard = vars(self).setdefault("_copies", collections.OrderedDict())
+        before = by_guard.pop(guard, {})
+        copies = by_guard[guard] = {
+            id(tool): before.get(id(tool)) or (tool, _guarded(tool, guard)) for tool in tools
         }
-        loop.tools = [copies[id(tool), guard][1] for tool in tools]
+        if len(by_guard) > _MAX_GUARDS_WITH_COPIES:
+            by_guard.popitem(last=False)
+        loop.tools = [copies[id(tool)][1] for tool in tools]
         return list(loop.tools)
 
     async def get_prompt(self, run_context: Context) -> Any:

@@ -31,10 +31,20 @@ def in_tools(tools: Iterable[Any]) -> Reasons:
             yield f"hosted_mcp.{label}", "The model's provider calls it. Put it in mcp_servers."
         elif getattr(tool, "_is_codex_tool", False):
             yield tool.name, "Codex runs commands of its own choice. Use a SandboxAgent instead."
+        elif _may_be_sent_again(tool):
+            why = "Its server's max_retry_attempts may repeat a write within one action."
+            yield tool.name, f"{why} Set that to 0."
         elif not isinstance(tool, _RUN_HERE) and not (
             isinstance(tool, sdk.ShellTool) and tool.executor is not None
         ):
             yield tool.name, PROVIDER_RUNS_THESE
+
+
+def _may_be_sent_again(tool: Any) -> bool:
+    if not isinstance(tool, FunctionTool) or tool._mcp_server_ref is None:
+        return False
+    is_read = getattr(tool._mcp_annotations, "read_only_hint", None) is True
+    return not is_read and bool(getattr(tool._mcp_server_ref(), "max_retry_attempts", 0))
 
 
 def in_prompt(prompt: Any) -> Reasons:
