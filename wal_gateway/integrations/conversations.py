@@ -20,11 +20,11 @@ from wal_gateway.errors import (
     LogUnavailable,
     UnguardedTools,
 )
-from wal_gateway.gateway import current
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Ending, invoke
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
+from wal_gateway.integrations import threads
 from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
 from wal_gateway.pace import Pace
 from wal_gateway.policy.globs import Globs
@@ -81,6 +81,7 @@ class Conversations(Guard):
             if given is not None and not callable(given):
                 checked_name(given, f"{option}=, unless it is a function,")
         self._may_trust = True
+        threads.notice_threads()
         if _tell_of_permit not in gateway._caller.watchers:
             gateway._caller.watchers.append(_tell_of_permit)
 
@@ -113,7 +114,7 @@ class Conversations(Guard):
         turn: Hashable = None,
     ) -> Position:
         """`own_run` is the framework's name for the conversation. `position` explains the rest."""
-        if position := self.gateway._runs.position.get():
+        if position := self.position_around():
             return position
         given, principal = self.name("run", context), self.name("principal", context)
         return await self.position(
@@ -131,7 +132,7 @@ class Conversations(Guard):
         if not self.trust_prompts:
             await self.declare_untrusted(position, "user", texts, pace)
             return
-        if position.action_id is not None or current.running.get() is not None:
+        if position.action_id is not None or threads.is_from_a_call():
             return  # inside a tool, the prompt is one that a model wrote
         for number, text in enumerate(texts, 1):
             try:

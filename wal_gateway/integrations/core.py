@@ -14,6 +14,7 @@ import attrs
 
 from wal_gateway.authority.messages import Consent, Withdraw
 from wal_gateway.errors import (
+    NOT_SET_UP,
     AlreadyDone,
     ApprovalRequired,
     BadArguments,
@@ -32,6 +33,7 @@ from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.tools import Options, Tool
 from wal_gateway.gateway.wrappers import GUARDED_BY
+from wal_gateway.integrations import threads
 from wal_gateway.integrations.turns import Turn, Turns
 from wal_gateway.pace import Pace
 from wal_gateway.records import values
@@ -115,6 +117,18 @@ class Guard:
         self._declared: set[tuple[str, str, bytes, bool]] = set()
         self._tools: dict[str, tuple[Mapping[str, Any] | None, Tool]] = {}
 
+    def position_around(self) -> Position | None:
+        """That of the run or the call that this code is already in."""
+        if position := self.gateway._runs.position.get():
+            return Position(*position)  # a copy, which cannot expire in the middle of a call
+        if threads.has_outlived_its_call():
+            raise Denied(
+                "No tool ran. A guarded call started this thread and has ended, so nothing says "
+                "whose work this is. Give work that outlasts a tool to a ThreadPoolExecutor, and "
+                "start a thread that serves other conversations outside any tool."
+            ).telling_model(NOT_SET_UP)
+        return None
+
     async def position(
         self,
         run_id: str,
@@ -132,7 +146,7 @@ class Guard:
         `turn` is any name for the turn under way, by which `turns.end` will end it.
         """
         runs = self.gateway._runs
-        if position := runs.position.get():
+        if position := self.position_around():
             return position
 
         if isinstance(turn, Turn) and turn.is_over:  # work that outlived it

@@ -13,7 +13,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from wal_gateway.integrations import provider_tools
+from wal_gateway.integrations import provider_tools, threads
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, invocation_of
 
@@ -26,6 +26,7 @@ _NOT_THROUGH_US = (
 _calling: contextvars.ContextVar[tuple[Conversations, str | None] | None] = contextvars.ContextVar(
     "wal_gateway.langchain.calling", default=None
 )
+threads.carry(_calling)
 
 
 def is_inside_a_tool(step: str) -> bool:

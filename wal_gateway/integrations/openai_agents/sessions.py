@@ -10,6 +10,7 @@ import attrs
 from agents import ItemHelpers, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
+from wal_gateway.integrations import threads
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.turns import Turn
 from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
@@ -32,7 +33,7 @@ class Start:
     has_session: bool
     # A tool, a guardrail or a hook of another run started it, so no user wrote its input.
     is_nested: bool
-    # That of the latest guarded agent, in this run or the one around it.
+    # That of the first guarded agent, in the run around this one or else in this one.
     guard: Conversations | None
 
     def setting(self, name: str) -> Any:
@@ -42,6 +43,7 @@ class Start:
 start: contextvars.ContextVar[Start | None] = contextvars.ContextVar(
     "wal_gateway.openai_agents.start", default=None
 )
+threads.carry(conversation, turn, start)
 
 
 def notice_conversations(on_start: Callable[[Any, Start], None]) -> None:
@@ -110,9 +112,8 @@ def _noticed(
         is_nested=around is not None,
         guard=around.guard if around else None,
     )
-    on_start(agent, begun)
-    if is_resumed:
-        on_start(input._current_agent, begun)
+    for each in (input._starting_agent, agent, input._current_agent) if is_resumed else (agent,):
+        on_start(each, begun)
     start_token = start.set(begun)
     turn_token = turn.set(own if outer is None or outer.is_over else outer)
     token = conversation.set(

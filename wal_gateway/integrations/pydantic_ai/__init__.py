@@ -12,7 +12,7 @@ from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Ending
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations import provider_tools
+from wal_gateway.integrations import provider_tools, threads
 from wal_gateway.integrations.admitted import Decorated, record_refusal
 from wal_gateway.integrations.conversations import (
     Answer,
@@ -56,6 +56,7 @@ class _AgentRun:
 
 
 _run: contextvars.ContextVar[_AgentRun] = contextvars.ContextVar("wal_gateway.pydantic_ai.run")
+threads.carry(_run)
 
 
 class GatewayCapability(AbstractCapability[Any]):

@@ -10,6 +10,7 @@ from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.tool_manager import ToolManager
 
+from wal_gateway.integrations import threads
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.provider_tools import run_by_provider
 
@@ -26,6 +27,7 @@ _HARMLESS_NATIVE = ("tool_search", "memory", "computer")
 _delegating: contextvars.ContextVar[Conversations | None] = contextvars.ContextVar(
     "wal_gateway.pydantic_ai.delegating", default=None
 )
+threads.carry(_delegating)
 
 
 def native(tools: Iterable[Any]) -> Found:
