@@ -388,3 +388,17 @@ def test_a_thread_that_runs_on_holds_a_colleague(site):
         wait_for(lambda: gateway.action(first).outcome == "succeeded")
         assert held(AlreadyDone, refund, "A").result is None
     assert site.ledger.entries == ["A"]
+
+
+def test_a_failure_holds_its_retry_though_an_equal_request_is_approved(site):
+    site.policy(ASK_ALL)
+    gateway = site.gateway()
+    refund = refunder(site, gateway, raising(KeyError()))
+    with gateway.run() as own:
+        site.operator().approve(asked(refund, "A"), by="olga")
+        held(KeyError, refund, "A")
+    with gateway.run():
+        site.operator().approve(asked(refund, "A"), by="olga")
+
+    with gateway.run(own.id):
+        held(RecordedFailure, refund, "A")

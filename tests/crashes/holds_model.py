@@ -47,8 +47,8 @@ class Model:
         passed = []
         for note, holds, yields_to_again in (
             ("OutcomeUnknown", self._is_unknown, False),
-            ("waiting", lambda action, call: self._may_join(action, call, is_script), False),
             ("RecordedFailure", self._has_failed, True),
+            ("waiting", lambda action, call: self._may_join(action, call, is_script), False),
             ("AlreadyDone", self._is_done, True),
             ("Denied", self._is_rejected, True),
             ("OutcomeUnknown", self._is_guessed, True),
@@ -130,7 +130,7 @@ class Model:
         is_recent = action.hour == self.hour
         if not _is_same_tool(action, call):
             is_late = action.phase == "succeeded" and action.is_late
-            return is_late and is_recent and self._is_held_widely(action, call)
+            return is_late and self._lasts(action, call) and self._is_held_widely(action, call)
         is_in_a_batch = any(
             other.phase in _MAY_HAVE_APPLIED
             and other.call.text != action.call.text
