@@ -183,17 +183,22 @@ def _check_repeats(ledger: Ledger) -> Iterator[Violation]:
 
 def _check_claims(ledger: Ledger) -> Iterator[Violation]:
     """The gateway looked at some moment between `since` and the claim's own position."""
-    entered: dict[str, int] = {}
+    # By key and action, since the retry of an idempotent call is a new action under the old key.
+    entered: dict[tuple[str, int | None], int] = {}
+    requested: dict[tuple[str, int | None], int] = {}
     for position, entry in enumerate(ledger.entries):
-        key, since = entry.key, entry.since
+        key, since, own = entry.key, entry.since, (entry.key, entry.action)
         applied, undone = ledger.applied.get(key, math.inf), ledger.undone.get(key, math.inf)
         if entry.what == "enter":
-            entered.setdefault(key, position)
+            entered.setdefault(own, position)
+        elif entry.what == "request" and applied <= position:
+            requested.setdefault(own, position)
         elif entry.what == "claim":
             is_true = {
-                "not_started": entered.get(key, math.inf) >= since,
+                "not_started": entered.get(own, math.inf) >= since,
                 "succeeded": applied < position and undone >= since,
                 "unknown": True,
+                "failed": requested.get(own, math.inf) >= since or undone < position,
             }.get(entry.note, applied >= since or undone < position)
             if not is_true:
                 yield MISREPORTED, f"{entry}"

@@ -1,10 +1,12 @@
 """Each of the judge's checks can fail: here the ledger says what the log must not allow."""
 
 import collections
+import random
 
 import pytest
 
 from benchmarks.crashes import judge, shop
+from benchmarks.crashes.lives import PRINCIPAL
 from benchmarks.crashes.places import Place
 
 CHANGES = {
@@ -45,3 +47,22 @@ def test_the_judge_finds(change, tmp_path):
 
         found = {kind for kind, _ in judge.judge(place, collections.Counter())}
     assert promise in found if promise else not found
+
+
+def test_a_refused_retry_is_not_started_though_its_key_has_been_used(tmp_path):
+    class Breaks(random.Random):
+        def choices(self, *_):
+            return ["broken"]
+
+    with Place(tmp_path / "place", "") as place:
+        with place.gateway() as gateway, gateway.run("run", PRINCIPAL):
+            broken = shop.Shop(gateway, place.ledger, Breaks(), is_async=False)
+            for _ in range(shop.TILL_LIMIT + 1):
+                broken.call("stock", "0/1", "run")
+            first, *_, refused = gateway.actions()
+            assert (refused.state, refused.idempotency_key) == (
+                "not_started",
+                first.idempotency_key,
+            )
+
+        assert judge.judge(place, collections.Counter()) == []
