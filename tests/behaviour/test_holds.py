@@ -402,3 +402,20 @@ def test_a_failure_holds_its_retry_though_an_equal_request_is_approved(site):
 
     with gateway.run(own.id):
         held(RecordedFailure, refund, "A")
+
+
+def test_a_late_success_holds_its_retry_though_an_equal_request_is_approved(site):
+    site.policy(ASK_ALL)
+    gateway = site.gateway()
+    refund = refunder(site, gateway, raising(KeyError()))
+    with gateway.run() as own:
+        failed = asked(refund, "A")
+        site.operator().approve(failed, by="olga")
+        held(KeyError, refund, "A")
+    with gateway.run():
+        site.operator().approve(asked(refund, "A"), by="olga")
+    site.operator().resolve(failed, wal_gateway.Applied("refunded A"))
+
+    with gateway.run(own.id):
+        held(AlreadyDone, refund, "A")
+    assert site.ledger.entries == ["A"]

@@ -48,10 +48,11 @@ class Model:
         for note, holds, yields_to_again in (
             ("OutcomeUnknown", self._is_unknown, False),
             ("RecordedFailure", self._has_failed, True),
-            ("waiting", lambda action, call: self._may_join(action, call, is_script), False),
             ("AlreadyDone", self._is_done, True),
+            ("OutcomeUnknown", self._is_done_under_another_name, True),
+            ("waiting", lambda action, call: self._may_join(action, call, is_script), False),
             ("Denied", self._is_rejected, True),
-            ("OutcomeUnknown", self._is_guessed, True),
+            ("OutcomeUnknown", self._is_reworded, True),
         ):
             found = [action for action in live if holds(action, call)]
             if yields_to_again:
@@ -125,12 +126,17 @@ class Model:
         is_equal = (action.call.principal, action.call.text) == (call.principal, call.text)
         return is_equal and self._lasts(action, call)
 
-    def _is_guessed(self, action: Action, call: Call) -> bool:
-        """A renamed tool or a reworded call."""
+    def _is_done_under_another_name(self, action: Action, call: Call) -> bool:
+        return (
+            not _is_same_tool(action, call)
+            and action.phase == "succeeded"
+            and action.is_late
+            and self._lasts(action, call)
+            and self._is_held_widely(action, call)
+        )
+
+    def _is_reworded(self, action: Action, call: Call) -> bool:
         is_recent = action.hour == self.hour
-        if not _is_same_tool(action, call):
-            is_late = action.phase == "succeeded" and action.is_late
-            return is_late and self._lasts(action, call) and self._is_held_widely(action, call)
         is_in_a_batch = any(
             other.phase in _MAY_HAVE_APPLIED
             and other.call.text != action.call.text
@@ -139,7 +145,8 @@ class Model:
             for other in self.actions
         )
         return (
-            action.call.text != call.text
+            _is_same_tool(action, call)
+            and action.call.text != call.text
             and _is_same_caller(action, call)
             and not is_in_a_batch
             and (

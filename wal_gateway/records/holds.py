@@ -64,16 +64,16 @@ TABLE = (
         "OutcomeUnknown", ("resolve", "person")),
     Row("failed", "failed", "same_secrets", (*SAME_CALLER, "principal_if_cut_off"), "own_run",
         "RecordedFailure", (*_SETTLING, "again")),
-    # After `failed`: an approval says that a call may be made, not that a failure had no effect.
-    Row("waiting", "waiting", "identical", ("tree", "anonymous"), "until_expiry",
-        None, ()),
     Row("succeeded", "unseen", "equal", ANY_RUN, "own_run",
         "AlreadyDone", _AFTER_SUCCESS),
     Row("succeeded_late", "late", "equal", ("anyone",), "hour",
         "AlreadyDone", _AFTER_SUCCESS),
     Row("succeeded_renamed", "late", "renamed", (*ANY_RUN, "anyone"), "own_run",
         "OutcomeUnknown", _AFTER_SUCCESS),
-    # After those, or it would hide that the call has been made since, and invite an approval.
+    # After those: an approval says that a call may be made, not that it has yet to be made.
+    Row("waiting", "waiting", "identical", ("tree", "anonymous"), "until_expiry",
+        None, ()),
+    # Any earlier, it would hide that the call has been made since, and invite an approval.
     Row("rejected", "rejected", "identical", SAME_CALLER, "until_expiry",
         "Denied", ("approve", "again", "person", "model_after_message")),
     Row("unknown_reworded", "unknown", "reworded", SAME_CALLER, "own_run",
