@@ -15,8 +15,8 @@ import tempfile
 from pathlib import Path
 
 from wal_gateway import Gateway
-from wal_gateway.evidence.retention.reindexing import reindex
-from wal_gateway.evidence.verify import verify
+from wal_gateway.audit.verify import verify
+from wal_gateway.retention.reindex import reindex
 from wal_gateway.store import Store
 
 POLICY = """\

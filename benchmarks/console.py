@@ -26,7 +26,7 @@ import timing
 import urllib3
 
 from wal_gateway import ApprovalRequired, Denied, Gateway
-from wal_gateway.observe.reading import head
+from wal_gateway.observe.event_pages import head
 from wal_gateway.store import Store
 
 GROWTH = 2

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import cedarpy
 
-from wal_gateway.authoring.rehearsal import MemoryHistory
 from wal_gateway.policy import Call, Source, compile_policy
+from wal_gateway.policy_tools.simulate import MemoryHistory
 
 ROUNDS = 15
 # The verb, the principal if any, and a condition that reads alike in CEL and in Cedar.

@@ -17,7 +17,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 from postgres_server import PostgresServer  # noqa: E402
 
 from wal_gateway.store import Store  # noqa: E402
-from wal_gateway.store.places import log_place  # noqa: E402
+from wal_gateway.store.location import log_place  # noqa: E402
 
 FILL = """
 import asyncio, contextlib, sys

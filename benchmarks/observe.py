@@ -32,8 +32,8 @@ from timing import Row, Subject, interleave, machine, print_rows, print_samples,
 from verify import COMMAND, measure
 
 from wal_gateway import Gateway, Journal
-from wal_gateway.desk import LocalDesk
 from wal_gateway.observe.journal import CURRENT
+from wal_gateway.queries import LocalDesk
 from wal_gateway.store import Store
 
 CALLS_A_ROUND = 600

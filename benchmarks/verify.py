@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from wal_gateway import Gateway
-from wal_gateway.evidence.merkle import Frontier
-from wal_gateway.evidence.notes import Checkpoint, Signer, origin_of
+from wal_gateway.audit.merkle import Frontier
+from wal_gateway.audit.signed_notes import Checkpoint, Signer, origin_of
 from wal_gateway.records.record import NO_PREVIOUS, compact_json, leaf_hash
 
 RECORDS_A_SECOND = 50_000

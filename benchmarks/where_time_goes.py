@@ -21,7 +21,7 @@ from timing import interleave, machine, print_samples, print_table, timed
 from wal_gateway.authority.admission import Admitter
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.policy import Policy
-from wal_gateway.store.sqlite import SqliteDatabase
+from wal_gateway.store.sqlite.database import SqliteDatabase
 from wal_gateway.store.transaction import Transaction
 
 STAGES = {

@@ -20,9 +20,9 @@ from support import wait_for
 
 from wal_gateway import Gateway
 from wal_gateway.cli import main
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.store import Store
-from wal_gateway.store.places import log_place
+from wal_gateway.store.location import log_place
 
 LEASE_SECONDS = 1
 # What `--providers services:PROVIDERS` finds. A service is forked, so it inherits this.
@@ -101,8 +101,8 @@ def issue(site, role, **order):
 
     with Store(log_place(site.log), site.keys, create=True) as store:
         tokens, wanted = Tokens(store), Order(role, **order)
-        return run_blocking(
-            store.transact(lambda transaction: tokens.issue(transaction, wanted, "test"), BLOCKING)
+        return run_sync(
+            store.transact(lambda transaction: tokens.issue(transaction, wanted, "test"), SYNC)
         ).token
 
 

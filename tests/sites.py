@@ -9,11 +9,11 @@ import traceback
 from support import ALLOW_ALL, write_policy
 
 from wal_gateway import Gateway
-from wal_gateway.evidence.verify import verify
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.audit.verify import verify
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.records import kinds
 from wal_gateway.store import Store
-from wal_gateway.store.places import log_place
+from wal_gateway.store.location import log_place
 
 
 def die():
@@ -120,11 +120,11 @@ class Site:
             transaction.append(kinds.Reported([]))
 
         with self.store() as store:
-            run_blocking(store.transact(jump, BLOCKING))
+            run_sync(store.transact(jump, SYNC))
 
     def close(self):
         """Whatever a test did, the log that it leaves must verify."""
-        from wal_gateway.store.folder import NoLog
+        from wal_gateway.store.sqlite.folder import NoLog
 
         self.cleanup.close()
         if self._is_used:

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from wal_gateway.authoring.check import check
-from wal_gateway.authoring.testing import run_tests
 from wal_gateway.policy import load_policy
+from wal_gateway.policy_tools.check import check
+from wal_gateway.policy_tools.test_runner import run_tests
 
 FOLDER = Path(__file__).parents[1] / "policies"
 STARTERS = [FOLDER / f"{name}.yaml" for name in ("coding-agent", "support-agent", "read-only")]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from wal_gateway import testing
     from wal_gateway.authority.actions import Action
     from wal_gateway.gateway.current import again, call_id, current_call
-    from wal_gateway.gateway.doubt import never_sent
+    from wal_gateway.gateway.error_classes import never_sent
     from wal_gateway.gateway.failures import NoEffect
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.gateway.reports import RecoveryReport, RollbackReport
@@ -76,7 +76,7 @@ _HOMES = {
     "again": "gateway.current",
     "call_id": "gateway.current",
     "current_call": "gateway.current",
-    "never_sent": "gateway.doubt",
+    "never_sent": "gateway.error_classes",
 }
 
 if not TYPE_CHECKING:

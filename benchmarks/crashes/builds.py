@@ -3,7 +3,7 @@
 import sqlite3
 
 from wal_gateway.store import Transaction
-from wal_gateway.store.sqlite import SqliteDatabase
+from wal_gateway.store.sqlite.database import SqliteDatabase
 
 
 def sound() -> None:

@@ -15,32 +15,33 @@ from ruamel.yaml import YAML
 from support import ROOT
 
 from wal_gateway import Gateway, GatewayError, Journal
-from wal_gateway.authoring.testing import run_tests
-from wal_gateway.evidence.checkpoints import make_checkpoint, verifier_key
-from wal_gateway.evidence.files import read_checkpoint
-from wal_gateway.evidence.folders import verify_folder
-from wal_gateway.evidence.notes import Verifier, open_note
-from wal_gateway.evidence.offline import verify_file
-from wal_gateway.evidence.proving import prove
-from wal_gateway.evidence.retention.archiving import archive
-from wal_gateway.evidence.retention.erasing import Selection, erase
-from wal_gateway.evidence.verify import verify
+from wal_gateway.audit.archive_check import verify_folder
+from wal_gateway.audit.checkpoint_files import read_checkpoint
+from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
+from wal_gateway.audit.offline import verify_file
+from wal_gateway.audit.prove import prove
+from wal_gateway.audit.signed_notes import Verifier, open_note
+from wal_gateway.audit.verify import verify
 from wal_gateway.gateway.json_schemas import argument_types
-from wal_gateway.integrations.proxy import ambiguity, wire
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.observe.journal import CURRENT
 from wal_gateway.observe.replay import replay
-from wal_gateway.pace import BLOCKING, run_blocking
 from wal_gateway.policy import load_policy
+from wal_gateway.policy_tools.test_runner import run_tests
+from wal_gateway.proxy import ambiguity, jsonrpc
 from wal_gateway.records.record import leaf_hash
+from wal_gateway.retention.archive import archive
+from wal_gateway.retention.erase import Selection, erase
 from wal_gateway.service.tokens import Order, Tokens
-from wal_gateway.store import Store, segments
+from wal_gateway.store import Store
+from wal_gateway.store.archive import segments
 from wal_gateway.store.keyfile import read_keys
 
 from . import shop
 from .mutations import of_bytes, of_json
 from .places import Place
 
-OUR_ERRORS = (GatewayError, wire.Unacceptable)
+OUR_ERRORS = (GatewayError, jsonrpc.Unacceptable)
 
 _SCHEMA = {
     "type": "object",
@@ -107,8 +108,8 @@ class Formats:
         with place.store() as store:
             self._tokens = tokens = Tokens(store)
             order = Order("agent", principals=["agent"], tools=["pay"])
-            issue = store.transact(lambda t: tokens.issue(t, order, "harness"), BLOCKING)
-            self._issued = run_blocking(issue).token
+            issue = store.transact(lambda t: tokens.issue(t, order, "harness"), SYNC)
+            self._issued = run_sync(issue).token
             note = make_checkpoint(store)["note"]
             self._note, self._verifier = note.encode(), Verifier.parse(verifier_key(store))
             bundle = prove(store, place.ledger.read().entries[1].action, None, True, None, note)
@@ -229,22 +230,22 @@ class Formats:
         return of_json(json.dumps(chance.choice([_CALL, _CALL, _BATCH])).encode(), chance)
 
     def _read_message(self, data: bytes) -> None:
-        wire.load(data)
+        jsonrpc.load(data)
         try:
-            body = wire.parse(data).body
-            if wire.dig(body, "method") == wire.CALL:
+            body = jsonrpc.parse(data).body
+            if jsonrpc.dig(body, "method") == jsonrpc.CALL:
                 ambiguity.check_request(body)
                 arguments = body["params"].get("arguments") or {}
                 ambiguity.in_arguments(arguments, argument_types(_SCHEMA))
-        except wire.Unacceptable as refused:
-            wire.encode(refused.reply())
+        except jsonrpc.Unacceptable as refused:
+            jsonrpc.encode(refused.reply())
             raise
 
     def _schema(self, chance: random.Random) -> bytes:
         return of_json(json.dumps(_SCHEMA).encode(), chance)
 
     def _read_schema(self, data: bytes) -> None:
-        if isinstance(schema := wire.load(data), dict):
+        if isinstance(schema := jsonrpc.load(data), dict):
             ambiguity.in_arguments(_CALL["params"]["arguments"], argument_types(schema))
 
 

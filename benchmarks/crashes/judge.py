@@ -9,7 +9,7 @@ from typing import Any
 from sites import in_child, status_of
 
 from wal_gateway import GatewayError
-from wal_gateway.evidence.verify import verify
+from wal_gateway.audit.verify import verify
 
 from . import shop
 from .ledger import SUCCESSES, Ledger

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from wal_gateway import Action, GatewayError, LogUnavailable
-from wal_gateway.evidence.problems import Problem
+from wal_gateway.audit.problems import Problem
 
 from . import shop
 from .ledger import Ledger

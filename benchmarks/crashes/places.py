@@ -13,8 +13,8 @@ from postgres_server import PostgresServer
 from sites import Site
 
 from wal_gateway import Gateway
-from wal_gateway.evidence.retention.archiving import archive
-from wal_gateway.evidence.retention.erasing import Selection, erase
+from wal_gateway.retention.archive import archive
+from wal_gateway.retention.erase import Selection, erase
 
 from . import shop
 from .ledger import Ledger

@@ -1,7 +1,7 @@
 import pytest
 from policy.rule_files import policy_of
 
-from wal_gateway.authoring.check import check
+from wal_gateway.policy_tools.check import check
 
 TEXT = {"type": "string"}
 TOOLS = {

@@ -1,6 +1,6 @@
 from policy.rule_files import policy_of
 
-from wal_gateway.authoring.testing import run_tests
+from wal_gateway.policy_tools.test_runner import run_tests
 
 RULES = """
     rules:

@@ -8,9 +8,9 @@ from shop import ASK_ALL, asked, cut_off, held, raising, refunder
 from support import cli_json
 
 from wal_gateway import AlreadyDone, Denied, LimitExceeded, NotApplied, OutcomeUnknown
-from wal_gateway.evidence.retention.erasing import Selection, erase
-from wal_gateway.store.address import Address
-from wal_gateway.store.places import log_place
+from wal_gateway.retention.erase import Selection, erase
+from wal_gateway.store.location import log_place
+from wal_gateway.store.postgres_url import Address
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
 LIMITED = "rules: [{id: all, allow: '*'}]\nlimits: [{id: daily, tools: refund, max: 2, per: 24h}]"

@@ -358,7 +358,7 @@ def test_the_call_after_a_failure_to_connect_keeps_its_idempotency_key(site, key
 
 
 def test_a_long_run_that_was_cut_off_still_holds(monkeypatch, site):
-    monkeypatch.setattr("wal_gateway.store.holds.MAX_FILED_ACTIONS", 2)
+    monkeypatch.setattr("wal_gateway.store.index.holds.MAX_FILED_ACTIONS", 2)
     gateway = site.gateway()
     refund = refunder(site, gateway)
     with cut_off(gateway.run("long", "ann")):

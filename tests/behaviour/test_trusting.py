@@ -4,7 +4,7 @@ import pytest
 from shop import held
 
 from wal_gateway import Denied
-from wal_gateway.evidence.retention.erasing import Selection, erase
+from wal_gateway.retention.erase import Selection, erase
 
 TRUSTING = "rules: [{id: known, allow: send, when: 'args.to.all(a, run.trusts(a))'}]"
 

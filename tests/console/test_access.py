@@ -65,7 +65,7 @@ def test_the_host_header_must_be_loopback_or_a_given_name(site, replica):
 
 
 def test_a_host_pattern_is_refused(site):
-    from wal_gateway.service.console import console
+    from wal_gateway.console import console
 
     Agent(site).ask()
     with site.store() as store, pytest.raises(GatewayError, match="takes one name"):

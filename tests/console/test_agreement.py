@@ -7,9 +7,9 @@ from console.visiting import Agent
 from sites import die
 from support import cli, cli_json
 
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.records import states
-from wal_gateway.store import projection
+from wal_gateway.store.index import projection
 
 # A list of `status`, its metric, and its tile on the health page.
 NAMES = {
@@ -62,7 +62,7 @@ def test_they_agree_in_every_phase(site, console):
                 row.phase, row.owner, row.has_held = phase, owner, has_held
                 projection._save(transaction.index, row)
 
-            run_blocking(store.transact(change, BLOCKING))
+            run_sync(store.transact(change, SYNC))
 
         found = {}
         for phase in states.STATES:

@@ -234,18 +234,18 @@ def test_a_bad_address_gets_a_page_that_says_so(site, console):
 
 
 def test_the_inbox_works_while_a_long_log_is_indexed(site, console, monkeypatch):
-    from wal_gateway.observe import tallies
-    from wal_gateway.service.console import catching_up
+    from wal_gateway.console import indexer
+    from wal_gateway.queries import counters
 
-    action, go_on, snapshot = Agent(site).ask(), site.folder / "go-on", tallies.snapshot
+    action, go_on, snapshot = Agent(site).ask(), site.folder / "go-on", counters.snapshot
 
     def slow_snapshot(*arguments):
         if threading.current_thread().name == "wal-gateway-index":
             wait_for(go_on.exists, 120)
         return snapshot(*arguments)
 
-    monkeypatch.setattr(tallies, "snapshot", slow_snapshot)
-    monkeypatch.setattr(catching_up, "_FEW_RECORDS", 0)
+    monkeypatch.setattr(counters, "snapshot", slow_snapshot)
+    monkeypatch.setattr(indexer, "_FEW_RECORDS", 0)
     visitor = console.visitor()
     assert "Indexing the log" in visitor.read("/runs", 503)
     assert "still being indexed" in visitor.read("/")
@@ -258,7 +258,7 @@ def test_values_keep_their_types():
     import datetime
     import decimal
 
-    markup = pytest.importorskip("wal_gateway.service.console.markup")
+    markup = pytest.importorskip("wal_gateway.console.markup")
     from wal_gateway.records.values import to_tree
 
     alike = [1, 1.0, "1", True, "true", None, "null", b"1", "MQ==", [1], (1,), {1}, "[1]", [], {}]
@@ -280,5 +280,5 @@ def test_values_keep_their_types():
     ],
 )
 def test_a_forged_address_is_marked_and_a_foreign_word_is_not(text, marked):
-    markup = pytest.importorskip("wal_gateway.service.console.markup")
+    markup = pytest.importorskip("wal_gateway.console.markup")
     assert markup.text(text).count('class="alike"') == marked

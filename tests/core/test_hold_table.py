@@ -9,7 +9,7 @@ from support import ROOT
 from wal_gateway.records import holds, values
 from wal_gateway.records.digests import Digests
 from wal_gateway.records.keys import Keys, Secrets
-from wal_gateway.records.values.comparing import are_identical
+from wal_gateway.records.values.compare import are_identical
 
 WORDS = {
     "Is unknown": "unknown",

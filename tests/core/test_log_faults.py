@@ -77,9 +77,9 @@ def test_a_start_whose_reply_is_lost_is_withdrawn(site):
     store = gateway._runs.opener.current.authority.store
     transact = store.transact
 
-    async def lose_one_reply(work, pace):
+    async def lose_one_reply(work, io_mode):
         store.transact = transact
-        await transact(work, pace)
+        await transact(work, io_mode)
         raise LogUnavailable("The reply was lost.")
 
     store.transact = lose_one_reply

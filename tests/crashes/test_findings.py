@@ -23,7 +23,7 @@ from wal_gateway import (
 )
 from wal_gateway.observe.replay import replay
 from wal_gateway.policy import load_policy
-from wal_gateway.store.derived import derived_index
+from wal_gateway.store.derived_index import derived_index
 from wal_gateway.store.keyfile import read_keys
 
 

@@ -28,7 +28,7 @@ from benchmarks.crashes.ledger import Ledger
 from benchmarks.crashes.shop import Broken, Declined
 from wal_gateway import Applied, GatewayError, LogUnavailable, NotApplied, current_call
 from wal_gateway.authority import messages
-from wal_gateway.store.places import log_place
+from wal_gateway.store.location import log_place
 
 EXAMPLES = int(os.environ.get("WAL_GATEWAY_TEST_EXAMPLES", "15"))
 KINDS = ["reconciled", "idempotent", "compensated", "plain", "read"]
@@ -322,8 +322,8 @@ def lose_one_reply(gateway, operation, is_the_one):
     authority = gateway._runs.opener.current.authority
     send = getattr(authority, operation)
 
-    async def lossy(request, pace):
-        answer = await send(request, pace)
+    async def lossy(request, io_mode):
+        answer = await send(request, io_mode)
         if is_the_one(request, answer):
             setattr(authority, operation, send)
             raise LogUnavailable("The reply was lost.")

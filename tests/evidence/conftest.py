@@ -12,8 +12,8 @@ from postgres_server import shared_server
 from support import wait_for
 
 from wal_gateway.cli import main
-from wal_gateway.evidence.retention import steps
-from wal_gateway.store import segments
+from wal_gateway.retention import batches
+from wal_gateway.store.archive import segments
 
 
 @pytest.fixture(scope="session")
@@ -113,4 +113,4 @@ def shop(request, make_shop):
 def small_steps(monkeypatch):
     """So that a short log has several segments, and actions that lie across them."""
     monkeypatch.setattr(segments, "MAX_RECORDS", 12)
-    monkeypatch.setattr(steps, "STEP_ROWS", 8)
+    monkeypatch.setattr(batches, "STEP_ROWS", 8)

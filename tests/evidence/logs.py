@@ -10,10 +10,10 @@ import attrs
 from support import ALLOW_ALL, write_policy
 
 from wal_gateway import Gateway
-from wal_gateway.evidence.checkpoints import make_checkpoint, verifier_key
-from wal_gateway.evidence.notes import Checkpoint, Verifier
-from wal_gateway.evidence.offline import verify_file
-from wal_gateway.evidence.verify import verify
+from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
+from wal_gateway.audit.offline import verify_file
+from wal_gateway.audit.signed_notes import Checkpoint, Verifier
+from wal_gateway.audit.verify import verify
 from wal_gateway.records.record import NO_PREVIOUS, compact_json, leaf_hash
 from wal_gateway.store import Store
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sites import Site
 
-from wal_gateway.evidence.retention import archiving, erasing, holds
-from wal_gateway.evidence.verify import verify
-from wal_gateway.store.shelf import Shelf
+from wal_gateway.audit.verify import verify
+from wal_gateway.retention import archive, erase, hold
+from wal_gateway.store.archive.blob_store import BlobStore
 
 POLICY = """
 rules:
@@ -58,14 +58,14 @@ class Shop(Site):
             return function(store, *arguments, **options)
 
     def erase(self, dry_run=False, **selection):
-        chosen = erasing.Selection(**(selection or {"before": now()}))
-        return self.do(erasing.erase, chosen, "olga", dry_run=dry_run)
+        chosen = erase.Selection(**(selection or {"before": now()}))
+        return self.do(erase.erase, chosen, "olga", dry_run=dry_run)
 
     def archive(self, before=None, **options):
-        return self.do(archiving.archive, self.place, before or now(), "olga", **options)
+        return self.do(archive.archive, self.place, before or now(), "olga", **options)
 
     def hold(self, run_id, **options):
-        return self.do(holds.hold, run_id=run_id, by="olga", **options)
+        return self.do(hold.hold, run_id=run_id, by="olga", **options)
 
     def verify(self, **options):
         return self.do(verify, **options)
@@ -75,7 +75,7 @@ class Shop(Site):
             return view.db.execute(query, parameters).fetchall()
 
     def change(self, statement, *parameters):
-        from wal_gateway.evidence.retention.steps import commit
+        from wal_gateway.retention.batches import commit
 
         self.do(commit, lambda transaction: transaction.db.execute(statement, parameters))
 
@@ -94,7 +94,7 @@ class Shop(Site):
 
     @property
     def shelf(self):
-        return Shelf(self.do(lambda store: store.archive.folder(self.place)))
+        return BlobStore(self.do(lambda store: store.archive.folder(self.place)))
 
     def on_disk(self, sealed):
         """The payloads of which any part is in a file of the store or of the archive."""

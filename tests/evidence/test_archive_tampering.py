@@ -13,12 +13,13 @@ from evidence.test_tampering import KINDS, tampered
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wal_gateway.audit.archive_check import verify_folder
+from wal_gateway.audit.problems import Problem
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence.folders import verify_folder
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.retention.archiving import archive
 from wal_gateway.records.record import NO_PREVIOUS, leaf_hash
-from wal_gateway.store import ArchiveNeeded, segments
+from wal_gateway.retention.archive import archive
+from wal_gateway.store import ArchiveNeeded
+from wal_gateway.store.archive import segments
 
 SEGMENT_RECORDS = 10
 

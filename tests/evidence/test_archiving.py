@@ -8,14 +8,14 @@ from evidence.logs import check
 from evidence.shops import now
 
 from wal_gateway import AlreadyDone, Applied, Denied, GatewayError, LimitExceeded, OutcomeUnknown
-from wal_gateway.desk import LocalDesk
-from wal_gateway.evidence.checkpoints import make_checkpoint, verifier_key
-from wal_gateway.evidence.notes import Checkpoint, Verifier
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
-from wal_gateway.evidence.retention import archiving
+from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
+from wal_gateway.audit.signed_notes import Checkpoint, Verifier
+from wal_gateway.queries import LocalDesk
+from wal_gateway.retention import archive
 from wal_gateway.store import ArchiveNeeded
-from wal_gateway.store.shelf import Shelf
+from wal_gateway.store.archive.blob_store import BlobStore
 
 EVERYWHERE = ["sqlite", "postgres", "sqlite-s3", "postgres-s3"]
 
@@ -201,10 +201,10 @@ def test_an_idle_log_gains_no_segments(shop):
 
 def test_nothing_is_removed_if_a_file_does_not_read_back(shop, monkeypatch):
     shop.refund("run", "A-1")
-    stored, write = shop.stored(), Shelf.write
+    stored, write = shop.stored(), BlobStore.write
     with monkeypatch.context() as patch:
         patch.setattr(
-            Shelf, "write", lambda s, n, data: write(s, n, data[: -1 if "zst" in n else None])
+            BlobStore, "write", lambda s, n, data: write(s, n, data[: -1 if "zst" in n else None])
         )
         with pytest.raises(GatewayError, match="did not read back"):
             shop.archive()
@@ -220,7 +220,7 @@ def test_a_changed_record_is_not_archived(log, tmp_path, seq):
     lines[seq - 1] = lines[seq - 1].replace(b"anna", b"anne")
     log.replace(lines)
     with pytest.raises(Problem) as caught:
-        log.do(archiving.archive, str(tmp_path / "cold"), cutoff, "olga")
+        log.do(archive.archive, str(tmp_path / "cold"), cutoff, "olga")
     assert (caught.value.seq, log.lines) == (seq, lines)
 
 

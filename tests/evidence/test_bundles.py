@@ -4,10 +4,10 @@ import json
 import pytest
 from evidence.logs import check, rechained, with_field
 
+from wal_gateway.audit import bundles
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence import bundles
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
 
 
 def kinds_in(bundle):

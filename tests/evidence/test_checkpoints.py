@@ -5,13 +5,13 @@ import fsspec
 import pytest
 from evidence.logs import Log, check, export_of, rechained, with_field
 
+from wal_gateway.audit.checkpoints import last_checkpoint, make_checkpoint
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence.checkpoints import last_checkpoint, make_checkpoint
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
-from wal_gateway.evidence.retention.steps import commit
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.records import kinds
+from wal_gateway.retention.batches import commit
 
 CACHE = "cache/merkle-1.db"
 
@@ -21,7 +21,7 @@ def grow(log, records):
         for _ in range(records):
             transaction.append(kinds.Reported([]))
 
-    log.do(lambda store: run_blocking(store.transact(append, BLOCKING)))
+    log.do(lambda store: run_sync(store.transact(append, SYNC)))
 
 
 def test_a_checkpoint_is_recorded_and_covers_all_before_it(sealed):

@@ -8,9 +8,9 @@ from postgres_server import PASSWORD
 from support import cli
 
 from wal_gateway import GatewayError
-from wal_gateway.evidence.retention import steps
 from wal_gateway.records.retention_kinds import Archiving
-from wal_gateway.store.places import log_place
+from wal_gateway.retention import batches
+from wal_gateway.store.location import log_place
 
 
 def contents(shelf):
@@ -80,7 +80,7 @@ def test_a_copy_does_not_abandon_the_draft_that_the_original_has_finished(make_s
     shutil.copytree(shop.log, shop.folder / "copy")
     [segment] = shop.archive()["segments"]
     live, shop.log = shop.log, shop.folder / "copy"
-    shop.do(steps.append, Archiving(shop.place, segment["name"].partition(".")[0]))
+    shop.do(batches.append, Archiving(shop.place, segment["name"].partition(".")[0]))
     with pytest.raises(GatewayError, match="not claimed"):
         shop.erase()
     shop.log = live

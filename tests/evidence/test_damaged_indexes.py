@@ -105,7 +105,7 @@ KEYS = st.tuples(st.sampled_from("ab"), st.integers(1, 6))
 
 @given(st.lists(st.tuples(st.sampled_from(["set", "remove", "forget"]), KEYS, st.text("xy"))))
 def test_a_linked_table_is_a_sorted_map(steps):
-    from wal_gateway.store.checksums import Links
+    from wal_gateway.store.index.checksums import Links
     from wal_gateway.store.schema import INDEX_SCHEMA, TOTALS
 
     db, model = sqlite3.connect(":memory:"), {}

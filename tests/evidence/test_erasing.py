@@ -5,9 +5,9 @@ from evidence.shops import now
 from sites import die
 
 from wal_gateway import AlreadyDone, Applied, ApprovalRequired, GatewayError, NotApplied
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.retention import erasing, holds, steps
-from wal_gateway.store import reclaiming
+from wal_gateway.audit.problems import Problem
+from wal_gateway.retention import batches, erase, hold
+from wal_gateway.store import vacuum
 
 
 def test_by_age_the_bytes_leave_the_files_and_the_chain_stays(shop):
@@ -111,17 +111,17 @@ def test_a_hold_covers_inner_runs_until_it_is_released(shop):
         refund("A-1")
     gateway.close()
     assert shop.hold("case", dry_run=True)["changed"]
-    assert shop.do(holds.list_holds) == []
+    assert shop.do(hold.list_holds) == []
     assert shop.hold("case", reason="in court")["changed"]
     assert not shop.hold("case")["changed"]
     assert shop.hold("inner", release=True)["held_through"] == ["case"]
     for selection in ({}, {"run": "inner"}):
         assert shop.erase(**selection)["payloads"] == 0
-    [listed] = shop.do(holds.list_holds)
+    [listed] = shop.do(hold.list_holds)
     assert (listed["run_id"], listed["by"], listed["reason"]) == ("case", "olga", "in court")
 
     shop.hold("case", release=True)
-    assert (shop.erase()["payloads"], shop.do(holds.list_holds)) == (4, [])
+    assert (shop.erase()["payloads"], shop.do(hold.list_holds)) == (4, [])
 
 
 @pytest.mark.parametrize("meanwhile", ["hold", "rollback"])
@@ -130,17 +130,17 @@ def test_an_exemption_that_comes_just_before_the_commit_counts(shop, monkeypatch
     refund.compensate(lambda action: 1 / 0)
     with gateway.run("case"):
         refund("A-1")
-    commit = steps.commit
+    commit = batches.commit
 
     def late(store, work):
-        monkeypatch.setattr(steps, "commit", commit)
+        monkeypatch.setattr(batches, "commit", commit)
         if meanwhile == "hold":
             shop.hold("case")
         else:
             gateway.rollback("case")
         return commit(store, work)
 
-    monkeypatch.setattr(steps, "commit", late)
+    monkeypatch.setattr(batches, "commit", late)
     done = shop.erase()
     assert (done["payloads"], sum(done["kept"].values())) == (0, 3)
 
@@ -161,7 +161,7 @@ def test_sqlite_leaves_no_copy_of_a_payload_that_it_moved_between_pages(make_sho
 
 
 def test_a_long_reader_delays_only_the_scrubbing(shop, monkeypatch):
-    monkeypatch.setattr(reclaiming, "READER_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(vacuum, "READER_WAIT_SECONDS", 0.1)
     shop.refund("run", "A-1")
     sealed = shop.sealed("run")
     with shop.store() as reader, reader.read() as view:
@@ -191,7 +191,7 @@ def test_a_slip_erases_nothing(shop):
         with pytest.raises(GatewayError, match="has no run"):
             shop.erase(**selection)
     with pytest.raises(GatewayError, match="Say what to erase"):
-        shop.do(erasing.erase, erasing.Selection(), "olga")
+        shop.do(erase.erase, erase.Selection(), "olga")
     with pytest.raises(GatewayError, match="has no run"):
         shop.hold("rnu")
     assert len(shop.sealed("run")) == 3

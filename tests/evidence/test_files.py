@@ -13,11 +13,11 @@ import pytest
 from evidence.logs import check, export_of, with_byte, with_field
 from support import ROOT, cli, cli_json
 
+from wal_gateway.audit import offline
+from wal_gateway.audit.checkpoint_files import read_checkpoint, read_verifiers
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence import offline
-from wal_gateway.evidence.files import read_checkpoint, read_verifiers
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
 
 HARMLESS = {
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),

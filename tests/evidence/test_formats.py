@@ -7,9 +7,9 @@ import json
 import pytest
 from support import VECTORS
 
-from wal_gateway.evidence import merkle
-from wal_gateway.evidence.notes import Checkpoint, Malformed, Signer, Verifier, open_note
-from wal_gateway.evidence.problems import Problem
+from wal_gateway.audit import merkle
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.signed_notes import Checkpoint, Malformed, Signer, Verifier, open_note
 from wal_gateway.records.record import leaf_hash
 
 needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason="the public vectors are absent")

@@ -6,7 +6,7 @@ import pytest
 from support import cli
 
 from wal_gateway import AlreadyDone
-from wal_gateway.evidence.retention import steps
+from wal_gateway.retention import batches
 
 
 @pytest.mark.parametrize("archiving", ["never", "before the replay", "before the hold", "last"])
@@ -35,14 +35,14 @@ def test_a_replay_counts_against_an_erasure_that_is_under_way(shop, monkeypatch)
     shop.refund("first", "A-1")
     shop.refund("held", "B-1")
     shop.hold("held")
-    commit = steps.commit
+    commit = batches.commit
 
     def after_a_replay(*arguments):
-        monkeypatch.setattr(steps, "commit", commit)
+        monkeypatch.setattr(batches, "commit", commit)
         shop.refund("held", "A-1")
         return commit(*arguments)
 
-    monkeypatch.setattr(steps, "commit", after_a_replay)
+    monkeypatch.setattr(batches, "commit", after_a_replay)
     shop.erase()
     assert shop.refund("again", "A-1") == ["receipt for A-1"]
 

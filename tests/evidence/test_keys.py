@@ -9,10 +9,10 @@ import pytest
 from evidence.logs import Log, check
 from support import cli_json, wait_for
 
+from wal_gateway.audit.checkpoints import rotate
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.evidence.checkpoints import rotate
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
 from wal_gateway.records import keys
 from wal_gateway.store import Store
 from wal_gateway.store.keyfile import read_keys

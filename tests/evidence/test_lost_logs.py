@@ -11,7 +11,7 @@ from sites import status_of
 from support import cli
 
 from wal_gateway import Gateway, LogUnavailable, testing
-from wal_gateway.store.places import log_place
+from wal_gateway.store.location import log_place
 
 FIRST_RELEASE = Path(__file__).parent.parent / "formats" / "v1" / "log"
 

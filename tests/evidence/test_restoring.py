@@ -7,12 +7,12 @@ import pytest
 from evidence.logs import Log
 
 from wal_gateway import AlreadyDone, GatewayError
-from wal_gateway.evidence import rebuilding
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.retention import claims, steps
-from wal_gateway.evidence.retention.backups import accept_loss, backup
-from wal_gateway.evidence.retention.reindexing import reindex
+from wal_gateway.audit import expected_indexes
+from wal_gateway.audit.problems import Problem
 from wal_gateway.records.kinds import ClockJumped
+from wal_gateway.retention import batches, claim
+from wal_gateway.retention.backup import accept_loss, backup
+from wal_gateway.retention.reindex import reindex
 from wal_gateway.store import ArchiveNeeded
 from wal_gateway.store.schema import INDEX_TABLES
 
@@ -21,7 +21,7 @@ def restore(shop, folder):
     shutil.rmtree(shop.log)
     shutil.copytree(folder, shop.log)
     shop.do(accept_loss, "olga")
-    shop.do(claims.claim)
+    shop.do(claim.claim)
 
 
 def test_a_backup_of_a_busy_log_is_a_whole_prefix_of_it(make_shop, tmp_path):
@@ -128,7 +128,7 @@ def test_every_index_is_rebuilt_through_archives(shop, small_steps):
     shop.erase(run="run")
     shop.hold("run")
     shop.refund("unknown", "lost-1")
-    shop.do(steps.append, ClockJumped(-1, shop.records()[-1]["seq"]))
+    shop.do(batches.append, ClockJumped(-1, shop.records()[-1]["seq"]))
     queries = [f"SELECT * FROM {table} ORDER BY {order}" for table, order in INDEX_TABLES.items()]
     rows = [shop.sql(query) for query in queries]
     assert all(rows) and shop.do(reindex, "olga")["repaired"] == []
@@ -147,10 +147,10 @@ def test_every_index_is_rebuilt_through_archives(shop, small_steps):
 def test_calls_made_during_the_rebuilding_are_in_the_new_indexes(shop, monkeypatch):
     shop.refund("run", "A-1")
     shop.change("UPDATE runs SET root = 'other'")
-    differences = rebuilding.Rebuilt.differences
+    differences = expected_indexes.Rebuilt.differences
     with monkeypatch.context() as patch:
         patch.setattr(
-            rebuilding.Rebuilt,
+            expected_indexes.Rebuilt,
             "differences",
             lambda *arguments: shop.refund("second", "A-2") and differences(*arguments),
         )

@@ -11,9 +11,9 @@ from sites import die, in_child, status_of
 from support import wait_for
 
 from wal_gateway import AlreadyDone
-from wal_gateway.evidence.retention import steps
-from wal_gateway.store import segments, shelf
-from wal_gateway.store.sqlite import SqliteDatabase
+from wal_gateway.retention import batches
+from wal_gateway.store.archive import blob_store, segments
+from wal_gateway.store.sqlite.database import SqliteDatabase
 
 ORDERS = ["A-1", "A-2"]
 
@@ -33,16 +33,16 @@ def die_at(step, shop):
 
         return stop
 
-    commit = steps.commit
-    steps.commit = lambda store, work: commit(store, stopping(work, afterwards=True))
-    shelf.Shelf.remove = stopping(shelf.Shelf.remove)
+    commit = batches.commit
+    batches.commit = lambda store, work: commit(store, stopping(work, afterwards=True))
+    blob_store.BlobStore.remove = stopping(blob_store.BlobStore.remove)
     if "://" in shop.place:
-        steps.commit = commit
-        shelf.Shelf.write = stopping(shelf.Shelf.write, afterwards=True)
+        batches.commit = commit
+        blob_store.BlobStore.write = stopping(blob_store.BlobStore.write, afterwards=True)
     else:  # between a file's bytes and its name
-        shelf.Path.replace = stopping(shelf.Path.replace)
+        blob_store.Path.replace = stopping(blob_store.Path.replace)
     if shop.server is not None:
-        from wal_gateway.store.postgres import reclaiming as postgres
+        from wal_gateway.store.postgres import vacuum as postgres
 
         postgres._try_lock = stopping(postgres._try_lock, afterwards=True)
         postgres.PostgresReclaimer.shrink = stopping(postgres.PostgresReclaimer.shrink)

@@ -8,8 +8,8 @@ from evidence.logs import Log, check
 from services import Replica, issue, require_service
 from support import wait_for
 
-from wal_gateway.desk import evidence
-from wal_gateway.evidence.files import read_verifiers
+from wal_gateway.audit.checkpoint_files import read_verifiers
+from wal_gateway.queries import evidence
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from evidence.logs import check, export_of, rechained, with_byte, with_field
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wal_gateway.audit.problems import Problem
+from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
-from wal_gateway.evidence.problems import Problem
-from wal_gateway.evidence.proving import prove
 from wal_gateway.store.transaction import DamagedRecord
 
 KINDS = ["edit", "remove", "swap", "repeat", "cut"]

@@ -21,7 +21,8 @@ from wal_gateway import (
     LogUnavailable,
     OutcomeUnknown,
 )
-from wal_gateway.store import format_1, holds, migration
+from wal_gateway.store import format_1, migration
+from wal_gateway.store.index import holds
 from wal_gateway.store.schema import INDEX_TABLES
 
 on_sqlite = pytest.mark.parametrize("server", ["sqlite"], indirect=True)
@@ -275,12 +276,12 @@ def test_a_copy_on_read_only_storage_is_read_and_verified(old):
 @on_postgres
 @pytest.mark.parametrize("was_cut_off", [False, True])
 def test_copy_moves_it_also_if_the_first_release_had_begun_to(old, server, was_cut_off):
-    from wal_gateway.store import moved
-    from wal_gateway.store.places import log_place
+    from wal_gateway.store import moved_marker
+    from wal_gateway.store.location import log_place
 
     folder, url = type(old)(old.folder / "embedded", None), server.url()
     if was_cut_off:
-        moved.close_to_writers(mock.Mock(execute=folder.sql), log_place(url).shown)
+        moved_marker.close_to_writers(mock.Mock(execute=folder.sql), log_place(url).shown)
         assert "has been moved" in cli("migrate", *folder.options, expect=2).stderr
         assert folder.version() == 1
         cli("verify", *folder.options, *folder.trust)
@@ -363,7 +364,7 @@ def test_a_kill_at_any_point_leaves_one_format_or_the_other(make_old):
 
 @pytest.mark.slow
 def test_processes_that_start_together_wait_for_one_migration(old, monkeypatch):
-    monkeypatch.setattr("wal_gateway.store.sqlite.LOCK_WAIT_SECONDS", 1)
+    monkeypatch.setattr("wal_gateway.store.sqlite.database.LOCK_WAIT_SECONDS", 1)
     log = f"{old.log}&timeout=1" if old.server else old.log
     real = migration.migrate
 

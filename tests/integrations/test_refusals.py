@@ -9,10 +9,10 @@ import pytest
 
 import wal_gateway
 from wal_gateway import ApprovalRequired, GatewayError, errors
-from wal_gateway.authority.remote import wire
+from wal_gateway.client import wire
 from wal_gateway.integrations.conversations import Answer, Conversations
 from wal_gateway.integrations.core import ToolCall
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 
 # Commands, options, keyword arguments and code.
 FOR_PEOPLE = re.compile(r"`|wal_gateway|\s--[a-z]|\w=|\w\(\)")
@@ -105,14 +105,14 @@ def test_why_an_answer_does_not_count_is_kept_from_the_model(site):
         return Answer(True)
 
     async def ask():
-        position = await guard.locate(None, "t1", BLOCKING)
+        position = await guard.locate(None, "t1", SYNC)
 
         def attempt():
-            return guard.perform(position, ToolCall("pay", {}), print, lambda end: end, BLOCKING)
+            return guard.perform(position, ToolCall("pay", {}), print, lambda end: end, SYNC)
 
-        await guard.asking(position, attempt, yes, None, BLOCKING)
+        await guard.asking(position, attempt, yes, None, SYNC)
 
-    error = refusal(run_blocking, ask())
+    error = refusal(run_sync, ask())
     assert isinstance(error, ApprovalRequired)
     assert "finance:*" in str(error) and "finance:*" not in error.for_model
 

@@ -7,9 +7,9 @@ import jsonschema
 from support import ROOT
 
 from wal_gateway import GatewayError
-from wal_gateway.evidence.retention.archiving import archive
-from wal_gateway.observe import control
 from wal_gateway.observe.journal import CURRENT, segments
+from wal_gateway.queries import control
+from wal_gateway.retention.archive import archive
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/event.schema.json").read_text()))
 RULES = """

@@ -10,9 +10,10 @@ from observe.agents import SCHEMA, Agent, ask, events_in
 from sites import in_child, status_of
 
 from wal_gateway import Gateway, GatewayError
-from wal_gateway.observe import backlog, control, vocabulary
+from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.observe import vocabulary, work_queue
 from wal_gateway.observe.event import Event, MalformedEvent
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.queries import control
 
 
 def of_family(site, family):
@@ -129,14 +130,14 @@ def test_the_builder_takes_no_text_and_repeats_none(site, family, given):
 
 
 def test_recording_never_waits_and_a_full_queue_drops_and_counts(site, monkeypatch):
-    monkeypatch.setattr(backlog, "CAPACITY", 20)
+    monkeypatch.setattr(work_queue, "CAPACITY", 20)
     agent = Agent(site)
     agent.fetch("home")
     held, release = threading.Event(), threading.Event()
 
     def hold_the_log():
         with site.store() as store:
-            run_blocking(store.transact(lambda _: (held.set(), release.wait(20)), BLOCKING))
+            run_sync(store.transact(lambda _: (held.set(), release.wait(20)), SYNC))
 
     holder = threading.Thread(target=hold_the_log)
     holder.start()

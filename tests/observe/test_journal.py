@@ -18,7 +18,7 @@ from sites import Site, status_of
 from support import wait_for
 
 from wal_gateway import Gateway, Journal
-from wal_gateway.observe import journalling
+from wal_gateway.observe import journal_writer
 from wal_gateway.observe.event import MalformedEvent
 from wal_gateway.observe.journal import CURRENT, segments
 from wal_gateway.observe.replay import replay
@@ -26,7 +26,7 @@ from wal_gateway.observe.replay import replay
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(journalling, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(journal_writer, "RETRY_SECONDS", 0.02)
     return tmp_path / "events"
 
 

@@ -14,9 +14,10 @@ from sites import die
 from support import wait_for
 
 from wal_gateway import GatewayError, LimitExceeded
-from wal_gateway.observe import prometheus, tallies
+from wal_gateway.observe import prometheus
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.replay import replay
+from wal_gateway.queries import counters
 
 
 def samples(text):
@@ -64,7 +65,7 @@ def test_they_are_rebuilt_from_the_log_and_agree_with_replay(site):
     rebuilt = replay(site.log)
     for name in ("policy_outcomes", "tool_outcomes", "inference_outcomes"):
         assert getattr(kept, name) == rebuilt[name]
-    assert sum(each["calls"] for each in ask(site, tallies.activity)) == rebuilt["actions"]
+    assert sum(each["calls"] for each in ask(site, counters.activity)) == rebuilt["actions"]
 
 
 def test_a_crash_shows_at_once_and_then_as_a_quarantine(site):

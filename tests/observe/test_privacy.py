@@ -19,9 +19,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from sites import Site
 
 from wal_gateway import ApprovalRequired, GatewayError, Journal, NotApplied, call_id
-from wal_gateway.observe import control, prometheus, reading
+from wal_gateway.observe import event_pages, prometheus
+from wal_gateway.observe.record_to_event import Translator
 from wal_gateway.observe.replay import replay
-from wal_gateway.observe.translating import Translator
+from wal_gateway.queries import control
 from wal_gateway.records import kinds, record
 
 # It is in no code and no hexadecimal digest, and no encoding of what is around it changes it.
@@ -170,11 +171,11 @@ def test_pseudonyms_are_stable_keyed_and_can_be_looked_up(site, tmp_path_factory
         assert len(sessions(other) | {pseudonym}) == 2
 
     meaning = {"sort": "session", "name": "ticket-1", "pseudonym": pseudonym}
-    assert ask(site, reading.look_up, text=pseudonym[:11].upper()) == [meaning]
-    assert meaning in ask(site, reading.look_up, text="ticket-1")
-    assert ask(site, reading.look_up, text="id:" + "0" * 32) == []
+    assert ask(site, event_pages.look_up, text=pseudonym[:11].upper()) == [meaning]
+    assert meaning in ask(site, event_pages.look_up, text="ticket-1")
+    assert ask(site, event_pages.look_up, text="id:" + "0" * 32) == []
     with pytest.raises(GatewayError, match="32 hexadecimal digits"):
-        ask(site, reading.look_up, text="id:12")
+        ask(site, event_pages.look_up, text="id:12")
 
 
 def test_showing_names_shows_tools_and_rules_and_nothing_else(site):

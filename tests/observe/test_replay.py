@@ -17,7 +17,7 @@ from sites import Site, die
 from support import ROOT, wait_for
 
 from wal_gateway import Applied, GatewayError, Journal, NotApplied
-from wal_gateway.cli.observing import drawing
+from wal_gateway.cli.observe import render
 from wal_gateway.observe.event import MalformedEvent
 from wal_gateway.observe.journal import CURRENT, segments
 from wal_gateway.observe.replay import replay
@@ -230,7 +230,7 @@ def test_any_odd_value_gives_an_answer_or_a_line(past, tmp_path, data):
         assert str(error).startswith((f"{file}, line {number + 1}:", f"{file}, line {number + 2}:"))
     else:
         assert json.loads(json.dumps(rebuilt, allow_nan=False))["events"] == len(lines)
-        drawing.replay(rebuilt)
+        render.replay(rebuilt)
 
 
 def test_memory_does_not_grow_with_the_input(past, tmp_path):

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind, StatusCode
 from support import wait_for
 
-from wal_gateway.observe import backlog
+from wal_gateway.observe import work_queue
 
 
 class Exporter(InMemorySpanExporter):
@@ -100,8 +100,8 @@ def test_each_attempt_has_a_span(site):
 
 
 def test_an_exporter_that_hangs_holds_up_no_call_and_reopens_no_gateway(site, monkeypatch):
-    monkeypatch.setattr(backlog, "CAPACITY", 5)
-    monkeypatch.setattr(backlog, "DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr(work_queue, "CAPACITY", 5)
+    monkeypatch.setattr(work_queue, "DRAIN_SECONDS", 0.05)
     agent, entered, release = Agent(site), threading.Event(), threading.Event()
     exporter = Exporter(agent.gateway, lambda: (entered.set(), release.wait(60)))
     agent.fetch("first")

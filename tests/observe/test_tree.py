@@ -5,7 +5,7 @@ from observe.agents import Agent, ask
 from sites import die
 
 from wal_gateway import GatewayError, NotApplied
-from wal_gateway.observe.run_tree import tree
+from wal_gateway.queries.run_tree import tree
 
 
 def outline(found):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from wal_gateway import ApprovalRequired, Denied, RecordedFailure, again
-from wal_gateway.observe.narration import HOLD_REASONS
+from wal_gateway.queries.describe import HOLD_REASONS
 from wal_gateway.records import holds
 
 

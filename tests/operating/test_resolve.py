@@ -119,7 +119,7 @@ def test_an_unclear_command_is_refused(tmp_path, arguments, advice):
 
 
 def test_a_killed_command_is_finished_by_running_it_again(tmp_path):
-    from wal_gateway.cli import app, resolving
+    from wal_gateway.cli import app, resolve
 
     site = Site(tmp_path)
     shop = Shop(site)
@@ -127,7 +127,7 @@ def test_a_killed_command_is_finished_by_running_it_again(tmp_path):
     arguments = ["resolve", "--tool", "*", "--not-applied", "--log", str(site.log)]
 
     def killed_after_the_first():
-        resolving.say = lambda *_, **__: die()
+        resolve.say = lambda *_, **__: die()
         app(arguments)
 
     site.crash(killed_after_the_first)

@@ -6,8 +6,8 @@ import textwrap
 import attrs
 import pytest
 
-from wal_gateway.authoring.rehearsal import MemoryHistory, make_call
 from wal_gateway.policy import InvalidPolicy, Source, compile_policy
+from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
 
 
 def policy_of(*texts, base_dir="/srv/app"):

@@ -9,7 +9,7 @@ from support import cli, cli_json
 
 from wal_gateway import Denied, PolicyError
 from wal_gateway.integrations.core import Guard, ToolCall
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.policy import Source, compile_policy, load_policy
 
 STOP = "# No payments.\nversion: 1\nrules:\n  - {id: stop, deny: pay}\n"
@@ -82,9 +82,9 @@ def test_references_give_types_and_defaults_as_if_inline(site, schema):
 def test_middleware_reads_a_schema_as_an_executor_does(site):
     site.policy("rules: [{id: small, allow: pay, when: 'args.amount * 2.0 < 2000.0'}]")
     guard, schema = Guard(site.gateway()), {"$ref": "#/$defs/In", "$defs": {"In": INLINE}}
-    position = run_blocking(guard.position("r", None, BLOCKING))
-    call = guard.perform(position, ToolCall("pay", {}, schema), lambda: 1, lambda e: e, BLOCKING)
-    assert run_blocking(call).value == 1
+    position = run_sync(guard.position("r", None, SYNC))
+    call = guard.perform(position, ToolCall("pay", {}, schema), lambda: 1, lambda e: e, SYNC)
+    assert run_sync(call).value == 1
 
 
 def test_a_schema_that_refers_to_itself_keeps_its_other_types(site):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from policy.rule_files import decide, deny_when
 
-from wal_gateway.authoring.rehearsal import MemoryHistory
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.policy import NotRecorded, recorded_history
+from wal_gateway.policy_tools.simulate import MemoryHistory
 
 INTEGER, NUMBER, STRING = ({"type": name} for name in ("integer", "number", "string"))
 NAN = float("nan")

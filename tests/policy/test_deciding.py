@@ -4,7 +4,6 @@ from decimal import Decimal
 import pytest
 from policy.rule_files import call_of, decide, policy_of
 
-from wal_gateway.authoring.rehearsal import MemoryHistory
 from wal_gateway.policy import (
     ApprovalTerms,
     Charge,
@@ -15,6 +14,7 @@ from wal_gateway.policy import (
     recorded_history,
 )
 from wal_gateway.policy.globs import Globs, covers, overlap
+from wal_gateway.policy_tools.simulate import MemoryHistory
 
 REFUNDS = policy_of("""
     rules:

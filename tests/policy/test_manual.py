@@ -8,10 +8,10 @@ import pytest
 from policy.rule_files import policy_of
 from ruamel.yaml import YAML
 
-from wal_gateway.authoring.check import check
-from wal_gateway.authoring.schema import json_schema
-from wal_gateway.authoring.testing import run_tests
 from wal_gateway.policy import InvalidPolicy, Source, compile_policy
+from wal_gateway.policy_tools.check import check
+from wal_gateway.policy_tools.schema import json_schema
+from wal_gateway.policy_tools.test_runner import run_tests
 
 MANUAL = (Path(__file__).parents[2] / "docs/policy.md").read_text()
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from policy.rule_files import policy_of, problems_of
 
-from wal_gateway.authoring.check import check
+from wal_gateway.policy_tools.check import check
 
 
 def file_of(*entries):

@@ -6,7 +6,7 @@ from shop import held
 from sites import Site
 
 from wal_gateway import Denied
-from wal_gateway.authority import trusting
+from wal_gateway.authority import trust_search
 from wal_gateway.policy import trust
 
 pieces = st.sampled_from(["a", "a", "b", " ", ".", "1", ",", "'s", "é", "中", "_", "a.", "a "])
@@ -44,7 +44,7 @@ def test_long_texts_are_searched_off_the_lock_and_others_are_not_read(tmp_path, 
         searches.append((len(text), database.write_mutex.locked()))
         return trust.occurs_whole(value, text)
 
-    monkeypatch.setattr(trusting, "occurs_whole", watched)
+    monkeypatch.setattr(trust_search, "occurs_whole", watched)
     with gateway.run() as run:
         run.add_context("long", "ann " * 100_000, trusted=True)
         for number in range(100):

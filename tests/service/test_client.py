@@ -12,7 +12,7 @@ from services import LEASE_SECONDS, LossyLink, Replica, issue
 from support import wait_for
 
 from wal_gateway import Gateway, LimitExceeded, LogUnavailable, OutcomeNotRecorded
-from wal_gateway.authority.remote import connection
+from wal_gateway.client import connection
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_a_token_issued_by_a_fast_clock_is_refused(site, replica):
 def test_a_full_disk_makes_the_service_unready_until_there_is_room(tmp_path, monkeypatch):
     require_service()
     monkeypatch.syspath_prepend(ROOT)
-    monkeypatch.setattr("wal_gateway.authority.remote.connection.RETRY_SECONDS", 0.2)
+    monkeypatch.setattr("wal_gateway.client.connection.RETRY_SECONDS", 0.2)
     from benchmarks.crashes.disks import Disk, NoLoopMounts
 
     site = Site(tmp_path)

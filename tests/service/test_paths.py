@@ -8,7 +8,7 @@ from support import cli, cli_json
 
 from wal_gateway import Denied, Gateway
 from wal_gateway.authority.messages import Preview, Previewed
-from wal_gateway.pace import BLOCKING, run_blocking
+from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.policy.matchers import resolve_paths
 
 BANS = """
@@ -91,9 +91,9 @@ def test_a_preview_starts_patterns_where_a_call_would(site, work, replica):
     paths = [f"{work}/secret/a", f"{site.folder}/home/.ssh/id", f"{work}/open"]
     calls = [Previewed({"path": path}) for path in paths]
     with Gateway.connect(replica.url, token) as gateway:
-        authority = run_blocking(gateway._runs.opener.session(BLOCKING)).authority
+        authority = run_sync(gateway._runs.opener.session(SYNC)).authority
         request = Preview(entry, "touch", calls, resolve_paths(paths, None))
-        assert run_blocking(authority.preview(request, BLOCKING)) == ["deny", "deny", "allow"]
+        assert run_sync(authority.preview(request, SYNC)) == ["deny", "deny", "allow"]
 
 
 def test_an_orchestrator_with_a_root_hands_it_down(site, work, replica):

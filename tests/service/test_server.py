@@ -66,7 +66,7 @@ def test_tls_is_served_and_checked(site, replica, monkeypatch):
 
 
 def test_a_service_whose_log_is_gone_is_alive_but_not_ready(site, replica, monkeypatch, connect):
-    monkeypatch.setattr("wal_gateway.authority.remote.connection.RETRY_SECONDS", 0.2)
+    monkeypatch.setattr("wal_gateway.client.connection.RETRY_SECONDS", 0.2)
     gateway = connect()
     pay = gateway.tool("pay")(site.ledger.add)
     pay(1)

@@ -140,27 +140,27 @@ def test_no_tool_runs_on_a_commit_that_the_synchronous_standby_may_lack(site, se
 def test_a_permit_that_is_asked_for_again_waits_for_the_standby_too(site, servers, name):
     from wal_gateway.authority import messages as m
     from wal_gateway.authority.embedded import Authority
-    from wal_gateway.authority.policies import PolicyWatcher
-    from wal_gateway.pace import BLOCKING, run_blocking
+    from wal_gateway.authority.policy_reload import PolicyWatcher
+    from wal_gateway.io_mode import SYNC, run_sync
 
     primary, standby = servers
     site.log = primary.url(name)
     cli("migrate", "--log", site.log, "--keys", site.keys)
     authority = Authority(site.store())
     authority.adopt(PolicyWatcher(site.rules))
-    entry = run_blocking(authority.enter(m.Enter("owner", "1", "run"), BLOCKING)).entry
+    entry = run_sync(authority.enter(m.Enter("owner", "1", "run"), SYNC)).entry
     request = m.Admit("owner", "2", entry, "pay", {})
     make_synchronous(primary)
     standby.stop()
 
     with ThreadPoolExecutor(1) as pool:
         for _ in range(2):
-            asked = pool.submit(lambda: run_blocking(authority.admit(request, BLOCKING)))
+            asked = pool.submit(lambda: run_sync(authority.admit(request, SYNC)))
             [(pid,)] = wait_for(lambda: primary.sql(WAITING))
             primary.sql(f"SELECT pg_cancel_backend({pid})")
             assert isinstance(asked.exception(), LogUnavailable)
     standby.start()
 
-    assert isinstance(run_blocking(authority.admit(request, BLOCKING)), m.Permit)
+    assert isinstance(run_sync(authority.admit(request, SYNC)), m.Permit)
     assert len(site.records("tool.started")) == 1
     authority.close()

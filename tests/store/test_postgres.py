@@ -14,7 +14,7 @@ from sites import status_of
 from support import cli, cli_json, wait_for
 
 from wal_gateway import Gateway, LogUnavailable, NotApplied, OutcomeNotRecorded
-from wal_gateway.store.places import log_place
+from wal_gateway.store.location import log_place
 
 
 def test_racing_processes_make_one_log_in_one_gapless_order(site, payer):
@@ -260,12 +260,12 @@ def test_after_the_servers_crash_leases_count_from_the_first_writer(site, postgr
 
 
 def test_the_server_takes_the_logs_lock_from_a_stopped_process(site, postgres, name, payer):
-    from wal_gateway.pace import BLOCKING, run_blocking
+    from wal_gateway.io_mode import SYNC, run_sync
     from wal_gateway.store import Store
 
     def stop_in_a_commit():
         store = Store(log_place(postgres.url(name, timeout=0.2)), site.keys)
-        run_blocking(store.transact(lambda _: os.kill(os.getpid(), signal.SIGSTOP), BLOCKING))
+        run_sync(store.transact(lambda _: os.kill(os.getpid(), signal.SIGSTOP), SYNC))
 
     pay = payer(site.gateway())
     pay("A")

@@ -6,12 +6,13 @@ from typing import Any, get_args
 
 import attrs
 
+from wal_gateway.authority.callers import EVERYTHING, AccessScope
 from wal_gateway.authority.messages import Value
-from wal_gateway.authority.visitors import EVERYTHING, Reach
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
-from wal_gateway.store import Transaction, View, rows
-from wal_gateway.store.rows import ActionRow
+from wal_gateway.store import Transaction, View
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.rows import ActionRow
 
 _OUTCOMES: dict[states.Phase, str] = {
     "succeeded": "succeeded",
@@ -120,9 +121,9 @@ class Aftermath:
     unsettled: list[int]
 
 
-def aftermath(view: View, reach: Reach) -> Aftermath:
-    entries = [each for each in view.index.unreported_entries() if reach.has_entry(view, each)]
-    unsettled = [a.id for a in view.index.watched(rows.UNSETTLED) if reach.has_action(view, a)]
+def aftermath(view: View, access: AccessScope) -> Aftermath:
+    entries = [each for each in view.index.unreported_entries() if access.has_entry(view, each)]
+    unsettled = [a.id for a in view.index.watched(rows.UNSETTLED) if access.has_action(view, a)]
     found: dict[states.State, list[int]] = {}
     for state in get_args(states.State):
         ids = set(unsettled if state == "started_unknown" else ())
@@ -133,22 +134,22 @@ def aftermath(view: View, reach: Reach) -> Aftermath:
     return Aftermath([entry.id for entry in entries], found, unsettled)
 
 
-def ids_in_reach(
+def accessible_ids(
     view: View,
-    reach: Reach,
+    access: AccessScope,
     run_id: str | None,
     phases: list[states.Phase] | None,
     disposition: str | None,
 ) -> list[int]:
     index = view.index
     run_ids: list[str | None] = [run_id]
-    if run_id is None and reach.root is not None:
-        root = index.find_run(reach.root)
+    if run_id is None and access.root is not None:
+        root = index.find_run(access.root)
         run_ids = [] if root is None else [*index.run_and_descendants(root)]
     found = []
     for each in run_ids:
         for action_id in index.action_ids(run_id=each, phases=phases, disposition=disposition):
-            if reach == EVERYTHING or reach.has_action(view, index.action(action_id)):
+            if access == EVERYTHING or access.has_action(view, index.action(action_id)):
                 found.append(action_id)
             index.trim()
     return sorted(found)

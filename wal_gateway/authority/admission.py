@@ -7,18 +7,18 @@ from collections.abc import Iterator
 
 import attrs
 
-from wal_gateway.authority import approvals, refusals, settling, silence
+from wal_gateway.authority import approvals, liveness, recovery, refusals
 from wal_gateway.authority.actions import require_action, stored_value
 from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret
-from wal_gateway.authority.deciding import Decider
+from wal_gateway.authority.decisions import Decider
 from wal_gateway.authority.matching import Match, Matcher, Prepared
 from wal_gateway.authority.messages import Admission, Credential, Pending, Refusal, Replay, Wait
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import in_scope
 from wal_gateway.records import holds, kinds, states
-from wal_gateway.store.holds import Search
-from wal_gateway.store.rows import ActionRow
+from wal_gateway.store.index.holds import Search
+from wal_gateway.store.index.rows import ActionRow
 
 Answer = Admission | NeedsSecret
 
@@ -95,7 +95,7 @@ class Admitter:
         yield from map(self._outright, filter(self._is_own, self._held()))
         search = Search(self._index, matcher.side, now)
         if not matcher.is_read:
-            if twin := silence.twin_of_the_silent(self._transaction, search, self._caller):
+            if twin := liveness.twin_of_the_silent(self._transaction, search, self._caller):
                 yield Match(twin, holds.ROWS["unknown"], is_premature=True)
             if request.rerun is not None and not self._call.key_hashes:
                 rerun, skip = self._index.entry(request.rerun[0]), request.rerun[1]
@@ -130,7 +130,7 @@ class Admitter:
         return action
 
     def _is_own(self, action: ActionRow) -> bool:
-        return settling.is_held_by(action, self._request.owner, self._request.request)
+        return recovery.is_held_by(action, self._request.owner, self._request.request)
 
     def _admit_stored(self) -> Answer:
         """`resume`, or recovery's new attempt."""
@@ -211,8 +211,11 @@ class Admitter:
         action, matcher = match.action, self._matcher
         return (
             action.phase in ("unknown", "failed")
-            and action.crashes_in_a_row < settling.MAX_CRASHES
-            and (settling.bears_repeats(action, self._request.abilities) or matcher.rereads(action))
+            and action.crashes_in_a_row < recovery.MAX_CRASHES
+            and (
+                recovery.bears_repeats(action, self._request.capabilities)
+                or matcher.rereads(action)
+            )
             and matcher.may_see(action)
             and matcher.is_caller_or_impersonal(match)
         )
@@ -242,7 +245,7 @@ class Admitter:
         is_granted = matcher.is_granted(match)
         result = stored_value(self._transaction, action.result_seq if is_granted else None)
         # The other side would only send an idempotent tool's result again.
-        is_meant = match.is_exact or settling.bears_repeats(action, self._request.abilities)
+        is_meant = match.is_exact or recovery.bears_repeats(action, self._request.capabilities)
         if result is not None and is_meant and not matcher.would_mislead(match):
             self._log(match, "result", is_granted=True)
             return Replay(action.id, result, deferral=action.deferral)
@@ -253,11 +256,11 @@ class Admitter:
     def _reconcile(self, match: Match) -> Answer | None:
         action, request = match.action, self._request
         can_ask = (
-            request.abilities.reconcile
+            request.capabilities.reconcile
             and action.id not in request.reconciled
             and action.phase in ("unknown", "failed")
-            and action.crashes_in_a_row < settling.MAX_CRASHES
-            and not settling.needs_operator(action)
+            and action.crashes_in_a_row < recovery.MAX_CRASHES
+            and not recovery.needs_operator(action)
             and self._matcher.may_see(action)
         )
         if not can_ask:
@@ -271,13 +274,13 @@ class Admitter:
 
     def _start_hook(self, action: ActionRow) -> Answer:
         request = self._request
-        return settling.start_hook(
+        return recovery.start_hook(
             self._context,
             action,
             "reconcile",
             request.owner,
             request.request,
-            request.abilities,
+            request.capabilities,
             request.tool,
         )
 
@@ -287,8 +290,8 @@ class Admitter:
         rule = wait = None
         if action.phase == "rejected":
             rule = approvals.asked(self._transaction, action).policy_rule
-        elif action.id in request.reconciled and not settling.needs_operator(action):
-            quiet_from = settling.quiet_from(action, request.abilities)
+        elif action.id in request.reconciled and not recovery.needs_operator(action):
+            quiet_from = recovery.quiet_from(action, request.capabilities)
             wait = quiet_from and (quiet_from - self._transaction.now) / 1e6
         return Refusal(refusals.held(match, request, rule=rule, wait_seconds=wait))
 

@@ -10,7 +10,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.policy import ApprovalTerms, may_approve
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Transaction, View
-from wal_gateway.store.rows import ActionRow
+from wal_gateway.store.index.rows import ActionRow
 
 
 def constraints(terms: Sequence[ApprovalTerms], now: int) -> dict[str, Any]:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import attrs
 
+from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.credentials import NeedsSecret, Secrets
 from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
-from wal_gateway.authority.trusting import TrustSearch
-from wal_gateway.authority.visitors import Reach
+from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied
 from wal_gateway.policy import Policy
 from wal_gateway.records import kinds
 from wal_gateway.store import Transaction
-from wal_gateway.store.rows import ActionRow, EntryRow
+from wal_gateway.store.index.rows import ActionRow, EntryRow
 
 
 @attrs.define
@@ -23,14 +23,14 @@ class Context:
     enforcing: bool
     owners: Owners
     secrets: Secrets
-    reach: Reach
+    access: AccessScope
     trust: TrustSearch
 
     def is_same_tool(self, action: ActionRow, tool: str, formerly: Sequence[str]) -> bool:
         """An agent's token cannot rename a tool, or one tool could spend another's approval."""
         if action.tool == tool or action.tool in self.policy.settings(tool).formerly:
             return True
-        return action.tool in formerly and self.reach.root is None
+        return action.tool in formerly and self.access.root is None
 
     def is_read_only(self, request: Admit) -> bool:
         return request.read_only and self.policy.settings(request.tool).effect is None
@@ -47,7 +47,7 @@ class Context:
 
     def scopes(self, entry: EntryRow) -> list[Sequence[str]]:
         """Each list of tool globs that a call from this entry must match."""
-        return [*entry.scopes, *(() if self.reach.tools is None else [self.reach.tools])]
+        return [*entry.scopes, *(() if self.access.tools is None else [self.access.tools])]
 
     def deadline(self, timeout: float | None) -> int | None:
         return None if timeout is None else self.transaction.now + int(timeout * 1e6)

@@ -13,7 +13,7 @@ import attrs
 
 from wal_gateway.authority.messages import Credential
 from wal_gateway.errors import NOT_SET_UP, Denied
-from wal_gateway.pace import Pace, run_in_new_loop
+from wal_gateway.io_mode import IOMode, run_in_new_loop
 from wal_gateway.policy.model import CredentialSpec
 
 Provider = Callable[..., Any]
@@ -58,17 +58,17 @@ class Secrets:
         except _Unusable as error:
             return _unavailable(spec, error)
 
-    async def fetch(self, spec: CredentialSpec, pace: Pace) -> None:
+    async def fetch(self, spec: CredentialSpec, io_mode: IOMode) -> None:
         try:
             if spec.source == "vault":
-                secret = await pace.offload(lambda: _read_vault(spec.location))
+                secret = await io_mode.offload(lambda: _read_vault(spec.location))
             else:
-                secret = await self._ask_provider(spec, pace)
+                secret = await self._ask_provider(spec, io_mode)
             self._fetched[spec] = _credential(spec, secret)
         except Exception as error:
             self._fetched[spec] = _unavailable(spec, error)
 
-    async def _ask_provider(self, spec: CredentialSpec, pace: Pace) -> Any:
+    async def _ask_provider(self, spec: CredentialSpec, io_mode: IOMode) -> Any:
         provider = self._providers.get(spec.location)
         if provider is None:
             raise _Unusable(f"no provider {spec.location!r} was given to Gateway(providers=)")
@@ -77,9 +77,9 @@ class Secrets:
             wanted: tuple[Credential, ...] = ()
         except TypeError:
             wanted = (Credential(spec.identity, spec.scope),)
-        secret = await pace.offload(lambda: provider(*wanted))
+        secret = await io_mode.offload(lambda: provider(*wanted))
         if inspect.iscoroutine(secret):
-            return run_in_new_loop(secret) if pace.blocking else await secret
+            return run_in_new_loop(secret) if io_mode.blocking else await secret
         return secret
 
 

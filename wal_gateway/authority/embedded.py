@@ -7,18 +7,18 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Literal, Self, TypeVar
 
-from wal_gateway.authority import actions, approvals, previews, reports, runs, settling
+from wal_gateway.authority import actions, approvals, previews, recovery, reports, runs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.admission import Admitter
+from wal_gateway.authority.callers import EVERYTHING, RemoteCaller
 from wal_gateway.authority.context import Context
 from wal_gateway.authority.credentials import NeedsSecret, Provider, Secrets
-from wal_gateway.authority.deciding import SlowDecision
+from wal_gateway.authority.decisions import SlowDecision
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
-from wal_gateway.authority.policies import InForce, PolicyWatcher
-from wal_gateway.authority.trusting import TrustSearch, WordIndexes
-from wal_gateway.authority.visitors import EVERYTHING, Visitor
-from wal_gateway.pace import BLOCKING, Pace, run_blocking
+from wal_gateway.authority.policy_reload import InForce, PolicyWatcher
+from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
+from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.policy import Policy, ToolSettings
 from wal_gateway.records import kinds
 from wal_gateway.store import Store, Transaction, View
@@ -44,20 +44,20 @@ class Authority:
         self._watcher: PolicyWatcher | None = None
         self._words = WordIndexes()
         self._own: set[str] = set()
-        self._visitor: Visitor | None = None
-        self._reach = EVERYTHING
+        self._remote_caller: RemoteCaller | None = None
+        self._access = EVERYTHING
 
     def adopt(self, watcher: PolicyWatcher) -> None:
         self._watcher = watcher
-        watcher.start(lambda: run_blocking(self._transact(self._record_policy, BLOCKING)))
+        watcher.start(lambda: run_sync(self._transact(self._record_policy, SYNC)))
 
     def open_as(self, owner: str) -> None:
         """Be an owner without making a call, as the service is, whose policy visitors use."""
-        run_blocking(self._transact(lambda t: self._attend(t, owner), BLOCKING))
+        run_sync(self._transact(lambda t: self._attend(t, owner), SYNC))
 
-    def acting_for(self, visitor: Visitor) -> Self:
+    def acting_for(self, remote_caller: RemoteCaller) -> Self:
         acting = copy.copy(self)
-        acting._visitor, acting._reach = visitor, visitor.reach
+        acting._remote_caller, acting._access = remote_caller, remote_caller.access
         return acting
 
     @property
@@ -69,24 +69,24 @@ class Authority:
         assert self._watcher is not None
         return self._watcher.in_force
 
-    async def settings(self, tool: str, pace: Pace) -> ToolSettings:
+    async def settings(self, tool: str, io_mode: IOMode) -> ToolSettings:
         return self.in_force.policy.settings(tool)
 
     # Runs
 
-    async def enter(self, request: m.Enter, pace: Pace) -> m.Entered:
+    async def enter(self, request: m.Enter, io_mode: IOMode) -> m.Entered:
         def enter(transaction: Transaction) -> m.Entered | Exception:
             self._attend(transaction, request.owner)
             return runs.enter(transaction, request)
 
-        return _raised(await self._transact(enter, pace))
+        return _raised(await self._transact(enter, io_mode))
 
-    async def add_context(self, request: m.AddContext, pace: Pace) -> None:
-        await self._transact(lambda transaction: runs.add_context(transaction, request), pace)
+    async def add_context(self, request: m.AddContext, io_mode: IOMode) -> None:
+        await self._transact(lambda transaction: runs.add_context(transaction, request), io_mode)
 
     # Calls
 
-    async def admit(self, request: m.Admit, pace: Pace) -> m.Admission:
+    async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission:
         call = Prepared.of(request, self.store.keys())
 
         async def prepare(policy: Policy) -> None:
@@ -94,42 +94,44 @@ class Authority:
                 call.paths = request.paths
             elif policy.reads_paths(request.tool):
                 start = request.working_directory
-                call.paths = await pace.offload(
+                call.paths = await io_mode.offload(
                     lambda: policy.resolve_paths(
                         request.tool, call.plain_args, start and os.path.abspath(start)
                     )
                 )
 
         return await self._under_policy(
-            request.owner, lambda context: Admitter(context, call).admit(), pace, prepare
+            request.owner, lambda context: Admitter(context, call).admit(), io_mode, prepare
         )
 
-    async def preview(self, request: m.Preview, pace: Pace) -> list[str]:
+    async def preview(self, request: m.Preview, io_mode: IOMode) -> list[str]:
         def look() -> list[str]:
             with self._read() as view:
                 policy, search = self.in_force.policy, TrustSearch(self._words)
-                return previews.verdicts(view, policy, request, self._reach.tools, search)
+                return previews.verdicts(view, policy, request, self._access.tools, search)
 
-        return await pace.offload(look) if self._enforcing else ["allow"] * len(request.calls)
+        return await io_mode.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
-    async def report(self, report: m.Report, pace: Pace) -> None:
-        await self._transact(reports.recorder(report, self.store.keys()), pace)
+    async def report(self, report: m.Report, io_mode: IOMode) -> None:
+        await self._transact(reports.recorder(report, self.store.keys()), io_mode)
 
     # Recovery
 
-    async def survey(self, request: m.Survey, pace: Pace) -> m.Surveyed:
+    async def survey(self, request: m.Survey, io_mode: IOMode) -> m.Surveyed:
         return await self._transact(
-            lambda t: settling.survey(t, self._owners, request, self._reach), pace
+            lambda t: recovery.survey(t, self._owners, request, self._access), io_mode
         )
 
-    async def settle(self, request: m.Settle, pace: Pace) -> m.Permit | m.RunAgain | None:
-        return await self._under_policy(request.owner, lambda c: settling.settle(c, request), pace)
+    async def settle(self, request: m.Settle, io_mode: IOMode) -> m.Permit | m.RunAgain | None:
+        return await self._under_policy(
+            request.owner, lambda c: recovery.settle(c, request), io_mode
+        )
 
-    async def undo(self, request: m.Undo, pace: Pace) -> m.Permit | m.Refusal | None:
-        return await self._under_policy(request.owner, lambda c: settling.undo(c, request), pace)
+    async def undo(self, request: m.Undo, io_mode: IOMode) -> m.Permit | m.Refusal | None:
+        return await self._under_policy(request.owner, lambda c: recovery.undo(c, request), io_mode)
 
-    async def mark_reported(self, entries: list[int], pace: Pace) -> None:
-        await self._transact(lambda t: t.append(kinds.Reported(entries)), pace)
+    async def mark_reported(self, entries: list[int], io_mode: IOMode) -> None:
+        await self._transact(lambda t: t.append(kinds.Reported(entries)), io_mode)
 
     # Reading. These block.
 
@@ -142,11 +144,11 @@ class Authority:
     ) -> list[int]:
         phases = None if state is None else actions.phases_in(state)
         with self._read() as view:
-            return actions.ids_in_reach(view, self._reach, run_id, phases, disposition)
+            return actions.accessible_ids(view, self._access, run_id, phases, disposition)
 
     def aftermath(self) -> actions.Aftermath:
         with self._read() as view:
-            return actions.aftermath(view, self._reach)
+            return actions.aftermath(view, self._access)
 
     def standing_writes(self, run_id: str) -> list[int]:
         with self._read() as view:
@@ -154,12 +156,12 @@ class Authority:
 
     # Operators
 
-    async def resolve(self, request: m.Resolve, pace: Pace) -> None:
+    async def resolve(self, request: m.Resolve, io_mode: IOMode) -> None:
         def resolve(transaction: Transaction) -> Exception | None:
             self._owners.notice_losses(transaction, next(iter(self._own), None))
-            return settling.resolve(transaction, request)
+            return recovery.resolve(transaction, request)
 
-        _raised(await self._transact(resolve, pace))
+        _raised(await self._transact(resolve, io_mode))
 
     async def answer(
         self,
@@ -167,17 +169,17 @@ class Authority:
         answer: Literal["approved", "rejected"],
         by: str,
         reason: str | None,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         overturn: bool = False,
     ) -> None:
         await self._transact(
-            lambda t: approvals.answer(t, action_id, answer, by, reason, overturn=overturn), pace
+            lambda t: approvals.answer(t, action_id, answer, by, reason, overturn=overturn), io_mode
         )
 
-    async def close_owner(self, owner: str, cut_off: bool, pace: Pace) -> None:
+    async def close_owner(self, owner: str, cut_off: bool, io_mode: IOMode) -> None:
         await self._transact(
-            lambda t: self._owners.close(t, owner, "closed", cut_off=cut_off), pace
+            lambda t: self._owners.close(t, owner, "closed", cut_off=cut_off), io_mode
         )
 
     def close(self, *, cut_off: bool = False) -> None:
@@ -186,35 +188,35 @@ class Authority:
             self._watcher.stop()
         try:
             for owner in list(self._own):
-                run_blocking(self.close_owner(owner, cut_off, BLOCKING))
+                run_sync(self.close_owner(owner, cut_off, SYNC))
         finally:
             while self._own:
                 self.store.owner_locks.release(self._own.pop())
             self.store.close()
 
-    async def _transact(self, job: Callable[[Transaction], T], pace: Pace) -> T:
-        visitor = self._visitor
-        if visitor is None:
-            return await self.store.transact(job, pace)
+    async def _transact(self, job: Callable[[Transaction], T], io_mode: IOMode) -> T:
+        remote_caller = self._remote_caller
+        if remote_caller is None:
+            return await self.store.transact(job, io_mode)
 
         def checked(transaction: Transaction) -> T:
-            visitor.check(transaction)
+            remote_caller.check(transaction)
             return job(transaction)
 
-        return await self.store.transact(checked, pace)
+        return await self.store.transact(checked, io_mode)
 
     @contextlib.contextmanager
     def _read(self) -> Iterator[View]:
         with self.store.read() as view:
-            if self._visitor is not None:
-                self._visitor.check(view)
+            if self._remote_caller is not None:
+                self._remote_caller.check(view)
             yield view
 
     async def _under_policy(
         self,
         owner: str,
         step: Callable[[Context], T | NeedsSecret],
-        pace: Pace,
+        io_mode: IOMode,
         prepare: Callable[[Policy], Awaitable[None]] | None = None,
     ) -> T:
         """Take a step that may need a slow secret, without holding the lock while it comes."""
@@ -225,7 +227,7 @@ class Authority:
                 return _PolicyChanged()
             return step(
                 Context(
-                    transaction, policy, self._enforcing, self._owners, secrets, self._reach, trust
+                    transaction, policy, self._enforcing, self._owners, secrets, self._access, trust
                 )
             )
 
@@ -234,21 +236,21 @@ class Authority:
             if prepare is not None:
                 await prepare(policy)
             try:
-                answer = await self._transact(functools.partial(job, policy), pace)
+                answer = await self._transact(functools.partial(job, policy), io_mode)
             except SlowDecision as slow:
-                await pace.offload(functools.partial(slow.rehearse, self.store, policy, trust))
+                await io_mode.offload(functools.partial(slow.rehearse, self.store, policy, trust))
                 continue
             if isinstance(answer, NeedsSecret):
-                await secrets.fetch(answer.spec, pace)
+                await secrets.fetch(answer.spec, io_mode)
             elif not isinstance(answer, _PolicyChanged):
                 return answer
 
     def _attend(self, transaction: Transaction, owner: str) -> Policy:
         """Have the log know the owner and its policy, before any record that rests on them."""
-        if self._visitor is None:
+        if self._remote_caller is None:
             self._own.add(owner)
         else:
-            self._owners.announce(transaction, owner, self._visitor.lease)
+            self._owners.announce(transaction, owner, self._remote_caller.lease)
         return self._record_policy(transaction)
 
     def _record_policy(self, transaction: Transaction) -> Policy:

@@ -5,10 +5,11 @@ from decimal import Decimal
 
 import attrs
 
-from wal_gateway.authority.trusting import OverBudget, TrustSearch
-from wal_gateway.store import View, totals
-from wal_gateway.store.index import Index
-from wal_gateway.store.rows import RunRow
+from wal_gateway.authority.trust_search import OverBudget, TrustSearch
+from wal_gateway.store import View
+from wal_gateway.store.index import limit_totals
+from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.index.rows import RunRow
 
 
 @attrs.define
@@ -45,4 +46,4 @@ class LogHistory:
         return self.run.root
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
-        return totals.used(self.index, limit, bucket, since and since + self.lead)
+        return limit_totals.used(self.index, limit, bucket, since and since + self.lead)

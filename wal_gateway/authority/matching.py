@@ -12,9 +12,9 @@ from wal_gateway.records import holds, kinds, values
 from wal_gateway.records.digests import Digests, short
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.record import compact_json
-from wal_gateway.records.values.comparing import are_identical, have_same_values
-from wal_gateway.store.holds import Search, side_of
-from wal_gateway.store.rows import ActionRow, Told
+from wal_gateway.records.values.compare import are_identical, have_same_values
+from wal_gateway.store.index.holds import Search, side_of
+from wal_gateway.store.index.rows import ActionRow, Told
 
 # Of the actions in one slot, where the newest may fail a test that an older one passes.
 _MAX_CANDIDATES = 16
@@ -93,7 +93,7 @@ class Matcher:
         self._request = request = call.request
         self.caller = index.entry(request.entry or index.action(request.action_id or 0).entry)
         self._tools = (request.tool, *request.formerly)
-        self.is_read = request.abilities.effect == "read" or context.is_read_only(request)
+        self.is_read = request.capabilities.effect == "read" or context.is_read_only(request)
         self.call_hashes = []
         if (call_id := request.call_id) is not None:
             run_id, args_hash = self.caller.run_id, call.digests.args_hash
@@ -229,7 +229,7 @@ class Matcher:
     def may_see(self, action: ActionRow) -> bool:
         context = self._context
         return context.is_same_tool(action, self._request.tool, self._request.formerly) and (
-            context.reach.has_action(self._transaction, action)
+            context.access.has_action(self._transaction, action)
         )
 
     def is_granted(self, match: Match, *, approval: bool = False) -> bool:

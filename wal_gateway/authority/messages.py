@@ -81,7 +81,7 @@ class Leave:
 
 
 @attrs.define
-class Abilities:
+class ToolCapabilities:
     """What the gateway can do about an action of one tool whose outcome is unknown."""
 
     effect: Effect = "write"
@@ -108,7 +108,7 @@ class Admit:
     entry: int | None
     tool: str
     args: Json
-    abilities: Abilities = attrs.field(factory=Abilities)
+    capabilities: ToolCapabilities = attrs.field(factory=ToolCapabilities)
     schemas: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
     target: str | None = None
     key: str | None = None
@@ -301,7 +301,7 @@ class Settle:
     owner: str
     request: str
     action_id: int
-    abilities: Abilities | None
+    capabilities: ToolCapabilities | None
     retry_was_denied: bool = False
     # The name that the action's tool has now.
     tool: str | None = None

@@ -6,8 +6,9 @@ from typing import Literal
 import attrs
 
 from wal_gateway.records import kinds, states
-from wal_gateway.store import Transaction, leases, rows
+from wal_gateway.store import Transaction, leases
 from wal_gateway.store.database import Presence
+from wal_gateway.store.index import rows
 
 
 @attrs.frozen

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.messages import Preview
-from wal_gateway.authority.trusting import TrustSearch
+from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.policy import Call, Policy
 from wal_gateway.store import View
 
 
 def verdicts(
-    view: View, policy: Policy, request: Preview, reach: Sequence[str] | None, search: TrustSearch
+    view: View, policy: Policy, request: Preview, access: Sequence[str] | None, search: TrustSearch
 ) -> list[str]:
     """Limits are not asked, since nothing is spent."""
     entry, time = view.index.entry(request.entry), view.reading()
     run = view.index.run(entry.run_id)
     history = LogHistory(view.index, view, run, time.wall, time.lead, search)
-    scopes = tuple(map(tuple, [*entry.scopes, *(() if reach is None else [reach])]))
+    scopes = tuple(map(tuple, [*entry.scopes, *(() if access is None else [access])]))
     effect = policy.settings(request.tool).effect or "write"
     calls = (
         Call(

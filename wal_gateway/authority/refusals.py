@@ -9,7 +9,7 @@ from wal_gateway import errors
 from wal_gateway.authority.matching import Match
 from wal_gateway.authority.messages import Admit, Explanation
 from wal_gateway.records import holds
-from wal_gateway.store.rows import ActionRow
+from wal_gateway.store.index.rows import ActionRow
 
 _WHY: dict[holds.Arguments, str] = {
     "identical": "identical arguments",

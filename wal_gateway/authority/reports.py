@@ -9,8 +9,9 @@ from wal_gateway.authority.messages import Finish, Leave, Report, Value, Verdict
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.values.tags import TAG
-from wal_gateway.store import Transaction, rows
-from wal_gateway.store.witness import LogRewound
+from wal_gateway.store import Transaction
+from wal_gateway.store.high_water_mark import LogRewound
+from wal_gateway.store.index import rows
 
 
 def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:

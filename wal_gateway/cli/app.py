@@ -5,18 +5,18 @@ from typing import Annotated
 import typer
 
 from wal_gateway.cli import (
-    consoling,
-    evidence,
-    moving,
-    observing,
-    operating,
+    checkpoint,
+    console,
+    init,
+    migrate,
+    observe,
     policy,
-    proving,
-    proxying,
-    reading,
-    retaining,
-    serving,
-    starting,
+    proxy,
+    recover,
+    retention,
+    serve,
+    status,
+    verify,
 )
 
 app = typer.Typer(
@@ -48,15 +48,15 @@ def _options(
     pass
 
 
-app.add_typer(starting.commands)
-app.add_typer(reading.commands)
-app.add_typer(operating.commands)
-app.add_typer(consoling.commands)
+app.add_typer(init.commands)
+app.add_typer(status.commands)
+app.add_typer(recover.commands)
+app.add_typer(console.commands)
 app.add_typer(policy.commands, name="policy")
-app.add_typer(observing.commands)
-app.add_typer(proxying.commands)
-app.add_typer(serving.commands)
-app.add_typer(evidence.commands)
-app.add_typer(proving.commands)
-app.add_typer(retaining.commands)
-app.add_typer(moving.commands)
+app.add_typer(observe.commands)
+app.add_typer(proxy.commands)
+app.add_typer(serve.commands)
+app.add_typer(verify.commands)
+app.add_typer(checkpoint.commands)
+app.add_typer(retention.commands)
+app.add_typer(migrate.commands)

@@ -15,10 +15,10 @@ import typer
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from wal_gateway.desk import Desk
     from wal_gateway.gateway.gateway import Gateway
+    from wal_gateway.queries import Desk
     from wal_gateway.store import Store
-    from wal_gateway.store.places import Place
+    from wal_gateway.store.location import Place
 
 Log = Annotated[
     str | None,
@@ -70,14 +70,14 @@ def policies_path(given: str | None) -> Path:
 def open_store(log: str | None, keys: str | None) -> "Store":
     """Never makes a log."""
     from wal_gateway.store import Store
-    from wal_gateway.store.places import key_file
+    from wal_gateway.store.location import key_file
 
     return Store(store_place(log), key_file(keys))
 
 
 def store_place(log: str | None) -> "Place":
-    from wal_gateway.authority.remote.endpoint import service_at
-    from wal_gateway.store.places import log_place
+    from wal_gateway.client.endpoint import service_at
+    from wal_gateway.store.location import log_place
 
     if service := service_at(log):
         raise GatewayError(
@@ -89,8 +89,8 @@ def store_place(log: str | None) -> "Place":
 
 def open_desk(log: str | None, keys: str | None) -> contextlib.closing["Desk"]:
     """A folder, a database or a service. Never makes a log."""
-    from wal_gateway.authority.remote.endpoint import service_at
-    from wal_gateway.desk import LocalDesk, RemoteDesk
+    from wal_gateway.client.endpoint import service_at
+    from wal_gateway.queries import LocalDesk, RemoteDesk
 
     service = service_at(log)
     desk: Desk = RemoteDesk(service) if service else LocalDesk(open_store(log, keys))

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wal_gateway.cli import deploying, output
+from wal_gateway.cli import deploy_check, output
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import count, say, say_lines
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from wal_gateway.authoring.known_tools import KnownTools
     from wal_gateway.policy import Policy
+    from wal_gateway.policy_tools.known_tools import KnownTools
 
 commands = typer.Typer(help="Check, test, explain and draft rule files.", no_args_is_help=True)
 
@@ -43,8 +43,8 @@ def check(
 
     With --app, also name the open actions and keys in its log whose tool it no longer has.
     """
-    from wal_gateway.authoring.check import check as warnings_for
     from wal_gateway.policy import InvalidPolicy
+    from wal_gateway.policy_tools.check import check as warnings_for
 
     tools = _known_tools(app, log, keys)
     in_log = None
@@ -55,7 +55,7 @@ def check(
     else:
         problems = warnings_for(policy, tools)
         if app is not None:
-            in_log = deploying.check_log(app, policy, log, keys, other_tool or ())
+            in_log = deploy_check.check_log(app, policy, log, keys, other_tool or ())
     errors = sum(problem.severity == "error" for problem in problems)
     warnings = len(problems) - errors + (len(in_log["missing_tools"]) if in_log else 0)
     if json:
@@ -73,7 +73,7 @@ def check(
         for problem in problems:
             say_lines(f"{problem}\n")
         if in_log:
-            deploying.tell(in_log)
+            deploy_check.tell(in_log)
         totals = f"{count(errors, 'error')}, {count(warnings, 'warning')}."
         say(totals if errors or warnings else "OK: no errors and no warnings.")
     raise typer.Exit(output.FINDING if errors or (strict and warnings) else 0)
@@ -89,7 +89,7 @@ def test(
     json: o.AsJson = False,
 ) -> None:
     """Run the files' tests, and list the rules that no test reaches."""
-    from wal_gateway.authoring.testing import run_tests
+    from wal_gateway.policy_tools.test_runner import run_tests
 
     report = run_tests(_load(path or policies, app), _known_tools(app, log, keys))
     passed = len(report.results) - len(report.failures)
@@ -134,10 +134,10 @@ def explain(
     json: o.AsJson = False,
 ) -> None:
     """Show a decision, its rule, and which part of each other rule failed."""
-    from wal_gateway.authoring.rehearsal import MemoryHistory, make_call
     from wal_gateway.authority.credentials import os_user
-    from wal_gateway.observe import decisions
-    from wal_gateway.policy.problems import did_you_mean
+    from wal_gateway.policy.diagnostics import did_you_mean
+    from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
+    from wal_gateway.queries import decision_detail
 
     if (action_id is None) == (tool is None):
         raise GatewayError("Give either an action's id, or --tool NAME with --args JSON.")
@@ -159,7 +159,7 @@ def explain(
             policy, tool, given, principal=principal or os_user(), target=target, schemas=schemas
         )
         history = MemoryHistory(run_labels=set(label or ()), trusted=tuple(trusted or ()))
-        found = decisions.explained(call, policy.explain(call, history))
+        found = decision_detail.explained(call, policy.explain(call, history))
         named = {glob for rule in policy.contents.rules for glob in rule.tools.patterns}
         hint = did_you_mean(tool, named, "Add one to allow it.")
     if json:
@@ -270,7 +270,7 @@ def suggest(
 @commands.command()
 def schema(log: o.Log = None, policies: o.Policies = None, json: o.AsJson = False) -> None:
     """Print the JSON Schema of a rule file, for editors."""
-    from wal_gateway.authoring.schema import json_schema
+    from wal_gateway.policy_tools.schema import json_schema
 
     output.print_json(json_schema())
 

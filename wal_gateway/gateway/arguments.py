@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from wal_gateway.errors import NOT_SET_UP, BadArguments
-from wal_gateway.gateway.names import did_you_mean
 from wal_gateway.gateway.schemas import Schema, resolved_hints, schema_of
 from wal_gateway.records import values
 from wal_gateway.records.values.tags import TAG
+from wal_gateway.text import did_you_mean
 
 _Parameter = inspect.Parameter
 

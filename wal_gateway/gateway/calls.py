@@ -22,18 +22,18 @@ from wal_gateway.errors import (
     OutcomeUnknown,
 )
 from wal_gateway.gateway import current, failures
-from wal_gateway.gateway.advice import Advisor
 from wal_gateway.gateway.arguments import defaulted
-from wal_gateway.gateway.invoke import Ending, deferral_of, invoke_to_end, is_future
+from wal_gateway.gateway.attempt import Attempt, converted
+from wal_gateway.gateway.author_warnings import Advisor
+from wal_gateway.gateway.invoke import Completion, deferral_of, invoke_to_end, is_future
 from wal_gateway.gateway.runs import Run, Runs
 from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, form_of
-from wal_gateway.gateway.work import Work, converted
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
-from wal_gateway.records.values.comparing import Reduced
-from wal_gateway.store.witness import LogRewound
+from wal_gateway.records.values.compare import Reduced
+from wal_gateway.store.high_water_mark import LogRewound
 
 MAX_ATTEMPTS = 5
 # How long a repeat waits for the action that it repeats, if the tool has no timeout.
@@ -60,18 +60,18 @@ class Caller:
     advisor: Advisor = attrs.field(factory=Advisor)
 
 
-class Call(Work):
+class Call(Attempt):
     def __init__(
         self,
         caller: Caller,
         session: Session,
         tool: Tool,
         run: Run,
-        pace: Pace,
+        io_mode: IOMode,
         request: m.Admit,
         settings: ToolSettings,
     ) -> None:
-        super().__init__(caller.runs, session, tool, run, pace)
+        super().__init__(caller.runs, session, tool, run, io_mode)
         self._caller = caller
         self._admit = request
         request.request = self.request
@@ -86,7 +86,7 @@ class Call(Work):
         # What it returned of that kind, or had returned in the action that is replayed.
         self.deferral: kinds.Deferral | None = None
         # What to record for an ending, where a framework's wrapping hides the tool's own.
-        self.interpret: Callable[[Ending], Ending] = lambda ending: ending
+        self.interpret: Callable[[Completion], Completion] = lambda completion: completion
 
     @classmethod
     async def open(
@@ -95,25 +95,25 @@ class Call(Work):
         tool: Tool,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        pace: Pace,
+        io_mode: IOMode,
         working_directory: str | None = ".",
     ) -> "Call":
         origin = current.take_origin()
         bound = tool.shape.bind(args, kwargs)
-        session = await caller.runs.opener.session(pace)
+        session = await caller.runs.opener.session(io_mode)
         run, parent_action = caller.runs.locate(session)
-        settings = await session.authority.settings(tool.name, pace)
+        settings = await session.authority.settings(tool.name, io_mode)
         tree = tool.shape.convert(bound, settings.secret)
-        if (hand_over := current.admitted.get()) and (admitted := hand_over(tool, tree, pace)):
+        if (hand_over := current.admitted.get()) and (admitted := hand_over(tool, tree, io_mode)):
             return cast("Call", admitted)
         target, key = tool.target(bound, settings), tool.key(bound, settings)
         request = m.Admit(
             session.owner,
             "",
-            await run._entry(session, pace),
+            await run._entry(session, io_mode),
             tool.name,
             tree,
-            tool.abilities(settings),
+            tool.capabilities(settings),
             tool.shape.schemas,
             target,
             key,
@@ -140,13 +140,13 @@ class Call(Work):
         if (repeated := current.repeated.get()) is not None:
             request.again = digest() not in repeated
             repeated.add(digest())
-        return cls(caller, session, tool, run, pace, request, settings)
+        return cls(caller, session, tool, run, io_mode, request, settings)
 
     @property
     def has_started(self) -> bool:
         return self._permit is not None
 
-    async def perform(self, body: Callable[[], Any], *, to_end: bool = False) -> Ending:
+    async def perform(self, body: Callable[[], Any], *, to_end: bool = False) -> Completion:
         """Admit the call, run `body` and record its end, as many times as `retry_on` asks."""
         try:
             if not self.tool.options.retry_on:
@@ -154,7 +154,7 @@ class Call(Work):
             import tenacity
 
             retrying = tenacity.AsyncRetrying(
-                sleep=self.pace.sleep,
+                sleep=self.io_mode.sleep,
                 retry=tenacity.retry_if_result(lambda _: self._retrying),
                 wait=tenacity.wait_random_exponential(_FIRST_BACKOFF_SECONDS),
             )
@@ -163,41 +163,41 @@ class Call(Work):
             if not self.unfinished:
                 self.release()
 
-    async def _attempt(self, body: Callable[[], Any], to_end: bool) -> Ending:
+    async def _attempt(self, body: Callable[[], Any], to_end: bool) -> Completion:
         is_admitted = self.has_started and not self._retrying
         self._retrying = False
         if not is_admitted and (replay := await self.begin()):
             return replay
-        ending = await self.step(body, self.tool.form == "coroutine", self.until, to_end)
-        if deferral := deferral_of(ending.value, self.tool.form):
+        completion = await self.step(body, self.tool.form == "coroutine", self.until, to_end)
+        if deferral := deferral_of(completion.value, self.tool.form):
             self.unfinished, self.deferral = True, deferral
-            return ending
-        if is_future(ending.value):
-            self._end_with(ending.value)
-            return ending
-        return await self.end(ending, may_retry=True)
+            return completion
+        if is_future(completion.value):
+            self._end_with(completion.value)
+            return completion
+        return await self.end(completion, may_retry=True)
 
     def _end_with(self, future: Any) -> None:
         """The caller has the future at once, and the log has the outcome when there is one."""
 
         def post(_: object) -> None:
             error = CancelledError() if future.cancelled() else future.exception()
-            finish = self._finish(Ending(error=error))
+            finish = self._finish(Completion(error=error))
             finish.result = None  # a repeat would expect a future
             if future.cancelled():
                 finish.outcome = "unknown"
             self.session.outbox.post(finish)
             self.session.release(future)
 
-        self.owed = None
+        self.pending_report = None
         self.session.hold(future)
         future.add_done_callback(post)
 
-    async def begin(self) -> Ending | None:
+    async def begin(self) -> Completion | None:
         """Get the permit. If the log has the call's result already, return that instead."""
         request = self._admit
         if self.until is not None:
-            request.abilities.timeout = max(self.until - time.monotonic(), 0.001)
+            request.capabilities.timeout = max(self.until - time.monotonic(), 0.001)
         request.reconciled, unheard = [], self.session.unheard
         request.unheard = bool(unheard) and self._digest() in unheard
         try:
@@ -222,26 +222,26 @@ class Call(Work):
             )
         if answer.seconds_left is not None:
             self.until = min(self.until or math.inf, self._began + answer.seconds_left)
-        self.owed = _report_on(answer, "unknown", 0)
+        self.pending_report = _report_on(answer, "unknown", 0)
         return None
 
-    async def end(self, ending: Ending, *, may_retry: bool = False) -> Ending:
+    async def end(self, completion: Completion, *, may_retry: bool = False) -> Completion:
         """Record how the tool ended, and give what its caller is to get."""
-        finish = self._finish(ending)
-        self._retrying = may_retry and self._should_retry(ending, finish.outcome)
-        if ending.error is not None and current.running.get() is not None:
-            failures.spend(ending.error)
+        finish = self._finish(completion)
+        self._retrying = may_retry and self._should_retry(completion, finish.outcome)
+        if completion.error is not None and current.running.get() is not None:
+            failures.spend(completion.error)
         finish.retrying = self._retrying and finish.outcome == "not_applied"
-        if ending.straggler is not None:
+        if completion.straggler is not None:
             finish.still_running = True
-            self.report_later(ending.straggler, self._late_finish)
+            self.report_later(completion.straggler, self._late_finish)
         try:
             await self.report(finish)
         except BaseException as error:
             finish.delivered = False
             if not isinstance(error, LogUnavailable):
                 raise
-            if ending.error is None and finish.error is None and not finish.paused:
+            if completion.error is None and finish.error is None and not finish.paused:
                 prospect = "will be recorded once the log is back"
                 if isinstance(error, LogRewound):
                     prospect = "cannot be recorded"
@@ -249,21 +249,21 @@ class Call(Work):
                     f"{self.tool.name} ran and succeeded (action {finish.action_id}), so do not "
                     f"call it again. Its outcome {prospect}. {error}",
                     action_id=finish.action_id,
-                    result=ending.value,
+                    result=completion.value,
                 ).telling_model(
                     f"{self.tool.name} ran and succeeded, so do not call it again."
                 ) from error
             finish.retrying = self._retrying = False
         if finish.retrying:
             self.expect_permit()
-        if ending.timed_out:
-            return Ending(error=self._timed_out(finish.action_id, ending.error))
-        return ending
+        if completion.timed_out:
+            return Completion(error=self._timed_out(finish.action_id, completion.error))
+        return completion
 
     def require_asyncio(self) -> None:
         """For work that the tool has handed back. The tool's own lines have run by then."""
         try:
-            self.pace.require_asyncio()
+            self.io_mode.require_asyncio()
         except GatewayError as error:
             raise OutcomeUnknown(
                 f"{self.tool.name} returned async work, which was not started. It needs asyncio, "
@@ -273,8 +273,8 @@ class Call(Work):
 
     def abandon(self, error: BaseException) -> None:
         """The tool was stopped part-way by something that cannot wait for the log."""
-        if self.owed is not None:
-            self.owed = self._finish(Ending(error=error))
+        if self.pending_report is not None:
+            self.pending_report = self._finish(Completion(error=error))
 
     async def _ask_until_answered(self) -> m.Permit | m.Replay:
         request, session = self._admit, self.session
@@ -282,12 +282,12 @@ class Call(Work):
         waiting_since, made_the_request, hook_error = None, False, None
         while True:
             if session.outbox.reports:
-                await session.outbox.flush(self.pace)
+                await session.outbox.flush(self.io_mode)
             self.expect_permit()
             try:
-                answer = await session.authority.admit(request, self.pace)
+                answer = await session.authority.admit(request, self.io_mode)
             except BaseException:
-                if request.key is None and request.abilities.effect != "read":
+                if request.key is None and request.capabilities.effect != "read":
                     session.unheard.add(self._digest())
                 raise
             for watcher in self._caller.watchers:
@@ -298,7 +298,7 @@ class Call(Work):
                 hook_error = (await self.run_hook(answer, final=False))[1].error
                 request.reconciled.append(answer.action_id)
                 continue
-            self.owed = None
+            self.pending_report = None
             if isinstance(answer, m.Replay):
                 return answer
             if isinstance(answer, m.Refusal):
@@ -316,10 +316,12 @@ class Call(Work):
                     raise self._approval_required(answer, made_the_request)
             else:
                 waiting_since = waiting_since or time.monotonic()
-                patience = (answer.is_repeat and request.abilities.timeout) or REPEAT_WAIT_SECONDS
+                patience = (
+                    answer.is_repeat and request.capabilities.timeout
+                ) or REPEAT_WAIT_SECONDS
                 if request.entry is None or time.monotonic() - waiting_since >= patience:
                     raise self._still_running(answer.action_id)
-            await self.pace.sleep(pause)
+            await self.io_mode.sleep(pause)
             pause = min(pause * 1.5, _POLL_SECONDS[1])
 
     def _digest(self) -> bytes:
@@ -330,54 +332,58 @@ class Call(Work):
         if notify is None:
             return
         announce = functools.partial(notify, await self.action(action_id))
-        ending = await invoke_to_end(announce, form_of(notify) == "coroutine", self.pace)
-        if not isinstance(ending.error, Exception):
-            ending.unwrap()
+        completion = await invoke_to_end(announce, form_of(notify) == "coroutine", self.io_mode)
+        if not isinstance(completion.error, Exception):
+            completion.unwrap()
         else:  # the request stands, and `wal-gateway approvals` lists it
-            _log.error("on_approval failed for action %d.", action_id, exc_info=ending.error)
+            _log.error("on_approval failed for action %d.", action_id, exc_info=completion.error)
 
-    def _replay(self, replay: m.Replay) -> Ending:
+    def _replay(self, replay: m.Replay) -> Completion:
         result = None
         if replay.result is not None:
             result = values.restore(replay.result.tree, self.tool.shape.result_type)
         if (told := replay.already_done) is None:
             self.deferral = replay.deferral
-            return Ending(result)
+            return Completion(result)
         self._caller.advisor.warn_of_hold(self.tool, self._settings, self._admit, told.hold)
         error = AlreadyDone(told.message, action_id=replay.action_id, result=result)
         error.hold, error.for_model = told.hold, told.for_model
         raise error
 
-    def _finish(self, ending: Ending) -> m.Finish:
+    def _finish(self, completion: Completion) -> m.Finish:
         assert self._permit is not None
         millis = round((time.monotonic() - self._began) * 1000)
         finish = _report_on(self._permit, "succeeded", millis)
-        ending = ending if ending.timed_out or ending.straggler else self.interpret(ending)
-        if failures.is_pause(ending.value if ending.error is None else ending.error):
+        completion = (
+            completion
+            if completion.timed_out or completion.straggler
+            else self.interpret(completion)
+        )
+        if failures.is_pause(completion.value if completion.error is None else completion.error):
             finish.paused = True
-        elif ending.error is None:
-            finish.result, finish.deferral = converted(ending.value), self.deferral
+        elif completion.error is None:
+            finish.result, finish.deferral = converted(completion.value), self.deferral
             if self._admit.key is not None:
-                self._caller.advisor.warn_of_result(self.tool, ending.value, finish.result)
+                self._caller.advisor.warn_of_result(self.tool, completion.value, finish.result)
         else:
-            finish.outcome = self._outcome(ending, ending.error)
-            finish.error = failures.describe(ending.error)
-            finish.keeps_key = failures.keeps_idempotency_key(ending.error)
+            finish.outcome = self._outcome(completion, completion.error)
+            finish.error = failures.describe(completion.error)
+            finish.keeps_key = failures.keeps_idempotency_key(completion.error)
         return finish
 
-    def _late_finish(self, ending: Ending) -> m.Finish:
-        finish = self._finish(ending)
-        if self.unfinished or deferral_of(ending.value, self.tool.form):
+    def _late_finish(self, completion: Completion) -> m.Finish:
+        finish = self._finish(completion)
+        if self.unfinished or deferral_of(completion.value, self.tool.form):
             finish.outcome, finish.result = "unknown", None  # one step ended, not the whole
         finish.delivered = False
         return finish
 
-    def _outcome(self, ending: Ending, error: BaseException) -> kinds.Outcome:
-        if ending.timed_out or ending.straggler is not None:
+    def _outcome(self, completion: Completion, error: BaseException) -> kinds.Outcome:
+        if completion.timed_out or completion.straggler is not None:
             return "unknown"
         options = self.tool.options
         harmless = options.no_effect_on + options.retry_on
-        if self._admit.abilities.effect == "read" and failures.matches(error, harmless):
+        if self._admit.capabilities.effect == "read" and failures.matches(error, harmless):
             return "not_applied"
         return failures.classify(
             error,
@@ -386,8 +392,8 @@ class Call(Work):
             errors=self._settings.errors,
         )
 
-    def _should_retry(self, ending: Ending, outcome: kinds.Outcome) -> bool:
-        error = ending.error
+    def _should_retry(self, completion: Completion, outcome: kinds.Outcome) -> bool:
+        error = completion.error
         if not isinstance(error, Exception) or not failures.matches(
             error, self.tool.options.retry_on
         ):
@@ -395,7 +401,7 @@ class Call(Work):
         longest_wait = _FIRST_BACKOFF_SECONDS * 2 ** (self._attempts - 1)
         if self.until is not None and time.monotonic() + longest_wait >= self.until:
             return False
-        is_safe = outcome == "not_applied" or self._admit.abilities.effect != "write"
+        is_safe = outcome == "not_applied" or self._admit.capabilities.effect != "write"
         return is_safe and self._attempts < MAX_ATTEMPTS
 
     def _timed_out(self, action_id: int, cause: BaseException | None) -> TimedOut:
@@ -405,7 +411,7 @@ class Call(Work):
         )
         error = TimedOut(
             f"{self.tool.name} (action {action_id}) did not finish within its timeout. "
-            + (safe if self._admit.abilities.effect == "write" else "You may try again."),
+            + (safe if self._admit.capabilities.effect == "write" else "You may try again."),
             action_id=action_id,
         )
         error.__cause__ = cause

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
-    from wal_gateway.store.places import StrPath
+    from wal_gateway.store.location import StrPath
 
 
 class Events:
@@ -124,14 +124,14 @@ class Events:
     def _trace(
         self, *, file: "StrPath | None" = None, content: object = None, **question: object
     ) -> Json:
-        from wal_gateway.observe import hashing
+        from wal_gateway.observe import content_hashes
 
         if sum(each is not None for each in (file, content, question.get("hash"))) > 1:
             raise GatewayError("Give one of hash=, file= and content=.")
         if file is not None:
-            question["hash"] = hashing.hashes_of_file(file)
+            question["hash"] = content_hashes.hashes_of_file(file)
         elif content is not None:
-            question["hash"] = hashing.hash_of_content(content)
+            question["hash"] = content_hashes.hash_of_content(content)
         return self._telemetry.observers(False).source.trace(question)
 
     def _queue(self, event: Json) -> bool:

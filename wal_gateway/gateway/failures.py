@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Literal
 
-from wal_gateway.gateway import doubt, exception_chains
+from wal_gateway.gateway import error_classes, exception_chains
 
 Matchers = tuple[type[BaseException] | Callable[[BaseException], bool], ...]
 
@@ -54,10 +54,10 @@ def classify(
     no_effect_on: Matchers = (),
     errors: Literal["failed", "unknown", "no_effect"] = "failed",
 ) -> Literal["not_applied", "unknown", "failed"]:
-    if doubt.is_doubtful(error):
+    if error_classes.is_doubtful(error):
         return "unknown"
     declared = states_no_effect(error) or matches(error, no_effect_on)
-    if declared and doubt.never_connected(error):
+    if declared and error_classes.never_connected(error):
         return "not_applied"
     links = exception_chains.links(error)
     if any(matches(link, unknown_on) for link in links if not isinstance(link, NoEffect)):
@@ -109,7 +109,7 @@ def _asks(predicate: Callable[[BaseException], object], error: BaseException) ->
 
 def keeps_idempotency_key(error: BaseException) -> bool:
     """Whether an equal call reuses the key, in case an SDK's earlier attempt took effect."""
-    return any(map(doubt.was_turned_away, exception_chains.links(error)))
+    return any(map(error_classes.was_turned_away, exception_chains.links(error)))
 
 
 def describe(error: BaseException) -> tuple[str, str]:

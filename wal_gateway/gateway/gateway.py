@@ -11,29 +11,36 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
-from wal_gateway.authority.remote.endpoint import Endpoint, endpoint, service_at
+from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, LogUnavailable
 from wal_gateway.exits import is_failure
 from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.calls import Caller
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
 from wal_gateway.gateway.events import Events
-from wal_gateway.gateway.guarded import Decorator, ExecutorDecorator, Guarded, GuardedExecutor, P, R
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, checked_name
 from wal_gateway.gateway.recovery import Recovery
 from wal_gateway.gateway.registry import Registry
 from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run, Runs
 from wal_gateway.gateway.session import Opener, Setup
-from wal_gateway.gateway.templates import Template
+from wal_gateway.gateway.signatures import (
+    Decorator,
+    ExecutorDecorator,
+    Guarded,
+    GuardedExecutor,
+    P,
+    R,
+)
 from wal_gateway.gateway.tools import Applied, NotApplied, Options, Tool, known_result, one_of
 from wal_gateway.gateway.wrappers import default_name, guard
+from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 from wal_gateway.observe.journal import Journal
 from wal_gateway.observe.metrics import Metrics
-from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
 from wal_gateway.policy.model import Effect
+from wal_gateway.policy.templates import Template
 from wal_gateway.records import states, values
-from wal_gateway.store.places import StrPath, key_file, log_place, pinned
+from wal_gateway.store.location import StrPath, key_file, log_place, pinned
 
 Names = str | Iterable[str]
 _Matcher = type[BaseException] | Callable[[Any], bool]
@@ -258,25 +265,25 @@ class Gateway:
 
     def recover(self) -> RecoveryReport:
         """Settle what dead processes left unknown, as far as the tools' hooks allow."""
-        return run_blocking(self._recovery().recover())
+        return run_sync(self._recovery().recover())
 
     async def arecover(self) -> RecoveryReport:
         """`recover`, with async tools and hooks run on the caller's event loop."""
-        return await (await self._open_recovery(COOPERATIVE)).recover()
+        return await (await self._open_recovery(ASYNC)).recover()
 
     def resume(self, id: int) -> Any:
         """Run an approved or abandoned action from its stored arguments, and give its result."""
-        return run_blocking(self._recovery().resume(_action_id(id))).unwrap()
+        return run_sync(self._recovery().resume(_action_id(id))).unwrap()
 
     async def aresume(self, id: int) -> Any:
         """`resume`, without blocking the event loop."""
-        return (await (await self._open_recovery(COOPERATIVE)).resume(_action_id(id))).unwrap()
+        return (await (await self._open_recovery(ASYNC)).resume(_action_id(id))).unwrap()
 
     def rollback(
         self, run_id: str, *, by: str | None = None, reason: str | None = None
     ) -> RollbackReport:
         """Compensate the completed writes of a run and its child runs, newest first."""
-        return run_blocking(self._recovery().rollback(run_id, operator_name(by), reason))
+        return run_sync(self._recovery().rollback(run_id, operator_name(by), reason))
 
     # Reading and operating
 
@@ -338,10 +345,10 @@ class Gateway:
             except values.Unconvertible as error:
                 raise BadArguments(f"The result cannot be recorded: {error}.") from None
         session = self._recovery(with_policy=False).session
-        run_blocking(session.outbox.flush(BLOCKING))
+        run_sync(session.outbox.flush(SYNC))
         applied = isinstance(verdict, Applied)
         request = m.Resolve(_action_id(id), applied, operator_name(by), result, reason, True)
-        run_blocking(session.authority.resolve(request, BLOCKING))
+        run_sync(session.authority.resolve(request, SYNC))
         return self.action(id)
 
     def approve(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
@@ -357,7 +364,7 @@ class Gateway:
     ) -> Action:
         authority = self._recovery(with_policy=False).session.authority
         id, by, overturn = _action_id(id), operator_name(by), answer == "approved"
-        run_blocking(authority.answer(id, answer, by, reason, BLOCKING, overturn=overturn))
+        run_sync(authority.answer(id, answer, by, reason, SYNC, overturn=overturn))
         return self.action(id)
 
     def _redirect(self, log: str | None, policies: str | None, keys: str | None) -> None:
@@ -382,11 +389,11 @@ class Gateway:
         self._runs.opener = Opener(attrs.evolve(self._runs.opener.setup, root=root or ""))
 
     def _recovery(self, *, with_policy: bool = True) -> Recovery:
-        return run_blocking(self._open_recovery(BLOCKING, with_policy))
+        return run_sync(self._open_recovery(SYNC, with_policy))
 
-    async def _open_recovery(self, pace: Pace, with_policy: bool = True) -> Recovery:
-        session = await self._runs.opener.session(pace, with_policy=with_policy)
-        return Recovery(self._caller, self._registry, session, pace)
+    async def _open_recovery(self, io_mode: IOMode, with_policy: bool = True) -> Recovery:
+        session = await self._runs.opener.session(io_mode, with_policy=with_policy)
+        return Recovery(self._caller, self._registry, session, io_mode)
 
 
 def _policies_path(given: StrPath | None) -> Path:

@@ -11,19 +11,19 @@ from typing import Any
 import attrs
 
 from wal_gateway.gateway.tools import Form
-from wal_gateway.pace import COOPERATIVE, Pace, run_in_new_loop
+from wal_gateway.io_mode import ASYNC, IOMode, run_in_new_loop
 from wal_gateway.records import kinds
 
 
 @attrs.define
-class Ending:
+class Completion:
     """How a function ended. As a value, its exception passes through coroutines unchanged."""
 
     value: Any = None
     error: BaseException | None = None
     timed_out: bool = False
     # A thread cannot be stopped. If the caller gave up on one, this is how it ends.
-    straggler: "Future[Ending] | None" = None
+    straggler: "Future[Completion] | None" = None
 
     def unwrap(self) -> Any:
         if self.error is None:
@@ -52,66 +52,71 @@ def is_future(value: object) -> bool:
 
 
 async def invoke(
-    function: Callable[[], Any], is_async: bool, pace: Pace, until: float | None = None
-) -> Ending:
+    function: Callable[[], Any], is_async: bool, io_mode: IOMode, until: float | None = None
+) -> Completion:
     """`until` is on the clock of `time.monotonic()`."""
-    if is_async and pace.blocking:
+    if is_async and io_mode.blocking:
         return run_in_new_loop(_await(function, until))
     if is_async:
         return await _await(function, until)
-    if pace.blocking and until is None:
+    if io_mode.blocking and until is None:
         return _call(function)
-    return await _call_in_thread(function, pace, until)
+    return await _call_in_thread(function, io_mode, until)
 
 
 async def invoke_to_end(
-    function: Callable[[], Any], is_async: bool, pace: Pace, until: float | None = None
-) -> Ending:
+    function: Callable[[], Any], is_async: bool, io_mode: IOMode, until: float | None = None
+) -> Completion:
     """Also await what the function returns, or list what it yields."""
-    ending = await invoke(function, is_async, pace, until)
-    value, form = ending.value, deferral_of(ending.value, "coroutine" if is_async else "plain")
+    completion = await invoke(function, is_async, io_mode, until)
+    value, form = (
+        completion.value,
+        deferral_of(completion.value, "coroutine" if is_async else "plain"),
+    )
     if form == "coroutine":
-        return await invoke(lambda: value, True, pace, until)
+        return await invoke(lambda: value, True, io_mode, until)
     if form == "generator":
-        return await invoke(lambda: list(value), False, pace, until)
+        return await invoke(lambda: list(value), False, io_mode, until)
     if form == "async_generator":
-        return await invoke(lambda: _listed(value), True, pace, until)
-    return ending
+        return await invoke(lambda: _listed(value), True, io_mode, until)
+    return completion
 
 
 async def _listed(items: AsyncIterable[Any]) -> list[Any]:
     return [item async for item in items]
 
 
-def _call(function: Callable[[], Any]) -> Ending:
+def _call(function: Callable[[], Any]) -> Completion:
     try:
-        return Ending(function())
+        return Completion(function())
     except BaseException as error:
-        return Ending(error=error)
+        return Completion(error=error)
 
 
 def _left(until: float | None) -> float | None:
     return None if until is None else max(0.0, until - time.monotonic())
 
 
-async def _await(function: Callable[[], Awaitable[Any]], until: float | None) -> Ending:
+async def _await(function: Callable[[], Awaitable[Any]], until: float | None) -> Completion:
     limit = None
     try:
         if until is None:
-            return Ending(await function())
+            return Completion(await function())
         import asyncio
 
         async with asyncio.timeout(_left(until)) as limit:
-            return Ending(await function())
+            return Completion(await function())
     except GeneratorExit:
         raise  # the caller's coroutine is being closed, and may not await again
     except BaseException as error:
         timed_out = limit is not None and limit.expired() and isinstance(error, Exception)
-        return Ending(error=error, timed_out=timed_out)
+        return Completion(error=error, timed_out=timed_out)
 
 
-async def _call_in_thread(function: Callable[[], Any], pace: Pace, until: float | None) -> Ending:
-    done: Future[Ending] = Future()
+async def _call_in_thread(
+    function: Callable[[], Any], io_mode: IOMode, until: float | None
+) -> Completion:
+    done: Future[Completion] = Future()
     done.set_running_or_notify_cancel()
     threading.Thread(
         target=contextvars.copy_context().run,
@@ -120,15 +125,15 @@ async def _call_in_thread(function: Callable[[], Any], pace: Pace, until: float 
         daemon=True,
     ).start()
     try:
-        if pace is COOPERATIVE:
+        if io_mode is ASYNC:
             import asyncio
 
             await asyncio.wait([asyncio.wrap_future(done)], timeout=_left(until))
             return done.result(0)
         return done.result(_left(until))
     except TimeoutError as error:
-        return Ending(error=error, timed_out=True, straggler=done)
+        return Completion(error=error, timed_out=True, straggler=done)
     except GeneratorExit:
         raise
     except BaseException as error:
-        return Ending(error=error, straggler=done)
+        return Completion(error=error, straggler=done)

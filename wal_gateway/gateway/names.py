@@ -1,7 +1,5 @@
 """The limits on names, which are stored in the clear."""
 
-from collections.abc import Iterable
-
 MAX_NAME_LENGTH = 1024
 MAX_TARGET_LENGTH = 16384
 MAX_FORMER_NAMES = 16
@@ -13,11 +11,3 @@ def checked_name(name: object, what: str) -> str:
     if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
         raise ValueError(f"{what} must be 1 to {MAX_NAME_LENGTH} printable characters.")
     return str.__str__(name)  # a member of a `(str, Enum)` would format as `Class.NAME`
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to add to a message, or nothing."""
-    import difflib
-
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""

@@ -7,8 +7,8 @@ import threading
 from wal_gateway.authority.messages import Finish, Report, Verdict
 from wal_gateway.authority.protocol import Authority
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.pace import BLOCKING, Pace, run_blocking
-from wal_gateway.store.witness import LogRewound
+from wal_gateway.io_mode import SYNC, IOMode, run_sync
+from wal_gateway.store.high_water_mark import LogRewound
 
 _RESEND_SECONDS = 0.25
 
@@ -31,10 +31,10 @@ class Outbox:
         self.reports[id(report)] = report
         self._signals.put(True)
 
-    async def flush(self, pace: Pace) -> None:
+    async def flush(self, io_mode: IOMode) -> None:
         for key, report in self.reports.copy().items():
             try:
-                await self._authority.report(report, pace)
+                await self._authority.report(report, io_mode)
             except LogRewound as error:
                 self._drop(key, error)
             except LogUnavailable:
@@ -54,13 +54,13 @@ class Outbox:
         report = self.reports.pop(key, None)
         self.has_given_up = True
         if isinstance(report, Finish | Verdict):
-            ending = report.finding if isinstance(report, Verdict) else report.outcome
+            completion = report.finding if isinstance(report, Verdict) else report.outcome
             _log.error(
                 "Not recorded: action %d, attempt %d, with the idempotency key %s, ended as %s. %s",
                 report.action_id,
                 report.attempt,
                 report.idempotency_key,
-                "paused" if isinstance(report, Finish) and report.paused else ending,
+                "paused" if isinstance(report, Finish) and report.paused else completion,
                 cause,
             )
 
@@ -77,6 +77,6 @@ class Outbox:
                 pass
             if self._signals.empty():
                 try:
-                    run_blocking(self.flush(BLOCKING))
+                    run_sync(self.flush(SYNC))
                 except LogUnavailable:
                     continue

@@ -10,15 +10,15 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action, Aftermath, StoredAction
 from wal_gateway.errors import Denied, GatewayError, LogUnavailable, OutcomeNotRecorded
+from wal_gateway.gateway.attempt import Attempt
 from wal_gateway.gateway.calls import Call, Caller
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.registry import Registry
 from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run
 from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, typed_action
-from wal_gateway.gateway.work import Work
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 from wal_gateway.records import states, values
 
 _SURVEY_SECONDS = 0.1
@@ -29,12 +29,12 @@ class Recovery:
     caller: Caller
     registry: Registry
     session: Session
-    pace: Pace
+    io_mode: IOMode
 
     async def classify(self) -> Aftermath:
         """Record which owners have died. No tool or hook is run, and nothing is settled."""
         await self._catch_up()
-        return await self.pace.offload(self.session.authority.aftermath)
+        return await self.io_mode.offload(self.session.authority.aftermath)
 
     async def recover(self) -> RecoveryReport:
         found = await self.classify()
@@ -44,7 +44,7 @@ class Recovery:
         def as_found(state: states.State) -> Sequence[Action]:
             return listed(found.actions[state], lambda i: attrs.evolve(self.load(i), state=state))
 
-        report = await self.pace.offload(
+        report = await self.io_mode.offload(
             lambda: RecoveryReport(
                 as_found("not_started"),
                 as_found("started_unknown"),
@@ -54,10 +54,10 @@ class Recovery:
         )
         if found.entries:
             # Last, so that if this recovery is killed the next one reports the same runs.
-            await self.session.authority.mark_reported(found.entries, self.pace)
+            await self.session.authority.mark_reported(found.entries, self.io_mode)
         return report
 
-    async def resume(self, action_id: int) -> Ending:
+    async def resume(self, action_id: int) -> Completion:
         stored = await self._stored(action_id)
         tool = await self._tool_of(stored)
         try:
@@ -71,17 +71,17 @@ class Recovery:
                 action_id=action_id,
             ) from None
         async with self._in_run(stored) as run:
-            entry = await run._entry(self.session, self.pace)
+            entry = await run._entry(self.session, self.io_mode)
             call = await self._call(tool, stored, run, entry)
             return await call.perform(body, to_end=True)
 
     async def rollback(self, run_id: str, by: str, reason: str | None) -> RollbackReport:
-        authority, pace = self.session.authority, self.pace
+        authority, io_mode = self.session.authority, self.io_mode
         await self._catch_up()
         compensated: list[int] = []
         remaining: list[int] = []
         halted = False
-        for action_id in await pace.offload(lambda: authority.standing_writes(run_id)):
+        for action_id in await io_mode.offload(lambda: authority.standing_writes(run_id)):
             action = (await self._stored(action_id, with_values=False)).summary
             if action.outcome == "succeeded" and not halted:
                 await self._undo(action_id, by, reason)
@@ -89,7 +89,7 @@ class Recovery:
             (compensated if action.outcome == "compensated" else remaining).append(action_id)
             # Undoing an earlier step may not be safe while a later one is half undone.
             halted |= action.half_undone
-        return await pace.offload(
+        return await io_mode.offload(
             lambda: RollbackReport(listed(compensated, self.load), listed(remaining, self.load))
         )
 
@@ -98,46 +98,46 @@ class Recovery:
         return typed_action(stored, self.registry.find(stored.summary.tool))
 
     async def _tool_of(self, stored: StoredAction) -> Tool | None:
-        settings = await self.session.authority.settings(stored.summary.tool, self.pace)
+        settings = await self.session.authority.settings(stored.summary.tool, self.io_mode)
         successor = settings.renamed_to and self.registry.find(settings.renamed_to)
         return successor or self.registry.find(stored.summary.tool)
 
     async def _catch_up(self) -> None:
-        await self.session.outbox.flush(self.pace)
+        await self.session.outbox.flush(self.io_mode)
         survey = m.Survey(self.session.owner)
         # A lease soon shows whether its owner lives: it is either renewed or lapses.
-        while (found := await self.session.authority.survey(survey, self.pace)).silent:
+        while (found := await self.session.authority.survey(survey, self.io_mode)).silent:
             survey.since = found.since
-            await self.pace.sleep(_SURVEY_SECONDS)
+            await self.io_mode.sleep(_SURVEY_SECONDS)
 
     async def _stored(self, action_id: int, *, with_values: bool = True) -> StoredAction:
         read = self.session.authority.action
-        return await self.pace.offload(lambda: read(action_id, with_values=with_values))
+        return await self.io_mode.offload(lambda: read(action_id, with_values=with_values))
 
     async def _settle(self, action_id: int, *, retry_was_denied: bool = False) -> None:
         session, stored = self.session, await self._stored(action_id)
         tool = await self._tool_of(stored)
         request = m.Settle(session.owner, session.new_request(), action_id, None, retry_was_denied)
         if tool is None:
-            await session.authority.settle(request, self.pace)
+            await session.authority.settle(request, self.io_mode)
             return
         body = None
         with contextlib.suppress(values.Unconvertible):
             body = _stored_call(tool, stored)
-        settings = await session.authority.settings(tool.name, self.pace)
-        request.abilities = tool.abilities(settings, run_again=body is not None)
+        settings = await session.authority.settings(tool.name, self.io_mode)
+        request.capabilities = tool.capabilities(settings, run_again=body is not None)
         request.tool = tool.name
         async with self._in_run(stored) as run:
             async with self._work(tool, run) as work:
                 request.request = work.request
-                move = await session.authority.settle(request, self.pace)
+                move = await session.authority.settle(request, self.io_mode)
                 await self._follow(work, move)
             if isinstance(move, m.RunAgain) and body is not None:
                 await self._run_again(await self._call(tool, stored, run, None), body, action_id)
 
     async def _run_again(self, call: Call, body: Callable[[], Any], action_id: int) -> None:
         try:
-            ending = await call.perform(body, to_end=True)
+            completion = await call.perform(body, to_end=True)
         except (LogUnavailable, OutcomeNotRecorded):
             raise
         except Denied:
@@ -145,8 +145,8 @@ class Recovery:
         except GatewayError:
             return  # someone else has taken the action up
         else:
-            if not isinstance(ending.error, Exception):
-                ending.unwrap()
+            if not isinstance(completion.error, Exception):
+                completion.unwrap()
 
     async def _undo(self, action_id: int, by: str, reason: str | None) -> None:
         session, stored = self.session, await self._stored(action_id)
@@ -159,40 +159,42 @@ class Recovery:
                 "The run's later writes have been rolled back; undo the rest by hand.",
                 action_id=action_id,
             )
-        timeout = tool.abilities(await session.authority.settings(tool.name, self.pace)).timeout
+        timeout = tool.capabilities(
+            await session.authority.settings(tool.name, self.io_mode)
+        ).timeout
         async with self._in_run(stored) as run, self._work(tool, run) as work:
             request = m.Undo(session.owner, work.request, action_id, timeout, by, reason, tool.name)
-            await self._follow(work, await session.authority.undo(request, self.pace))
+            await self._follow(work, await session.authority.undo(request, self.io_mode))
 
     @staticmethod
-    async def _follow(work: Work, move: m.Permit | m.RunAgain | m.Refusal | None) -> None:
+    async def _follow(work: Attempt, move: m.Permit | m.RunAgain | m.Refusal | None) -> None:
         if isinstance(move, m.Permit):
             await work.run_hook(move, final=True)
             return
-        work.owed = None
+        work.pending_report = None
         if isinstance(move, m.Refusal):
             raise move.error
 
     async def _call(self, tool: Tool, stored: StoredAction, run: Run, entry: int | None) -> Call:
         assert stored.args is not None
-        settings = await self.session.authority.settings(tool.name, self.pace)
+        settings = await self.session.authority.settings(tool.name, self.io_mode)
         request = m.Admit(
             self.session.owner,
             "",
             entry,
             tool.name,
             stored.args.tree,
-            tool.abilities(settings),
+            tool.capabilities(settings),
             tool.shape.schemas,
             action_id=stored.summary.id,
             from_stored_arguments=True,
             formerly=tool.former_names(settings),
         )
-        return Call(self.caller, self.session, tool, run, self.pace, request, settings)
+        return Call(self.caller, self.session, tool, run, self.io_mode, request, settings)
 
     @contextlib.asynccontextmanager
-    async def _work(self, tool: Tool, run: Run) -> AsyncIterator[Work]:
-        work = Work(self.caller.runs, self.session, tool, run, self.pace)
+    async def _work(self, tool: Tool, run: Run) -> AsyncIterator[Attempt]:
+        work = Attempt(self.caller.runs, self.session, tool, run, self.io_mode)
         try:
             work.expect_permit()
             yield work
@@ -206,7 +208,7 @@ class Recovery:
         try:
             yield run
         finally:
-            await run._leave(False, self.pace)
+            await run._leave(False, self.io_mode)
 
 
 def _stored_call(tool: Tool, stored: StoredAction) -> Callable[[], Any]:

@@ -14,10 +14,10 @@ from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import NOT_SET_UP, BadArguments, Denied, GatewayError
 from wal_gateway.exits import is_failure
-from wal_gateway.gateway import scripts
+from wal_gateway.gateway import process_kind
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
-from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 from wal_gateway.records import kinds, values
 
 P = ParamSpec("P")
@@ -107,10 +107,10 @@ class Run:
         return next((entered.principal for entered in self._entries.values()), self._principal)
 
     def __enter__(self) -> Self:
-        return run_blocking(self._enter(BLOCKING))
+        return run_sync(self._enter(SYNC))
 
     async def __aenter__(self) -> Self:
-        return await self._enter(COOPERATIVE)
+        return await self._enter(ASYNC)
 
     def __exit__(
         self,
@@ -118,7 +118,7 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        run_blocking(self._exit(is_failure(error), BLOCKING))
+        run_sync(self._exit(is_failure(error), SYNC))
 
     async def __aexit__(
         self,
@@ -126,19 +126,19 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._exit(is_failure(error), COOPERATIVE)
+        await self._exit(is_failure(error), ASYNC)
 
     def add_context(
         self, id: str, content: object, source: str | None = None, trusted: bool = False
     ) -> None:
         """Declare that `content` entered the model's context. Untrusted content labels the run."""
-        run_blocking(self._add_context(id, content, source, trusted, BLOCKING))
+        run_sync(self._add_context(id, content, source, trusted, SYNC))
 
     async def aadd_context(
         self, id: str, content: object, source: str | None = None, trusted: bool = False
     ) -> None:
         """`add_context`, without blocking the event loop."""
-        await self._add_context(id, content, source, trusted, COOPERATIVE)
+        await self._add_context(id, content, source, trusted, ASYNC)
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """A function that runs in this run, on whichever thread it is called."""
@@ -164,15 +164,15 @@ class Run:
 
         return cast(Any, bound_async) if inspect.iscoroutinefunction(function) else bound
 
-    async def _enter(self, pace: Pace) -> Self:
+    async def _enter(self, io_mode: IOMode) -> Self:
         if self._inside:
             raise GatewayError("This Run is in use. Call gateway.run(id) again to enter it twice.")
         self._start_afresh()
         self._outer = self._runs.position.get()
         self._runs.has_opened_one |= self._outer is None
-        session = await self._runs.opener.session(pace)
+        session = await self._runs.opener.session(io_mode)
         try:
-            await self._entry(session, pace, lasting=False)
+            await self._entry(session, io_mode, lasting=False)
         except BaseException:
             session.outbox.post(Leave(session.owner, self._request, "finished"))
             raise
@@ -180,19 +180,19 @@ class Run:
         self._runs.position.set(Position(self))
         return self
 
-    async def _exit(self, cut_off: bool, pace: Pace) -> None:
+    async def _exit(self, cut_off: bool, io_mode: IOMode) -> None:
         # Not by token: frameworks enter and leave a run in different copies of a context.
         self._runs.position.set(self._outer)
         self._inside = False
-        await self._leave(cut_off, pace)
+        await self._leave(cut_off, io_mode)
 
-    async def _leave(self, cut_off: bool, pace: Pace) -> None:
+    async def _leave(self, cut_off: bool, io_mode: IOMode) -> None:
         session = self._runs.opener.current
         if session is not None and session.owner in self._entries:
             leave = Leave(session.owner, self._request, "exception" if cut_off else "finished")
-            await session.send(leave, pace)
+            await session.send(leave, io_mode)
 
-    async def _entry(self, session: Session, pace: Pace, *, lasting: bool = True) -> int:
+    async def _entry(self, session: Session, io_mode: IOMode, *, lasting: bool = True) -> int:
         """This owner's entry in the run, which is recorded now if it has not been."""
         entered = self._entries.get(session.owner)
         if entered is None:
@@ -210,14 +210,14 @@ class Run:
                 naming=self._naming,
             )
             if outer := self._outer:
-                request.parent_entry = await outer.run._entry(session, pace)
+                request.parent_entry = await outer.run._entry(session, io_mode)
                 request.parent_step = outer.action_id or outer.run.id
             elif self._kind != "recovery":
                 # A lasting run is entered by whichever thread makes its first call.
-                serves = self._kind == "request" or not (lasting or scripts.is_main_thread())
-                request.script = scripts.place(self._runs.opener.setup.log, self.id, serves)
-                request.command = scripts.command() if request.script == "first" else None
-            entered = self._entries[session.owner] = await session.authority.enter(request, pace)
+                serves = self._kind == "request" or not (lasting or process_kind.is_main_thread())
+                request.script = process_kind.place(self._runs.opener.setup.log, self.id, serves)
+                request.command = process_kind.command() if request.script == "first" else None
+            entered = self._entries[session.owner] = await session.authority.enter(request, io_mode)
             self.id = entered.run_id
         return entered.entry
 
@@ -232,7 +232,7 @@ class Run:
         return rerun._entries[owner].entry, next(rerun._calls_made[digest()])
 
     async def _add_context(
-        self, id: str, content: object, source: str | None, trusted: bool, pace: Pace
+        self, id: str, content: object, source: str | None, trusted: bool, io_mode: IOMode
     ) -> None:
         checked_name(id, "A context's id")
         if source is not None and not (
@@ -243,10 +243,10 @@ class Run:
             raise TypeError("trusted= is True or False.")
         data = _content_bytes(id, content)
         text = _trusted_text(content, data) if trusted else None
-        session = await self._runs.opener.session(pace)
-        entry = await self._entry(session, pace)
+        session = await self._runs.opener.session(io_mode)
+        entry = await self._entry(session, io_mode)
         request = AddContext(entry, id, hashlib.sha256(data).hexdigest(), source, text)
-        await session.authority.add_context(request, pace)
+        await session.authority.add_context(request, io_mode)
 
 
 def _content_bytes(id: str, content: object) -> bytes:

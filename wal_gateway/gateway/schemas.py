@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from wal_gateway.records.values import models
-from wal_gateway.records.values.restoring import field_hints
+from wal_gateway.records.values.decode import field_hints
 
 Schema = dict[str, Any]
 

@@ -16,17 +16,17 @@ from wal_gateway import exits
 from wal_gateway.authority import embedded
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.messages import Report
-from wal_gateway.authority.policies import PolicyWatcher
+from wal_gateway.authority.policy_reload import PolicyWatcher
 from wal_gateway.authority.protocol import Authority
-from wal_gateway.authority.remote.endpoint import Endpoint
+from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.gateway.outbox import Outbox
 from wal_gateway.gateway.telemetry import Observers, Telemetry
+from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.journal import Journal
-from wal_gateway.pace import BLOCKING, Pace, run_blocking
-from wal_gateway.store import Store, lost
-from wal_gateway.store.places import Place
+from wal_gateway.store import Store, missing_log
+from wal_gateway.store.location import Place
 
 if TYPE_CHECKING:
     from wal_gateway.observe.source import Source
@@ -60,7 +60,7 @@ class Session:
                 stats = store.commit_stats
                 self.has_new_log = setup.announces_new_log and store.is_new()
                 if self.has_new_log:
-                    lost.announce(store.place)
+                    missing_log.announce(store.place)
             self.observers = Observers(source, setup.journal, counters, stats)
         except BaseException:
             self.authority.close()
@@ -87,10 +87,10 @@ class Session:
         if self.closed and not self._calls:
             self._calls_ended.set()
 
-    async def send(self, report: Report, pace: Pace) -> None:
+    async def send(self, report: Report, io_mode: IOMode) -> None:
         """Record a report now if the log allows, and otherwise later."""
         try:
-            await self.authority.report(report, pace)
+            await self.authority.report(report, io_mode)
         except BaseException as error:
             self.outbox.post(report)
             if not isinstance(error, LogUnavailable):
@@ -114,7 +114,7 @@ class Session:
         _open.discard(self)
         self.outbox.stop()
         try:
-            run_blocking(self.outbox.flush(BLOCKING))
+            run_sync(self.outbox.flush(SYNC))
         except LogUnavailable as error:
             self.outbox.give_up(error)
         cut_off |= self.outbox.has_given_up
@@ -125,12 +125,12 @@ class Session:
 
 def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
     if isinstance(setup.log, Endpoint):
-        from wal_gateway.authority.remote.client import RemoteAuthority
-        from wal_gateway.gateway.served import ServiceSource
+        from wal_gateway.client.authority import RemoteAuthority
+        from wal_gateway.gateway.service_source import ServiceSource
 
         remote = RemoteAuthority(setup.log, owner, setup.root)
         return remote, ServiceSource(remote.connection)
-    from wal_gateway.observe.source import StoreSource
+    from wal_gateway.queries.log_source import StoreSource
 
     store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.takes_over)
     try:
@@ -154,15 +154,15 @@ class Opener:
         session = self._session
         return session if session and not session.closed and session.pid == os.getpid() else None
 
-    async def session(self, pace: Pace, *, with_policy: bool = True) -> Session:
-        pace.require_asyncio()
+    async def session(self, io_mode: IOMode, *, with_policy: bool = True) -> Session:
+        io_mode.require_asyncio()
         session = self.current
         if session is not None and (session.authority.has_policy or not with_policy):
             return session
-        return await pace.offload(lambda: self._open(with_policy))
+        return await io_mode.offload(lambda: self._open(with_policy))
 
     def _observers(self, with_policy: bool) -> Observers:
-        return run_blocking(self.session(BLOCKING, with_policy=with_policy)).observers
+        return run_sync(self.session(SYNC, with_policy=with_policy)).observers
 
     def _open(self, with_policy: bool) -> Session:
         # A lock for each gateway, so that one whose log is away holds up no other.

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.backlog import CAPACITY, Backlog
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.feed import Counters, Feed
 from wal_gateway.observe.journal import Journal
 from wal_gateway.observe.metrics import Latency, Metrics
+from wal_gateway.observe.work_queue import CAPACITY, Backlog
 
 if TYPE_CHECKING:
-    from wal_gateway.observe.journalling import JournalWriter
+    from wal_gateway.observe.journal_writer import JournalWriter
     from wal_gateway.observe.source import Source
 
 
@@ -35,9 +35,9 @@ class Observers:
         self.feed = Feed(source, counters)
         self.journal: JournalWriter | None = None
         if journal is not None:
-            from wal_gateway.observe import journalling
+            from wal_gateway.observe import journal_writer
 
-            self.journal = journalling.JournalWriter(journal, self.feed)
+            self.journal = journal_writer.JournalWriter(journal, self.feed)
 
     def close(self) -> None:
         """Comes after the session's last record, so that observers get that too."""

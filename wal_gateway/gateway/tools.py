@@ -11,12 +11,12 @@ from typing import Any, Literal, Protocol
 import attrs
 
 from wal_gateway.authority.actions import Action, StoredAction
-from wal_gateway.authority.messages import Abilities
+from wal_gateway.authority.messages import ToolCapabilities
 from wal_gateway.errors import NOT_SET_UP, BadArguments
 from wal_gateway.gateway.failures import Matchers
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
-from wal_gateway.gateway.templates import Template
 from wal_gateway.policy.model import Effect, ToolSettings
+from wal_gateway.policy.templates import Template
 from wal_gateway.records import kinds, values
 
 Form = Literal["plain", "coroutine", "generator", "async_generator"]
@@ -138,10 +138,10 @@ class Tool:
     )
     _versions: dict[ToolSettings, str] = attrs.field(factory=dict, init=False)
 
-    def abilities(self, settings: ToolSettings, *, run_again: bool = False) -> Abilities:
+    def capabilities(self, settings: ToolSettings, *, run_again: bool = False) -> ToolCapabilities:
         """The policy's word wins over the tool's own."""
         options = self.options
-        return Abilities(
+        return ToolCapabilities(
             settings.effect or options.effect or "write",
             options.settle_after,
             settings.timeout or options.timeout,

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from typing import Any
 
 from wal_gateway.gateway.calls import Call, Caller
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.tools import Form, Tool, form_of
-from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.records import values
 
 # A generator that yields more than this is recorded without its items.
@@ -30,31 +30,31 @@ def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         nonlocal returns
-        call = run_blocking(Call.open(caller, find_tool(args, kwargs), args, kwargs, BLOCKING))
-        ending = run_blocking(call.perform(lambda: function(*args, **kwargs)))
+        call = run_sync(Call.open(caller, find_tool(args, kwargs), args, kwargs, SYNC))
+        completion = run_sync(call.perform(lambda: function(*args, **kwargs)))
         returns = call.deferral or returns
         if call.unfinished:
-            return _continue(call, ending.value, returns)
+            return _continue(call, completion.value, returns)
         if call.has_started:
-            returns = returns if ending.error else "plain"
-            return ending.unwrap()
-        return _REPLAYS[returns](ending.value)
+            returns = returns if completion.error else "plain"
+            return completion.unwrap()
+        return _REPLAYS[returns](completion.value)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, COOPERATIVE)
-        ending = await call.perform(lambda: function(*args, **kwargs))
+        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, ASYNC)
+        completion = await call.perform(lambda: function(*args, **kwargs))
         if call.deferral is None:
-            return ending.unwrap()
+            return completion.unwrap()
         if call.unfinished:
-            return _continue(call, ending.value, call.deferral)
-        return _REPLAYS[call.deferral](ending.value)
+            return _continue(call, completion.value, call.deferral)
+        return _REPLAYS[call.deferral](completion.value)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = run_blocking(Call.open(caller, find_tool(args, kwargs), args, kwargs, BLOCKING))
+        call = run_sync(Call.open(caller, find_tool(args, kwargs), args, kwargs, SYNC))
         return (yield from _iterate(call, function(*args, **kwargs)))
 
     async def open_stream(*args: Any, **kwargs: Any) -> tuple[Call, AsyncGenerator[Any, Any]]:
-        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, COOPERATIVE)
+        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, ASYNC)
         return call, function(*args, **kwargs)
 
     wrappers: dict[Form, Callable[..., Any]] = {
@@ -109,20 +109,20 @@ class _Stream:
             return None
         return replay.value if isinstance(replay.value, list) else [replay.value]
 
-    async def advance(self, step: Callable[[], Any], is_async: bool) -> tuple[Ending, bool]:
+    async def advance(self, step: Callable[[], Any], is_async: bool) -> tuple[Completion, bool]:
         """What the step gave, and whether it was the last."""
         call = self._call
-        ending = await call.step(step, is_async, call.until)
-        if ending.error is None:
-            self._keep(ending.value)
-            return ending, False
-        if isinstance(ending.error, StopIteration | StopAsyncIteration):
-            returned = getattr(ending.error, "value", None)
+        completion = await call.step(step, is_async, call.until)
+        if completion.error is None:
+            self._keep(completion.value)
+            return completion, False
+        if isinstance(completion.error, StopIteration | StopAsyncIteration):
+            returned = getattr(completion.error, "value", None)
             # A list of items cannot stand for a generator that also returns a value.
             is_whole = self._items is not None and returned is None
-            await call.end(Ending(self._items if is_whole else _Unrecorded()))
-            return Ending(returned), True
-        return await call.end(ending), True
+            await call.end(Completion(self._items if is_whole else _Unrecorded()))
+            return Completion(returned), True
+        return await call.end(completion), True
 
     def _keep(self, item: Any) -> None:
         if self._items is None:
@@ -144,19 +144,19 @@ class _Unrecorded:
 def _iterate(call: Call, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     stream = _Stream(call)
     try:
-        if (recorded := run_blocking(stream.begin())) is not None:
+        if (recorded := run_sync(stream.begin())) is not None:
             for item in recorded:  # noqa: UP028 - a list's iterator cannot be sent a value
                 yield item
             return None
         step = functools.partial(items.send, None)
         while True:
-            ending, is_last = run_blocking(stream.advance(step, is_async=False))
+            completion, is_last = run_sync(stream.advance(step, is_async=False))
             if is_last:
-                return ending.unwrap()
+                return completion.unwrap()
             try:
-                step = functools.partial(items.send, (yield ending.value))
+                step = functools.partial(items.send, (yield completion.value))
             except GeneratorExit as closed:
-                run_blocking(call.step(items.close, False, None))
+                run_sync(call.step(items.close, False, None))
                 call.abandon(closed)
                 raise
             except BaseException as thrown:
@@ -178,12 +178,12 @@ def _async_iterator(
                 return
             step: Callable[[], Any] = functools.partial(items.asend, None)
             while True:
-                ending, is_last = await stream.advance(step, is_async=True)
+                completion, is_last = await stream.advance(step, is_async=True)
                 if is_last:
-                    ending.unwrap()
+                    completion.unwrap()
                     return
                 try:
-                    step = functools.partial(items.asend, (yield ending.value))
+                    step = functools.partial(items.asend, (yield completion.value))
                 except GeneratorExit as closed:
                     await call.step(items.aclose, True, None)
                     call.abandon(closed)
@@ -224,8 +224,8 @@ class _Awaitable(Coroutine[Any, Any, Any]):
     async def __aenter__(self) -> Any:
         return await self._finish(self._work.__aenter__)
 
-    async def __aexit__(self, *ending: Any) -> Any:
-        return await self._work.__aexit__(*ending)
+    async def __aexit__(self, *completion: Any) -> Any:
+        return await self._work.__aexit__(*completion)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)
@@ -249,7 +249,7 @@ def _continue(call: Call, work: Any, form: Form) -> Any:
     if form == "generator":
         rest = _iterate(call, work)
     else:
-        call.pace = COOPERATIVE
+        call.io_mode = ASYNC
         if form == "async_generator":
             rest = _async_iterator(opened)()
         else:

@@ -13,7 +13,7 @@ import attrs
 from wal_gateway.errors import ApprovalRequired, GatewayError
 from wal_gateway.gateway import current
 from wal_gateway.gateway.calls import Call
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.tools import Tool
 from wal_gateway.gateway.wrappers import FINDS_TOOL
@@ -24,15 +24,8 @@ from wal_gateway.integrations.conversations import (
     inner_refusals,
     run_decorated,
 )
-from wal_gateway.integrations.core import (
-    NOT_RUN,
-    Guard,
-    Replayed,
-    ToolCall,
-    record_end,
-    run_to_end,
-)
-from wal_gateway.pace import COOPERATIVE, Pace
+from wal_gateway.integrations.core import NOT_RUN, Guard, Replayed, ToolCall, record_end, run_to_end
+from wal_gateway.io_mode import ASYNC, IOMode
 from wal_gateway.records import values
 
 
@@ -54,7 +47,7 @@ class Decorated:
         tool = getattr(function, FINDS_TOOL)(args, kwargs)
         with guard.inside(position, request):
             return await Call.open(
-                guard.gateway._caller, tool, args, kwargs, COOPERATIVE, request.working_directory
+                guard.gateway._caller, tool, args, kwargs, ASYNC, request.working_directory
             )
 
 
@@ -67,14 +60,14 @@ class Admitted:
         self._guard, self._position, self.request = guard, position, request
         self._call: Call | None = call
         self._decorated = decorated
-        self._if_lost = call.owed
+        self._if_lost = call.pending_report
         call.expect_permit()
 
     def take(self) -> Call:
         """The tool is about to run, so its taker must end and release the call."""
         call, self._call = self._call, None
         assert call is not None
-        call.owed = self._if_lost
+        call.pending_report = self._if_lost
         return call
 
     def release(self) -> None:
@@ -87,12 +80,12 @@ class Admitted:
             await record_end(self._call, NOT_RUN)
         self.release()
 
-    async def run(self, body: Callable[[], Any], interpret: Interpret) -> Ending:
+    async def run(self, body: Callable[[], Any], interpret: Interpret) -> Completion:
         if self._decorated:
             token = current.admitted.set(self._hand_over)
             try:
                 with self._guard.inside(self._position, self.request):
-                    return await run_decorated(body, interpret, COOPERATIVE)
+                    return await run_decorated(body, interpret, ASYNC)
             finally:
                 current.admitted.reset(token)
                 await self.withdraw()
@@ -103,14 +96,14 @@ class Admitted:
         finally:
             call.release()
 
-    def _hand_over(self, tool: Tool, args: values.Json, pace: Pace) -> Call | None:
+    def _hand_over(self, tool: Tool, args: values.Json, io_mode: IOMode) -> Call | None:
         held = self._call
         if held is None or held.tool.function is not tool.function:
             return None
         if held.tool.name != tool.name or values.dump(held._admit.args) != values.dump(args):
             self.release()  # another decorator changed the call, which must be decided as it is now
             return None
-        held.pace = pace
+        held.io_mode = io_mode
         return self.take()
 
 
@@ -119,7 +112,7 @@ async def admit(
 ) -> Admitted | Replayed:
     """The gateway's refusals are raised."""
     if decorated is None:
-        call = await guard.open(position, request, COOPERATIVE)
+        call = await guard.open(position, request, ASYNC)
     else:
         call = await decorated.open(guard, position, request)
     try:
@@ -147,7 +140,7 @@ async def record_refusal(
         admitted = await attempt()
     except ApprovalRequired as asked:
         assert asked.action_id is not None
-        await guard.decline(position, asked.action_id, answer, attempt, context, COOPERATIVE)
+        await guard.decline(position, asked.action_id, answer, attempt, context, ASYNC)
     except GatewayError:
         return  # nothing is waiting
     else:

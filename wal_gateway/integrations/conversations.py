@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 import attrs
 
 from wal_gateway.authority.messages import Admission, Consent, Permit
-from wal_gateway.authority.remote.wire import ConsentRefused
+from wal_gateway.client.wire import ConsentRefused
 from wal_gateway.errors import (
     NOT_SET_UP,
     ApprovalRequired,
@@ -21,12 +21,12 @@ from wal_gateway.errors import (
     UnguardedTools,
 )
 from wal_gateway.gateway.gateway import Gateway, operator_name
-from wal_gateway.gateway.invoke import Ending, invoke
+from wal_gateway.gateway.invoke import Completion, invoke
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.integrations import threads
 from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 from wal_gateway.policy.globs import Globs
 from wal_gateway.records import holds
 from wal_gateway.text import visible
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 # Text, or a function of the framework's context.
 Name = str | Callable[[Any], str] | None
-Interpret = Callable[[Ending], Ending]
+Interpret = Callable[[Completion], Completion]
 
 PROVIDER_RUNS_THESE = "The model's provider runs it. Use a function tool in its place."
 
@@ -107,7 +107,7 @@ class Conversations(Guard):
         self,
         context: Any,
         own_run: str,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         anonymous: bool = False,
         kind: Literal["own", "request"] = "own",
@@ -120,23 +120,25 @@ class Conversations(Guard):
         return await self.position(
             given or _checked(own_run, "The conversation's id"),
             principal,
-            pace,
+            io_mode,
             is_users_name=given is not None,
             anonymous=anonymous,
             kind=kind,
             turn=turn,
         )
 
-    async def declare_prompts(self, position: Position, texts: Iterable[str], pace: Pace) -> None:
+    async def declare_prompts(
+        self, position: Position, texts: Iterable[str], io_mode: IOMode
+    ) -> None:
         """The user's own words. `declare_untrusted` is for all other text."""
         if not self.trust_prompts:
-            await self.declare_untrusted(position, "user", texts, pace)
+            await self.declare_untrusted(position, "user", texts, io_mode)
             return
         if position.action_id is not None or threads.is_from_a_call():
             return  # inside a tool, the prompt is one that a model wrote
         for number, text in enumerate(texts, 1):
             try:
-                await self.declare_prompt(position, f"prompt-{number}", text, pace)
+                await self.declare_prompt(position, f"prompt-{number}", text, io_mode)
             except LogUnavailable:
                 raise
             except GatewayError as error:  # rules then trust less, which is safe
@@ -151,7 +153,7 @@ class Conversations(Guard):
         action_id: int,
         answer: Answer,
         context: Any,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         overturn: bool = False,
     ) -> str | None:
@@ -159,7 +161,7 @@ class Conversations(Guard):
         try:
             by = self._who_gave(answer, position, context)
             await self.answer(
-                action_id, answer.approved, by, answer.reason, pace, overturn=overturn
+                action_id, answer.approved, by, answer.reason, io_mode, overturn=overturn
             )
         except GatewayError as error:
             _log.warning("An answer was not recorded: %s", error)
@@ -177,10 +179,10 @@ class Conversations(Guard):
         answer: Answer,
         attempt: Callable[[], Awaitable[object]],
         context: Any,
-        pace: Pace,
+        io_mode: IOMode,
     ) -> None:
         """Record a person's no, and that the model is told of it. `attempt` never gets to run."""
-        if await self.record_answer(position, action_id, answer, context, pace) is None:
+        if await self.record_answer(position, action_id, answer, context, io_mode) is None:
             await only_admit(attempt)
 
     async def consent(
@@ -190,12 +192,12 @@ class Conversations(Guard):
         hold: GatewayError,
         answer: Answer,
         context: Any,
-        pace: Pace,
+        io_mode: IOMode,
     ) -> None:
         """A person was shown the hold and said yes, so the request's next attempt carries that."""
         assert hold.action_id is not None
         if hold.hold == "rejected" and not await self.record_answer(
-            position, hold.action_id, answer, context, pace, overturn=True
+            position, hold.action_id, answer, context, io_mode, overturn=True
         ):
             return
         by = operator_name(self._who_gave(answer, position, context))
@@ -207,7 +209,7 @@ class Conversations(Guard):
         attempt: Callable[[], Awaitable[T]],
         ask: Ask,
         context: Any,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         request: ToolCall | None = None,
         ask_about_hold: AskAboutHold | None = None,
@@ -226,11 +228,11 @@ class Conversations(Guard):
                     raise with_objection(asked, objection) from None
                 assert asked.action_id is not None
                 if not answer.approved:
-                    await self.decline(position, asked.action_id, answer, attempt, context, pace)
+                    await self.decline(position, asked.action_id, answer, attempt, context, io_mode)
                     raise declined(asked.action_id, asked.rule, answer.reason) from None
                 has_answered = True
                 objection = await self.record_answer(
-                    position, asked.action_id, answer, context, pace
+                    position, asked.action_id, answer, context, io_mode
                 )
             except GatewayError as error:
                 if shown and isinstance(error, ConsentRefused):
@@ -241,7 +243,7 @@ class Conversations(Guard):
                 if (answer := await ask_about_hold(error)) is None or not answer.approved:
                     raise
                 shown[error.action_id] = error
-                await self.consent(position, request, error, answer, context, pace)
+                await self.consent(position, request, error, answer, context, io_mode)
 
     async def call(
         self,
@@ -250,16 +252,16 @@ class Conversations(Guard):
         function: object,
         body: Callable[[], Any],
         interpret: Interpret,
-        pace: Pace,
-    ) -> Ending | Replayed:
+        io_mode: IOMode,
+    ) -> Completion | Replayed:
         """`perform`, unless `function` has the decorator, whose refusals are raised as well."""
         if not self.guards_itself(function):
             with inner_refusals(interpret) as watched:
-                return await self.perform(position, request, body, watched, pace)
+                return await self.perform(position, request, body, watched, io_mode)
         permits: list[None] = []
         with self.inside(position, request), _on_permit(lambda: permits.append(None)):
             try:
-                return await run_decorated(body, interpret, pace)
+                return await run_decorated(body, interpret, io_mode)
             except GatewayError as error:
                 raise (_from_inside(error) if permits else error) from error.__cause__
 
@@ -302,8 +304,10 @@ def _tell_of_permit(answer: Admission) -> None:
             watcher()
 
 
-async def run_decorated(body: Callable[[], Any], interpret: Interpret, pace: Pace) -> Ending:
-    ending = await invoke(body, not pace.blocking, pace)
+async def run_decorated(
+    body: Callable[[], Any], interpret: Interpret, io_mode: IOMode
+) -> Completion:
+    ending = await invoke(body, not io_mode.blocking, io_mode)
     if isinstance(error := interpret(ending).error, GatewayError):
         raise error
     return ending
@@ -314,7 +318,7 @@ def inner_refusals(interpret: Interpret) -> Iterator[Interpret]:
     """Raise what the gateway said to a guarded call that the tool made, for the model to hear."""
     errors: list[BaseException | None] = [None]
 
-    def watched(ending: Ending) -> Ending:
+    def watched(ending: Completion) -> Completion:
         seen = interpret(ending)
         errors.append(seen.error)
         return seen

@@ -28,14 +28,14 @@ from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.dispatch import Named
 from wal_gateway.gateway.failures import Paused, classify
 from wal_gateway.gateway.gateway import Gateway, operator_name
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.tools import Options, Tool
 from wal_gateway.gateway.wrappers import GUARDED_BY
 from wal_gateway.integrations import threads
 from wal_gateway.integrations.turns import Turn, Turns
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 from wal_gateway.records import values
 from wal_gateway.text import visible
 
@@ -44,9 +44,9 @@ _MAX_REMEMBERED_PROMPTS = 100_000
 _MAX_CACHED_TOOLS = 10_000
 _MAX_QUOTED_LENGTH = 4000
 
-PAUSED = Ending(error=Paused())
+PAUSED = Completion(error=Paused())
 # The framework turned the call away before the tool's first line, as for invalid arguments.
-NOT_RUN = Ending()
+NOT_RUN = Completion()
 
 
 class ErrorResult(Exception):
@@ -133,7 +133,7 @@ class Guard:
         self,
         run_id: str,
         principal: str | None,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         is_users_name: bool = False,
         anonymous: bool = False,
@@ -168,28 +168,30 @@ class Guard:
 
         return Position(self.turns.run(turn, (run_id, principal), make))
 
-    async def declare_prompt(self, position: Position, id: str, content: str, pace: Pace) -> None:
-        await self._declare(position, id, content, "user", True, pace)
+    async def declare_prompt(
+        self, position: Position, id: str, content: str, io_mode: IOMode
+    ) -> None:
+        await self._declare(position, id, content, "user", True, io_mode)
 
     async def declare_untrusted(
-        self, position: Position, source: str, texts: Iterable[str], pace: Pace
+        self, position: Position, source: str, texts: Iterable[str], io_mode: IOMode
     ) -> None:
         """Text that no user wrote, which labels the run. `source` is a word such as "summary".
 
         Any error is raised, and must stop the call: without the label, rules would allow more.
         """
         for number, text in enumerate(texts, 1):
-            await self._declare(position, f"{source}-{number}", text, source, False, pace)
+            await self._declare(position, f"{source}-{number}", text, source, False, io_mode)
 
     async def _declare(
-        self, position: Position, id: str, content: str, source: str, trusted: bool, pace: Pace
+        self, position: Position, id: str, content: str, source: str, trusted: bool, io_mode: IOMode
     ) -> None:
         """Declaring the same text in the same run again costs no commit."""
-        run, session = position.run, await self.gateway._runs.opener.session(pace)
-        await run._entry(session, pace)  # a token may change the run's id
+        run, session = position.run, await self.gateway._runs.opener.session(io_mode)
+        await run._entry(session, io_mode)  # a token may change the run's id
         digest = hashlib.sha256(content.encode("utf-8", "surrogatepass")).digest()
         if (mark := (session.owner, run.id, digest, trusted)) not in self._declared:
-            await run._add_context(id, content, source, trusted, pace)
+            await run._add_context(id, content, source, trusted, io_mode)
             if len(self._declared) >= _MAX_REMEMBERED_PROMPTS:
                 self._declared.clear()
             self._declared.add(mark)
@@ -210,12 +212,12 @@ class Guard:
             function = function.func
         return getattr(function, GUARDED_BY, None) is self.gateway._caller
 
-    async def open(self, position: Position, request: ToolCall, pace: Pace) -> Call:
+    async def open(self, position: Position, request: ToolCall, io_mode: IOMode) -> Call:
         """For a call that starts in one hook and ends in another: `begin`, `end`, `release`."""
         tool = self._tool(request)
         with self.inside(position, request):
             return await Call.open(
-                self.gateway._caller, tool, (request.args,), {}, pace, request.working_directory
+                self.gateway._caller, tool, (request.args,), {}, io_mode, request.working_directory
             )
 
     async def perform(
@@ -223,15 +225,15 @@ class Guard:
         position: Position,
         request: ToolCall,
         body: Callable[[], Any],
-        interpret: Callable[[Ending], Ending],
-        pace: Pace,
-    ) -> Ending | Replayed:
+        interpret: Callable[[Completion], Completion],
+        io_mode: IOMode,
+    ) -> Completion | Replayed:
         """Run `body`, which is async unless `pace` is blocking, and give how it ended.
 
         `interpret` says what to record: `Ending(plain data)`, `Ending(error=...)`, `PAUSED` or
         `NOT_RUN`. The gateway's own refusals are raised.
         """
-        call = await self.open(position, request, pace)
+        call = await self.open(position, request, io_mode)
         try:
             if replay := await call.begin():
                 return Replayed(replay.value)
@@ -245,7 +247,7 @@ class Guard:
         approved: bool,
         by: str | None,
         reason: str | None,
-        pace: Pace,
+        io_mode: IOMode,
         *,
         overturn: bool = False,
     ) -> None:
@@ -253,16 +255,16 @@ class Guard:
 
         `overturn` is only for a person who was shown that the request had been rejected.
         """
-        session = await self.gateway._runs.opener.session(pace)
+        session = await self.gateway._runs.opener.session(io_mode)
         given: Literal["approved", "rejected"] = "approved" if approved else "rejected"
         await session.authority.answer(
-            action_id, given, operator_name(by), reason, pace, overturn=overturn
+            action_id, given, operator_name(by), reason, io_mode, overturn=overturn
         )
 
-    async def may_run_again(self, request: ToolCall, error: BaseException, pace: Pace) -> bool:
+    async def may_run_again(self, request: ToolCall, error: BaseException, io_mode: IOMode) -> bool:
         """Whether a tool that has raised may be entered again within the same action."""
-        session = await self.gateway._runs.opener.session(pace)
-        settings = await session.authority.settings(request.name, pace)
+        session = await self.gateway._runs.opener.session(io_mode)
+        settings = await session.authority.settings(request.name, io_mode)
         if settings.effect in ("read", "idempotent") or (request.read_only and not settings.effect):
             return True
         return classify(error, errors=settings.errors) == "not_applied"
@@ -284,10 +286,10 @@ class Guard:
 
 
 async def run_to_end(
-    call: Call, body: Callable[[], Any], interpret: Callable[[Ending], Ending]
-) -> Ending:
+    call: Call, body: Callable[[], Any], interpret: Callable[[Completion], Completion]
+) -> Completion:
     """Run a call that has begun, and record its end. A timeout is raised."""
-    ending = await call.step(body, not call.pace.blocking, call.until)
+    ending = await call.step(body, not call.io_mode.blocking, call.until)
     if ending.timed_out or ending.straggler is not None:
         call.interpret = lambda late: late if (seen := interpret(late)) is NOT_RUN else seen
         recorded = await call.end(ending)
@@ -296,7 +298,7 @@ async def run_to_end(
     return ending
 
 
-async def record_end(call: Call, ending: Ending) -> None:
+async def record_end(call: Call, ending: Completion) -> None:
     """If the log is away, the outbox will tell it: the model needs the result either way."""
     with contextlib.suppress(OutcomeNotRecorded, LogUnavailable):
         if ending is NOT_RUN:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from wal_gateway.authority.messages import Leave
 from wal_gateway.gateway.runs import Run
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 
 T = TypeVar("T")
 
@@ -29,17 +29,17 @@ class Turn:
         self.keepers: set[Turns] = set()
         self.is_over = False
 
-    async def end(self, pace: Pace, *, cut_off: bool = False) -> None:
+    async def end(self, io_mode: IOMode, *, cut_off: bool = False) -> None:
         self.is_over = True
         try:
             while self.keepers:
-                await self.keepers.pop().end(self, pace, cut_off=cut_off)
+                await self.keepers.pop().end(self, io_mode, cut_off=cut_off)
         finally:
             self.cut_off()
 
-    async def end_with(self, error: BaseException, pace: Pace) -> None:
+    async def end_with(self, error: BaseException, io_mode: IOMode) -> None:
         if isinstance(error, Exception):
-            await self.end(pace, cut_off=True)
+            await self.end(io_mode, cut_off=True)
         else:  # a cancellation, an interrupt or the garbage collector, none of which can wait
             self.cut_off()
 
@@ -48,13 +48,13 @@ class Turn:
         while self.keepers:
             self.keepers.pop().cut_off(self)
 
-    async def around(self, work: Awaitable[T], pace: Pace) -> T:
+    async def around(self, work: Awaitable[T], io_mode: IOMode) -> T:
         try:
             result = await work
         except BaseException as error:
-            await self.end_with(error, pace)
+            await self.end_with(error, io_mode)
             raise
-        await self.end(pace)
+        await self.end(io_mode)
         return result
 
 
@@ -79,12 +79,12 @@ class Turns:
                     _post_leave(oldest, cut_off=oldest._is_turn)
             return runs[conversation]
 
-    async def end(self, turn: Hashable, pace: Pace, *, cut_off: bool = False) -> None:
+    async def end(self, turn: Hashable, io_mode: IOMode, *, cut_off: bool = False) -> None:
         """It costs no commit if the turn never used the log, or has ended already."""
         runs = self._take(turn)
         try:
             while runs:
-                await runs.pop()._leave(cut_off, pace)
+                await runs.pop()._leave(cut_off, io_mode)
         finally:
             for run in runs:
                 _post_leave(run, cut_off=cut_off)

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Self
 import attrs
 
 from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.forks import tell_after_fork
 from wal_gateway.observe.event import Event, Json, MissingEvents, SlowSubscriber
-from wal_gateway.observe.forking import tell_after_fork
 from wal_gateway.store.transaction import DamagedRecord
 
 if TYPE_CHECKING:

@@ -82,7 +82,7 @@ class Lines:
     torn_line: int = 0
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        from wal_gateway.observe.translating import parse
+        from wal_gateway.observe.record_to_event import parse
 
         with self.path.open("rb", buffering=2**18) as file:
             lines = iter(functools.partial(file.readline, self.max_line_bytes + 1), b"")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from wal_gateway.authority import messages as m
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.backlog import Backlog
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.feed import Feed
+from wal_gateway.observe.work_queue import Backlog
 
 try:
     from opentelemetry import context, trace

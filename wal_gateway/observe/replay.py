@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe import pseudonyms, reading
+from wal_gateway.observe import event_pages, pseudonyms
 from wal_gateway.observe.event import Json, MalformedEvent, checked
 from wal_gateway.observe.journal import CURRENT, Lines, bad_line, segments
-from wal_gateway.observe.rebuilding import Rebuilt
-from wal_gateway.observe.translating import Translator
+from wal_gateway.observe.record_to_event import Translator
+from wal_gateway.observe.replay_state import Rebuilt
 from wal_gateway.store import Store
-from wal_gateway.store.folder import DATABASE
 from wal_gateway.store.keyfile import MissingKeys
+from wal_gateway.store.sqlite.folder import DATABASE
 
 MAX_EVENTS = 100_000_000
 # A record can be far longer than its event.
@@ -38,7 +38,7 @@ def replay(
         with Store(folder, Path(keys) if keys else None) as store:
             return replay_pages(pages_of(store), timelines, max_events, progress)
     rebuilt = _start(timelines, max_events)
-    reading.require_count("max_event_bytes", max_event_bytes, 1, 2**31)
+    event_pages.require_count("max_event_bytes", max_event_bytes, 1, 2**31)
     translator, torn = Translator(pseudonyms.numbered()), 0
     for file in _files(path):
         lines = Lines(file, max_event_bytes)
@@ -61,7 +61,7 @@ def pages_of(store: Store) -> Iterable[Json]:
         names = pseudonyms.keyed(store.keys())
     except MissingKeys:
         names = pseudonyms.numbered()
-    return reading.pages(store, Translator(names))
+    return event_pages.pages(store, Translator(names))
 
 
 def replay_pages(
@@ -85,8 +85,8 @@ def replay_pages(
 
 
 def _start(timelines: int, max_events: int) -> Rebuilt:
-    reading.require_count("timelines", timelines, 0, 2**62)
-    reading.require_count("max_events", max_events, 1, 2**62)
+    event_pages.require_count("timelines", timelines, 0, 2**62)
+    event_pages.require_count("max_events", max_events, 1, 2**62)
     return Rebuilt(timelines, max_events)
 
 

@@ -1,10 +1,11 @@
 """Rule files, and the decisions that they give."""
 
 from wal_gateway.policy.approvers import may_approve
+from wal_gateway.policy.diagnostics import InvalidPolicy, Position, Problem
 from wal_gateway.policy.engine import Explanation, Finding, Policy
-from wal_gateway.policy.facts import NotRecorded, recorded_history
 from wal_gateway.policy.globs import in_scope
-from wal_gateway.policy.loading import compile_policy, load_policy
+from wal_gateway.policy.history_reads import NotRecorded, recorded_history
+from wal_gateway.policy.loader import compile_policy, load_policy
 from wal_gateway.policy.model import (
     ApprovalTerms,
     Call,
@@ -17,7 +18,6 @@ from wal_gateway.policy.model import (
     ToolSettings,
     Verdict,
 )
-from wal_gateway.policy.problems import InvalidPolicy, Position, Problem
 from wal_gateway.policy.sources import read_sources
 
 __all__ = [

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from wal_gateway.policy import globs
+from wal_gateway.policy.diagnostics import printable
 from wal_gateway.policy.model import ApprovalTerms
-from wal_gateway.policy.problems import printable
 
 
 def may_approve(

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from wal_gateway.policy.problems import Position, Problems, character_name
+from wal_gateway.policy.diagnostics import Position, Problems, character_name
 
 MAX_DEPTH = 40
 

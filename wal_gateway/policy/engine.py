@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from wal_gateway.policy.deciding import Decider
-from wal_gateway.policy.facts import Facts, NotRecorded
+from wal_gateway.policy.decision import Decider
 from wal_gateway.policy.globs import GlobIndex
+from wal_gateway.policy.history_reads import Facts, NotRecorded
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import (
     Call,

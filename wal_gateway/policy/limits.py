@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from wal_gateway.policy.facts import Facts
+from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.globs import Globs
+from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import ApprovalTerms, Call, Charge
-from wal_gateway.policy.problems import Unevaluable
 from wal_gateway.policy.rules import MATCHED, Outcome
 
 if TYPE_CHECKING:

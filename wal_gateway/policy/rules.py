@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from wal_gateway.policy.facts import Facts
+from wal_gateway.policy.diagnostics import Position, Unevaluable
 from wal_gateway.policy.globs import Globs
+from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import ApprovalTerms, Call, Verdict
-from wal_gateway.policy.problems import Position, Unevaluable
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression

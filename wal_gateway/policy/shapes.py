@@ -10,8 +10,7 @@ from typing import Any, Protocol
 import attrs
 
 from wal_gateway.policy import durations
-from wal_gateway.policy.document import Items, Node, Pairs, Refused, Scalar
-from wal_gateway.policy.problems import (
+from wal_gateway.policy.diagnostics import (
     Position,
     Problems,
     closest,
@@ -19,6 +18,7 @@ from wal_gateway.policy.problems import (
     listed,
     look_alike,
 )
+from wal_gateway.policy.document import Items, Node, Pairs, Refused, Scalar
 
 Schema = dict[str, Any]
 

@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 
 import attrs
 
+from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.globs import GlobIndex, Globs, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, ToolSettings
-from wal_gateway.policy.problems import Position
 
 T = TypeVar("T")
 

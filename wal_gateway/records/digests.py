@@ -6,7 +6,7 @@ import attrs
 
 from wal_gateway.records import values
 from wal_gateway.records.keys import Keys
-from wal_gateway.records.values.comparing import Reduced
+from wal_gateway.records.values.compare import Reduced
 
 # How many parameters with a default one deploy may add to a tool that has others already.
 _MAX_ADDED_DEFAULTS = 8

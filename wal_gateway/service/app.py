@@ -16,20 +16,21 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Mount, Route
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.remote import wire
+from wal_gateway.client import wire
+from wal_gateway.console import console
 from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
-from wal_gateway.gateway.names import did_you_mean
+from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.observe import prometheus
-from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
 from wal_gateway.records.states import IllegalStep
-from wal_gateway.service import calling, issuing, openapi, querying, recovering, streaming
-from wal_gateway.service.bounds import Bounds, Refused
-from wal_gateway.service.console import console
+from wal_gateway.service import openapi
+from wal_gateway.service.limits import Bounds, Refused
 from wal_gateway.service.operations import WATCHERS, Operation
 from wal_gateway.service.positions import Positions
+from wal_gateway.service.request_context import RequestContext
+from wal_gateway.service.routes import calls, events, queries, recovery, tokens
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import BadToken, Role
-from wal_gateway.service.visit import Visit
+from wal_gateway.text import did_you_mean
 
 # A larger request is worked on a thread, so that leases are renewed meanwhile.
 _INLINE_BYTES = 64 * 1024
@@ -48,10 +49,10 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def all_operations() -> dict[str, Operation]:
-    own = {**calling.OPERATIONS, **recovering.OPERATIONS, **issuing.OPERATIONS}
-    queries = querying.operations()
-    assert not own.keys() & queries.keys(), own.keys() & queries.keys()
-    return {**own, **queries}
+    own = {**calls.OPERATIONS, **recovery.OPERATIONS, **tokens.OPERATIONS}
+    reads = queries.operations()
+    assert not own.keys() & reads.keys(), own.keys() & reads.keys()
+    return {**own, **reads}
 
 
 def make_app(service: Service, bounds: Bounds, hosts: Sequence[str]) -> Starlette:
@@ -105,14 +106,14 @@ class _Api:
             response.headers[wire.POSITION_HEADER] = self._positions.give()
         return response
 
-    async def _work(self, operation: Operation, visit: Visit, body: bytearray) -> Response:
+    async def _work(self, operation: Operation, visit: RequestContext, body: bytearray) -> Response:
         is_query = operation.answer is Any
         if len(body) <= _INLINE_BYTES and not is_query:
             return await _perform(operation, visit, body)
-        blocking = attrs.evolve(visit, pace=BLOCKING)
+        blocking = attrs.evolve(visit, io_mode=SYNC)
         return await asyncio.get_running_loop().run_in_executor(
             self._query_threads if is_query else None,
-            lambda: run_blocking(_perform(operation, blocking, body)),
+            lambda: run_sync(_perform(operation, blocking, body)),
         )
 
     async def stream(self, request: Request) -> Response:
@@ -122,15 +123,15 @@ class _Api:
             visit = self._visit(request, WATCHERS, "the event stream")
         self._bounds.spend(visit.grant.jti)
         given = request.headers.get("last-event-id") or request.query_params.get("after")
-        after = await streaming.starting_point(visit, given)
-        await querying.record_command(visit, "list_observability_events")
-        if self._streams >= streaming.MAX_STREAMS:
-            raise Refused(503, f"{streaming.MAX_STREAMS} streams are open. Close one, or poll.")
+        after = await events.starting_point(visit, given)
+        await queries.record_command(visit, "list_observability_events")
+        if self._streams >= events.MAX_STREAMS:
+            raise Refused(503, f"{events.MAX_STREAMS} streams are open. Close one, or poll.")
 
         async def counted() -> AsyncIterator[str]:
             self._streams += 1
             try:
-                async for text in streaming.events(visit, after, show_names):
+                async for text in events.events(visit, after, show_names):
                     yield text
             finally:
                 self._streams -= 1
@@ -161,7 +162,7 @@ class _Api:
 
     def _visit(
         self, request: Request, roles: Sequence[Role], what: str, *, ends: bool = False
-    ) -> Visit:
+    ) -> RequestContext:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise BadToken("Send a token, in the header `Authorization: Bearer TOKEN`.")
@@ -175,7 +176,7 @@ class _Api:
             )
         process = request.headers.get(wire.PROCESS_HEADER, "")
         claim = self._positions.claim(request.headers.get(wire.POSITION_HEADER, ""))
-        return Visit(self._service, grant, process, COOPERATIVE, claim)
+        return RequestContext(self._service, grant, process, ASYNC, claim)
 
 
 def _is_of_first_release(request: Request) -> bool:
@@ -183,7 +184,7 @@ def _is_of_first_release(request: Request) -> bool:
     return wire.PROCESS_HEADER in request.headers and wire.FORMAT_HEADER not in request.headers
 
 
-async def _perform(operation: Operation, visit: Visit, body: bytearray) -> Response:
+async def _perform(operation: Operation, visit: RequestContext, body: bytearray) -> Response:
     try:
         given = json.loads(body or b"{}", parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.remote import wire
+from wal_gateway.client import wire
 from wal_gateway.service.operations import Operation
 
 Json = dict[str, Any]

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import attrs
 
+from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.tokens import Role
-from wal_gateway.service.visit import Visit
 
-Handler = Callable[[Visit, Any], Awaitable[Any]]
+Handler = Callable[[RequestContext, Any], Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
 CALLERS: tuple[Role, ...] = ("agent", "orchestrator")

@@ -6,14 +6,14 @@ import os
 from wal_gateway.authority import messages as m
 from wal_gateway.errors import BadArguments
 from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
-from wal_gateway.policy.matchers.resolving import MAX_ARGUMENT_CHARS, tidy
+from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, tidy
 from wal_gateway.records import values
-from wal_gateway.service.visit import Visit
+from wal_gateway.service.request_context import RequestContext
 
 _LISTS = frozenset({"resolved", "typed"})
 
 
-def hold_paths(visit: Visit, request: m.Admit) -> m.NeedsPaths | None:
+def hold_paths(visit: RequestContext, request: m.Admit) -> m.NeedsPaths | None:
     """Set the request's root and check its paths, or say which the caller has yet to resolve."""
     check_paths(request.paths or {})
     policy = visit.service.authority.in_force.policy
@@ -43,14 +43,14 @@ def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
             raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
 
 
-def root_of(visit: Visit, claimed: str | None) -> str:
+def root_of(visit: RequestContext, claimed: str | None) -> str:
     """An agent that chose its own root could move a deny off its files. An orchestrator could as
     well issue a token with that root."""
     root = visit.grant.root or (None if visit.grant.role == "agent" else claimed) or ""
     return tidy(root) if os.path.isabs(root) else ""
 
 
-def folders_of(visit: Visit, tool: str, root: str) -> list[str]:
+def folders_of(visit: RequestContext, tool: str, root: str) -> list[str]:
     return ["~", *visit.service.authority.in_force.policy.path_folders(tool, root)]
 
 

@@ -4,10 +4,10 @@ import re
 
 import attrs
 
-from wal_gateway.authority.remote.wire import MAX_POSITIONS, POSITION_HEADER, Outlived
+from wal_gateway.client.wire import MAX_POSITIONS, POSITION_HEADER, Outlived
 from wal_gateway.errors import BadArguments
 from wal_gateway.store import Store, Transaction, View
-from wal_gateway.store.witness import Position, lost_among, rewound
+from wal_gateway.store.high_water_mark import Position, lost_among, rewound
 
 _POSITION = re.compile(r"(\d{1,18}):([0-9a-f]{32})", re.ASCII)
 _REMEMBERED = 16_384

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 from wal_gateway.store import Store, Transaction, leases
 
 MIN_FREE_BYTES = 2**20
@@ -51,7 +51,7 @@ class Readiness:
         self._is_doubted, problem = False, None
         try:
             await asyncio.to_thread(self._require_space)
-            await self._store.transact(lambda transaction: _write(transaction, rows), COOPERATIVE)
+            await self._store.transact(lambda transaction: _write(transaction, rows), ASYNC)
         except (GatewayError, OSError) as error:
             problem = str(error)
         if problem and problem != self._problem:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.embedded import Authority
-from wal_gateway.authority.policies import PolicyWatcher
+from wal_gateway.authority.policy_reload import PolicyWatcher
 from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.feed import Counters
-from wal_gateway.observe.source import StoreSource
+from wal_gateway.queries.log_source import StoreSource
 from wal_gateway.service.readiness import Readiness
 from wal_gateway.service.tokens import Tokens
-from wal_gateway.store import Store, lost
-from wal_gateway.store.places import Place
+from wal_gateway.store import Store, missing_log
+from wal_gateway.store.location import Place
 
 
 class Service:
@@ -31,7 +31,7 @@ class Service:
         watcher = PolicyWatcher(policies, base_dir="")
         self.store = Store(log, keys, create=True, takes_over=True)
         if self.store.is_new():
-            lost.announce(self.store.place)
+            missing_log.announce(self.store.place)
         self.owner = f"service-{os.urandom(8).hex()}"
         self.authority = Authority(self.store, providers, enforcing)
         self.authority.adopt(watcher)

@@ -11,8 +11,8 @@ import attrs
 import cattrs
 import jwt
 
-from wal_gateway.authority.remote.wire import Forbidden
-from wal_gateway.authority.visitors import Reach
+from wal_gateway.authority.callers import AccessScope
+from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments, LogUnavailable
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.policy.globs import covers
@@ -56,12 +56,12 @@ class Grant:
     iat: int | None = None
 
     @property
-    def reach(self) -> Reach:
+    def access(self) -> AccessScope:
         if self.role == "agent":
-            return Reach(self.run, self.principals[0], tools=self.tools)
+            return AccessScope(self.run, self.principals[0], tools=self.tools)
         if self.role == "orchestrator":
-            return Reach(principals=self.principals, tools=self.tools)
-        return Reach()
+            return AccessScope(principals=self.principals, tools=self.tools)
+        return AccessScope()
 
     def in_grace(self) -> "Grant":
         """For a request that can only end something. A revoked token gets no grace: it may have
@@ -225,7 +225,7 @@ def _granted(order: Order, by: Grant | str) -> Grant:
 def _within(grant: Grant, issuer: Grant) -> Grant:
     if grant.role != "agent":
         raise Forbidden("An orchestrator issues agents' tokens only.")
-    if not issuer.reach.has_principal(grant.principals[0]):
+    if not issuer.access.has_principal(grant.principals[0]):
         raise Forbidden(f"This orchestrator was not given the principal {grant.principals[0]!r}.")
     for glob in grant.tools or ():
         if issuer.tools is not None and not any(covers(own, glob) for own in issuer.tools):

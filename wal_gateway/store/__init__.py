@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.pace import Pace
-from wal_gateway.store import format_1, ignoring, leases, lost, migration, retained
-from wal_gateway.store.archive import Archive, ArchiveNeeded, Fetched, NotFetched
-from wal_gateway.store.commit import GroupCommit
+from wal_gateway.io_mode import IOMode
+from wal_gateway.store import format_1, gitignore, leases, migration, missing_log
+from wal_gateway.store.archive.reader import Archive, ArchiveNeeded, Fetched, NotFetched
 from wal_gateway.store.database import Database
-from wal_gateway.store.folder import KEY_FILE, NoLog
-from wal_gateway.store.index import Index
-from wal_gateway.store.places import Place
-from wal_gateway.store.reclaiming import Reclaimer, SqliteReclaimer
+from wal_gateway.store.group_commit import GroupCommit
+from wal_gateway.store.index import retention
+from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.location import Place
 from wal_gateway.store.schema import FORMAT_VERSION, Connection
-from wal_gateway.store.sqlite import SqliteDatabase
+from wal_gateway.store.sqlite.database import SqliteDatabase
+from wal_gateway.store.sqlite.folder import KEY_FILE, NoLog
 from wal_gateway.store.transaction import Transaction, View
+from wal_gateway.store.vacuum import Reclaimer, SqliteReclaimer
 
 __all__ = ["ArchiveNeeded", "Store", "Transaction", "View"]
 
@@ -66,10 +67,10 @@ class Store:
         """As far as the files can be written. A wrong key file is reported when it is needed."""
         if isinstance(self.location, Path):
             with contextlib.suppress(OSError):
-                ignoring.ignore_folder(self.location)
+                gitignore.ignore_folder(self.location)
         with contextlib.suppress(LogUnavailable):
             self.keys()
-            lost.remember(self.key_file, self.location)
+            missing_log.remember(self.key_file, self.location)
 
     def is_new(self) -> bool:
         """Whether the log has only the record of its creation."""
@@ -91,7 +92,7 @@ class Store:
             try:
                 yield view
             except ArchiveNeeded as needed:
-                needed.first_available_seq = retained.archived_through(view.db) + 1
+                needed.first_available_seq = retention.archived_through(view.db) + 1
                 raise
 
     def _adapt(self, view: View) -> None:
@@ -120,10 +121,10 @@ class Store:
         self._is_current = True
         return is_migrated
 
-    async def transact(self, work: Callable[[Transaction], T], pace: Pace) -> T:
+    async def transact(self, work: Callable[[Transaction], T], io_mode: IOMode) -> T:
         """As `GroupCommit.transact`. No archive is read under the log's lock: work that needs one
         is undone, and run again once that has been fetched."""
-        if not self._is_current and await pace.offload(self.migrate):
+        if not self._is_current and await io_mode.offload(self.migrate):
             migration.announce(self.place)
         fetched = Fetched()
 
@@ -136,9 +137,9 @@ class Store:
 
         while True:
             try:
-                return await self._committer.transact(job, pace)
+                return await self._committer.transact(job, io_mode)
             except NotFetched:
-                await pace.offload(lambda: fetched.fetch(self.archive))
+                await io_mode.offload(lambda: fetched.fetch(self.archive))
 
     def batches_after(self, seq: int, last: int) -> Iterator[list[tuple[int, bytes]]]:
         """The records after `seq` and up to `last`, as (seq, stored bytes), archived or not.
@@ -151,8 +152,8 @@ class Store:
             with self.read() as view:
                 batch = view.stored_after(seq, count)
                 is_whole = len(batch) == count and batch[-1][0] == seq + count
-                segment = None if is_whole else retained.segment_of(view.index.db, seq + 1)
-                archived = retained.archived_through(view.db) if segment else 0
+                segment = None if is_whole else retention.segment_of(view.index.db, seq + 1)
+                archived = retention.archived_through(view.db) if segment else 0
             if segment is not None:
                 try:
                     records = self.archive.records(segment)
@@ -170,11 +171,11 @@ class Store:
         with self.read() as view:
             return leases.is_held(view.db, owner) or self.owner_locks.probe(owner) == "alive"
 
-    async def renew_lease(self, owner: str, seconds: float, pace: Pace) -> bool:
+    async def renew_lease(self, owner: str, seconds: float, io_mode: IOMode) -> bool:
         """Make the lease last `seconds` from now. False once the owner has been given up on."""
         if self.witness.has_stopped:
             return False
-        return await pace.offload(lambda: self._database.renew_lease(owner, seconds))
+        return await io_mode.offload(lambda: self._database.renew_lease(owner, seconds))
 
     def __enter__(self) -> Self:
         return self
@@ -195,12 +196,12 @@ def _open_unless_lost(
 ) -> tuple[Database, Reclaimer]:
     keys = key_file or (place / KEY_FILE if isinstance(place, Path) else None)
     # Asked first: another process may make the log and note it at any moment.
-    if keys is None or afresh or not lost.has_served(keys, place):
+    if keys is None or afresh or not missing_log.has_served(keys, place):
         return _open(place, key_file, create)
     try:
         return _open(place, key_file, False)
     except NoLog:
-        raise lost.LostLog(place, keys) from None
+        raise missing_log.LostLog(place, keys) from None
 
 
 def _open(place: Place, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:
@@ -208,6 +209,6 @@ def _open(place: Place, key_file: Path | None, create: bool) -> tuple[Database, 
         database = SqliteDatabase(place.absolute(), key_file, create=create)
         return database, SqliteReclaimer(database)
     from wal_gateway.store.postgres.database import PostgresDatabase
-    from wal_gateway.store.postgres.reclaiming import PostgresReclaimer
+    from wal_gateway.store.postgres.vacuum import PostgresReclaimer
 
     return PostgresDatabase(place, key_file, create=create), PostgresReclaimer(place)

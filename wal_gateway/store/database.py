@@ -10,11 +10,11 @@ from typing import Literal, Protocol
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.records.keys import Keys
+from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.keyfile import read_keys
 from wal_gateway.store.migration import Refill
 from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import Transaction, View
-from wal_gateway.store.witness import Witness
 
 Life = Literal["alive", "died", "vanished"]
 
@@ -39,7 +39,7 @@ class Database(abc.ABC):
     place: str
     identity: kinds.LogCreated
     presence: Presence
-    witness: Witness
+    witness: HighWaterMark
     cache_folder: Path
     # What SQL calls the schema that has the log's tables.
     namespace: str

@@ -12,8 +12,9 @@ from typing import Any
 
 from wal_gateway.records.digests import short
 from wal_gateway.records.record import ascii_json
-from wal_gateway.store import rows, schema
-from wal_gateway.store.checksums import UNCHECKED
+from wal_gateway.store import schema
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.checksums import UNCHECKED
 from wal_gateway.store.schema import ACTIONS, Connection, Cursor, Table
 
 _SCHEMA = """

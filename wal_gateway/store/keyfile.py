@@ -16,7 +16,7 @@ from filelock import lock_descriptor
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.keys import MAX_KEY_ID, Keys, Secrets
-from wal_gateway.store.ignoring import ignore_key_file
+from wal_gateway.store.gitignore import ignore_key_file
 from wal_gateway.store.locks import sync_path
 
 _VERSION = 1

@@ -8,8 +8,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import attrs
 
 from wal_gateway.records.record import ascii_json
-from wal_gateway.store.checksums import UNCHECKED, DamagedIndex, LinkedTable, checksum
-from wal_gateway.store.rows import ActionRow, EntryRow, OwnerRow, RunRow, SegmentRow
+from wal_gateway.store.index.checksums import UNCHECKED, DamagedIndex, LinkedTable, checksum
+from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow, SegmentRow
 
 FORMAT_VERSION = 2
 _BATCH_ROWS = 1000

@@ -14,12 +14,13 @@ from wal_gateway.records.record import (
     encode,
     leaf_hash,
 )
-from wal_gateway.store import clock, leases, retained
-from wal_gateway.store.archive import Archive, Source
+from wal_gateway.store import clock, leases
+from wal_gateway.store.archive.reader import Archive, Source
 from wal_gateway.store.clock import Reading, local_clock
-from wal_gateway.store.index import Index
-from wal_gateway.store.projection import project
-from wal_gateway.store.rows import ActionRow
+from wal_gateway.store.index import retention
+from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.index.projection import project
+from wal_gateway.store.index.rows import ActionRow
 from wal_gateway.store.schema import FORMAT_VERSION, Connection
 
 # Bytes are read as bytes even if someone's edit has turned them into text.
@@ -60,14 +61,14 @@ class View:
     def _reading(self, head: Record, wall: int) -> tuple[int | None, Reading]:
         """With the first record of a fast spell, if one has just ended."""
         if wall < head.wall - clock.JUMP:
-            oldest = retained.archived_through(self.db) + 1
+            oldest = retention.archived_through(self.db) + 1
             if spell := clock.end_of_fast_spell(head, wall, oldest, self.record):
                 return spell
         return None, Reading.of(head).at(wall)
 
     def record(self, seq: int) -> Record:
         found = self._query(f"SELECT {_BODY} FROM records WHERE seq = ?", seq)
-        if not found and (segment := retained.segment_of(self.index.db, seq)):
+        if not found and (segment := retention.segment_of(self.index.db, seq)):
             return _decode_stored(seq, self.archive.records(segment)[seq - segment.id])
         return _decode_stored(seq, found[0][0] if found else b"")
 
@@ -77,7 +78,7 @@ class View:
         # An intent that is still in the store has all the records of its action there with it.
         if action_id not in found:
             mention = b'"action_id":%d' % action_id
-            for segment in retained.segments_of_action(self.index.db, action_id):
+            for segment in retention.segments_of_action(self.index.db, action_id):
                 records = enumerate(self.archive.records(segment), segment.id)
                 found.update(record for record in records if mention in record[1])
         decoded = (_decode_stored(seq, found[seq]) for seq in sorted(found))
@@ -108,8 +109,8 @@ class View:
         return int(found[0][0]) if found else len(self._archived_payload(seq) or b"")
 
     def _archived_payload(self, seq: int) -> bytes | None:
-        segment = retained.segment_of(self.index.db, seq)
-        if segment is None or not segment.payloads or retained.is_erased(self.db, seq):
+        segment = retention.segment_of(self.index.db, seq)
+        if segment is None or not segment.payloads or retention.is_erased(self.db, seq):
             return None
         return self.archive.payload(segment, seq)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from postgres_server import PostgresServer
 
 from wal_gateway import GatewayError
-from wal_gateway.evidence.verify import verify
+from wal_gateway.audit.verify import verify
 
 from ..campaigns import shares
 from ..places import LEASE_SECONDS, Place, ServedPlace

@@ -91,8 +91,8 @@ def launch_each() -> None:
 def _import_clients(plan: Plan) -> None:
     """Not at the start, as they would make each fork for a log in a folder slower."""
     if "url" in plan.address:
-        importlib.import_module("wal_gateway.authority.remote.client")
-        importlib.import_module("wal_gateway.gateway.served")
+        importlib.import_module("wal_gateway.client.authority")
+        importlib.import_module("wal_gateway.gateway.service_source")
     elif isinstance(plan.address["log"], str):
         importlib.import_module("wal_gateway.store.postgres.database")
     gc.freeze()

@@ -6,7 +6,7 @@ import pytest
 from support import ALLOW_ALL, wait_for
 
 from wal_gateway import Applied
-from wal_gateway.integrations.proxy.relay import MAX_CALLS_IN_FLIGHT
+from wal_gateway.proxy.relay import MAX_CALLS_IN_FLIGHT
 
 HANG = {"hang": True}
 STATELESS = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from wal_gateway.integrations.proxy.wire import MAX_MESSAGE_BYTES
+from wal_gateway.proxy.jsonrpc import MAX_MESSAGE_BYTES
 
 PARSE, INVALID, PARAMS = -32700, -32600, -32602
 

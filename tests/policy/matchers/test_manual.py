@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from wal_gateway.authoring.testing import run_tests
 from wal_gateway.policy import load_policy
+from wal_gateway.policy_tools.test_runner import run_tests
 
 MANUAL = (Path(__file__).parents[3] / "docs/matchers.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"^```yaml\n(.*?)^```$", MANUAL, re.DOTALL | re.MULTILINE)

@@ -96,17 +96,17 @@ class _Stage:
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as agent:
             assert agent.stdin is not None and agent.stdout is not None
 
-            def reach(moment: str) -> None:
+            def access(moment: str) -> None:
                 if moment == kill_at:
                     agent.kill()
                     agent.wait()
 
-            self.bank.before_reply = reach
+            self.bank.before_reply = access
             lines = []
             for line in agent.stdout:
                 lines.append(line.strip())
                 if line.startswith("refunded"):
-                    reach(_AFTER_REFUND)
+                    access(_AFTER_REFUND)
                     agent.stdin.close()
         if agent.returncode != (-9 if kill_at else 0):
             raise GatewayError(f"The demo's agent ended with status {agent.returncode}. See above.")

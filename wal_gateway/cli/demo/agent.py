@@ -41,7 +41,7 @@ def work_with_gateway(
         OutcomeUnknown,
         current_call,
     )
-    from wal_gateway.observe.narration import HOLD_REASONS
+    from wal_gateway.queries.describe import HOLD_REASONS
 
     logging.getLogger("wal_gateway.new_log").disabled = True  # every demo has one
     policy = Path(__file__).with_name("policy.yaml")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.attention import waiting
+from wal_gateway.queries.action_status import waiting
 from wal_gateway.store import Store
 
 

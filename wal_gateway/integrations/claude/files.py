@@ -17,7 +17,7 @@ from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.integrations.claude.tools import Input
 from wal_gateway.integrations.core import Guard
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 from wal_gateway.policy.matchers import resolve_paths
 
 MAX_FILES_SEARCHED = 100_000
@@ -38,9 +38,9 @@ class Reader:
     position: Position
 
     async def verdicts(self, paths: Sequence[str]) -> dict[str, str]:
-        session = await self.guard.gateway._runs.opener.session(COOPERATIVE)
-        entry = await self.position.run._entry(session, COOPERATIVE)
-        target = (await session.authority.settings("Read", COOPERATIVE)).target
+        session = await self.guard.gateway._runs.opener.session(ASYNC)
+        entry = await self.position.run._entry(session, ASYNC)
+        target = (await session.authority.settings("Read", ASYNC)).target
         template = None if target is None else policy_template(target, "target", "Read")
         found = dict.fromkeys(paths, "deny")
         paths = [each for each in paths if not re.search("[\ud800-\udfff]", each)]
@@ -50,7 +50,7 @@ class Reader:
             calls = [Previewed(args, template.render(args) if template else None) for args in reads]
             places = await asyncio.to_thread(resolve_paths, batch, None)
             request = Preview(entry, "Read", calls, places)
-            verdicts = await session.authority.preview(request, COOPERATIVE)
+            verdicts = await session.authority.preview(request, ASYNC)
             found.update(zip(batch, verdicts, strict=True))
         return found
 

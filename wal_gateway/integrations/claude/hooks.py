@@ -13,7 +13,7 @@ import claude_agent_sdk as sdk
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, Denied, GatewayError
 from wal_gateway.gateway.calls import Call
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.admitted import Admitted, Decorated, admit
 from wal_gateway.integrations.claude import files, rewrites, tools
@@ -30,7 +30,7 @@ from wal_gateway.integrations.core import (
     for_model,
     record_end,
 )
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 from wal_gateway.records import holds
 
 Tools = Sequence[sdk.SdkMcpTool[Any]]
@@ -58,9 +58,9 @@ class _Background:
     """A command that goes on after its tool use."""
 
     session: str
-    end: Future[Ending]
+    end: Future[Completion]
     wait: asyncio.Task[None]
-    if_stopped: Ending
+    if_stopped: Completion
 
 
 @attrs.define
@@ -144,14 +144,14 @@ class Hooks(Listener):
         id, session = input["session_id"], self._session(input)
         session.agents.add(input.get("agent_id"))
         position = await self._guard.locate(
-            input, id, COOPERATIVE, anonymous=id not in self._named, turn=_agent(input)
+            input, id, ASYNC, anonymous=id not in self._named, turn=_agent(input)
         )
         while session.undeclared:
             source, texts = first = session.undeclared[0]
             if source == "user":
-                await self._guard.declare_prompts(position, texts, COOPERATIVE)
+                await self._guard.declare_prompts(position, texts, ASYNC)
             else:
-                await self._guard.declare_untrusted(position, source, texts, COOPERATIVE)
+                await self._guard.declare_untrusted(position, source, texts, ASYNC)
             session.undeclared = [each for each in session.undeclared if each is not first]
         return position
 
@@ -192,7 +192,7 @@ class Hooks(Listener):
             session.agents.discard(agent[1])
             if agent[1] is None:
                 session.prompt, session.is_working = None, False
-        await self._guard.turns.end(agent, COOPERATIVE, cut_off=cut_off)
+        await self._guard.turns.end(agent, ASYNC, cut_off=cut_off)
 
     # What no hook tells
 
@@ -337,7 +337,7 @@ class Hooks(Listener):
                 raising_first(use.asked, attempt),
                 prompt.ask_for_approval,
                 use.input,
-                COOPERATIVE,
+                ASYNC,
                 request=request,
                 ask_about_hold=self._undecided.watch(session, request, prompt.ask_about_hold),
             )
@@ -368,21 +368,21 @@ class Hooks(Listener):
         ending, use = tools.ending_of(input), self._uses.get(input["tool_use_id"])
         output: dict[str, Any] = {}
         if (task_id := tools.background_task(input)) is not None:
-            end: Future[Ending] = Future()
+            end: Future[Completion] = Future()
             wait = asyncio.create_task(asyncio.sleep(_OVERDUE_SECONDS))
             wait.add_done_callback(lambda _: self._end_background(task_id))
             task = _Background(input["session_id"], end, wait, tools.ending_if_stopped(input))
             self._background[task_id] = task
-            ending = Ending(error=TimeoutError("It goes on in the background."), straggler=end)
+            ending = Completion(error=TimeoutError("It goes on in the background."), straggler=end)
         elif use is not None and input["tool_name"] == "Glob" and ending.error is None:
             listing = await files.listing(files.Reader(self._guard, use.position), input)
             output = {"hookEventName": "PostToolUse", "updatedToolOutput": listing}
-            ending = Ending(listing)
+            ending = Completion(listing)
         with contextlib.suppress(GatewayError):  # it is recorded once the log is back
             await self._end(input["tool_use_id"], ending)
         return output and {"hookSpecificOutput": output}
 
-    def _end_background(self, task_id: str, ending: Ending | None = None) -> None:
+    def _end_background(self, task_id: str, ending: Completion | None = None) -> None:
         if task := self._background.pop(task_id, None):
             task.wait.cancel()
             task.end.set_result(ending or task.if_stopped)
@@ -415,7 +415,7 @@ class Hooks(Listener):
                 )
         return session.stopped
 
-    async def _end(self, use_id: str, ending: Ending) -> None:
+    async def _end(self, use_id: str, ending: Completion) -> None:
         use = self._uses.pop(use_id, None)
         if use is not None and use.admitted is not None:
             await use.admitted.withdraw()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from wal_gateway.gateway.failures import NoEffect
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.core import NOT_RUN, ErrorResult
 
 Input = Mapping[str, Any]
@@ -41,7 +41,7 @@ _FILE_UNTOUCHED = re.compile(
 )
 _CUT_SHORT = re.compile(r"(?i)abort|cancel|interrupt|timed out|doesn't want to")
 
-UNREPORTED = Ending(error=TimeoutError("No report came."))
+UNREPORTED = Completion(error=TimeoutError("No report came."))
 
 
 def is_built_in(name: str) -> bool:
@@ -52,26 +52,26 @@ def is_remote_agent(call: Input) -> bool:
     return is_built_in(call["tool_name"]) and call["tool_input"].get("isolation") == "remote"
 
 
-def ending_of(report: Input) -> Ending:
+def ending_of(report: Input) -> Completion:
     """Of a PostToolUse or a PostToolUseFailure."""
     name = report["tool_name"]
     if report["hook_event_name"] == "PostToolUse":
         response = report["tool_response"]
         if name in _SHELLS and isinstance(response, dict) and response.get("interrupted"):
-            return Ending(error=asyncio.CancelledError())
-        return interpret(Ending(response))
+            return Completion(error=asyncio.CancelledError())
+        return interpret(Completion(response))
     if report.get("is_interrupt"):
-        return Ending(error=asyncio.CancelledError())
+        return Completion(error=asyncio.CancelledError())
     error = report["error"]
     if name in _SHELLS:
         exited = _EXIT.match(error)
-        return _exit(int(exited[1]), error) if exited else Ending(error=TimeoutError(error))
+        return _exit(int(exited[1]), error) if exited else Completion(error=TimeoutError(error))
     if name in _EDITORS and _FILE_UNTOUCHED.match(error):
-        return Ending(error=NoEffect(error))
-    return Ending(error=ErrorResult(error))
+        return Completion(error=NoEffect(error))
+    return Completion(error=ErrorResult(error))
 
 
-def ending_without_report(call: Input) -> Ending:
+def ending_without_report(call: Input) -> Completion:
     """By the end of a batch, the CLI has reported each tool that it ran and did not cut short."""
     told = call.get("tool_response")
     if not isinstance(told, str):
@@ -90,14 +90,14 @@ def background_task(report: Input) -> str | None:
     return None
 
 
-def ending_if_stopped(report: Input) -> Ending:
+def ending_if_stopped(report: Input) -> Completion:
     """To stop a server that one has started in the background leaves nothing in doubt."""
     if report["tool_input"].get("run_in_background"):
-        return Ending("It was started in the background, and gave no exit status.")
+        return Completion("It was started in the background, and gave no exit status.")
     return UNREPORTED
 
 
-def ending_of_task(notice: Input) -> Ending | None:
+def ending_of_task(notice: Input) -> Completion | None:
     """Of the CLI's message that a background task has ended. None without an exit status."""
     summary = notice.get("summary") or ""
     exited = re.search(r"exit code (\d+)\)?$", summary)
@@ -106,15 +106,15 @@ def ending_of_task(notice: Input) -> Ending | None:
     return None
 
 
-def _exit(status: int, text: str) -> Ending:
+def _exit(status: int, text: str) -> Completion:
     """An exit status is the command's result."""
-    return Ending(error=TimeoutError(text)) if status in _STOPPED_MIDWAY else Ending(text)
+    return Completion(error=TimeoutError(text)) if status in _STOPPED_MIDWAY else Completion(text)
 
 
-def interpret(ending: Ending) -> Ending:
+def interpret(ending: Completion) -> Completion:
     result = ending.value
     if isinstance(result, dict) and (result.get("is_error") or result.get("isError")):
-        return Ending(error=ErrorResult(text_of(result) or "The tool reported an error."))
+        return Completion(error=ErrorResult(text_of(result) or "The tool reported an error."))
     return ending
 
 

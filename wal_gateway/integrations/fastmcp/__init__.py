@@ -12,7 +12,7 @@ from typing import Any
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, BadArguments, Denied, GatewayError
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.consents import Undecided
 from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
 from wal_gateway.integrations.core import (
@@ -26,7 +26,7 @@ from wal_gateway.integrations.core import (
 )
 from wal_gateway.integrations.elicitation import Postponed
 from wal_gateway.integrations.extras import needs_extra
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 with needs_extra("fastmcp"):
     import mcp_types
@@ -160,15 +160,15 @@ class GatewayMiddleware(Middleware):
         function: object,
         body: Callable[[], Any],
         round: Round,
-    ) -> Ending | Replayed:
+    ) -> Completion | Replayed:
         guard, turn = self._guard, object()
         request.call_id, request.awaits_person = _call_id(ctx), round.has_answers
         # Any tool can look up who has signed in.
         request.hidden_input = not self._tells_users_apart and get_access_token() is not None
 
-        async def attempt() -> Ending | Replayed:
+        async def attempt() -> Completion | Replayed:
             with permits_refused() if round.was_declined else contextlib.nullcontext():
-                return await guard.call(position, request, function, body, _interpret, COOPERATIVE)
+                return await guard.call(position, request, function, body, _interpret, ASYNC)
 
         try:
             session = self._session(ctx)
@@ -176,14 +176,14 @@ class GatewayMiddleware(Middleware):
                 request.is_shared, request.asks_alone = True, round.can_ask
                 request.call_id = round.call_id = _own_id(request.call_id or round.call_id)
             position = await guard.locate(
-                ctx, session, COOPERATIVE, anonymous=True, kind="request", turn=turn
+                ctx, session, ASYNC, anonymous=True, kind="request", turn=turn
             )
             return await guard.asking(
                 position,
                 attempt,
                 round.ask,
                 ctx,
-                COOPERATIVE,
+                ASYNC,
                 request=request,
                 ask_about_hold=self._undecided.watch(position.run.id, request, round.ask),
             )
@@ -294,23 +294,23 @@ async def _function(tool: Any) -> object:
     return getattr(tool, "fn", None)
 
 
-def _interpret(ending: Ending) -> Ending:
+def _interpret(ending: Completion) -> Completion:
     error, result = ending.error, ending.value
     if isinstance(error, _TURNED_AWAY) and _came_from_fastmcp(error):
         return NOT_RUN
     while isinstance(error, _WRAPPERS) and isinstance(error.__cause__, (GatewayError, *_WRAPPERS)):
         error = error.__cause__
     if error is not None:
-        return Ending(error=error)
+        return Completion(error=error)
     if isinstance(result, (InputRequiredToolResult, *components.QUESTIONS)):
         return PAUSED
     if isinstance(result, components.RESULTS):
-        return Ending(components.recordable(result))
+        return Completion(components.recordable(result))
     if not isinstance(result, ToolResult):
-        return Ending(error=TimeoutError("The tool went on as a background task."))
+        return Completion(error=TimeoutError("The tool went on as a background task."))
     if result.is_error:
-        return Ending(error=ErrorResult(_text(result.content)))
-    return Ending(result.model_dump(mode="json", by_alias=True, exclude_none=True))
+        return Completion(error=ErrorResult(_text(result.content)))
+    return Completion(result.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
 def _came_from_fastmcp(error: BaseException) -> bool:

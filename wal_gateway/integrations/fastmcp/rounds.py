@@ -13,7 +13,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.integrations.conversations import Answer
 from wal_gateway.integrations.elicitation import FORM, Postponed, is_approval, question
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 # A question's name lists the actions that the person has said yes to, then the one that it is
 # about, then the call's id. So any process of the server can take the answer.
@@ -54,7 +54,7 @@ class Round:
         if self.was_declined or not self.can_ask:
             return None
         with contextlib.suppress(MCPError, GatewayError):
-            text = await COOPERATIVE.offload(lambda: question(self._gateway, about))
+            text = await ASYNC.offload(lambda: question(self._gateway, about))
             if ctx._is_modern_protocol():
                 raise Postponed(about, text)
             return _understood(await ctx.session.elicit(text, FORM, ctx.request_id))

@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.core import as_text, prompt_mark
 
 # Marks a result that is more than a message's content. It is kept as a checkpoint would keep it.
@@ -87,17 +87,17 @@ def quotable(recorded: Any) -> Any:
     return recorded["text"] if isinstance(recorded, dict) and _WHOLE in recorded else recorded
 
 
-def replay(recorded: Any, call: ToolCall) -> Ending:
+def replay(recorded: Any, call: ToolCall) -> Completion:
     if not (isinstance(recorded, dict) and _WHOLE in recorded):
         is_blocks = isinstance(recorded, list) and all(
             isinstance(block, dict) and "type" in block for block in recorded
         )
-        return Ending(answer_to(call, recorded if is_blocks else as_text(recorded)))
+        return Completion(answer_to(call, recorded if is_blocks else as_text(recorded)))
     result = JsonPlusSerializer().loads_typed(tuple(recorded[_WHOLE]))
     if len(answers := list(_tool_messages(result))) == 1:
         # Matched by its key, this may be another call than the one that ran.
         answers[0].tool_call_id, answers[0].id = call["id"] or "", None
-    return Ending(error=ParentCommand(result)) if recorded["raised"] else Ending(result)
+    return Completion(error=ParentCommand(result)) if recorded["raised"] else Completion(result)
 
 
 def _tool_messages(result: Any) -> Iterator[ToolMessage]:

@@ -16,7 +16,7 @@ from langgraph.types import Command
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
 from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.conversations import (
@@ -27,17 +27,12 @@ from wal_gateway.integrations.conversations import (
     users_prompt,
     with_objection,
 )
-from wal_gateway.integrations.core import (
-    Replayed,
-    ToolCall,
-    declined,
-    for_model,
-)
+from wal_gateway.integrations.core import Replayed, ToolCall, declined, for_model
 from wal_gateway.integrations.langchain import bypasses, messages, prompts
 from wal_gateway.integrations.langchain.pauses import Pause
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, notice_invocations, turn_of
 from wal_gateway.integrations.langchain.watch import Watch
-from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 
 Result = ToolMessage | Command[Any]
 
@@ -71,13 +66,13 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
-        result: Result = run_blocking(self._wrap(request, handler, BLOCKING)).unwrap()
+        result: Result = run_sync(self._wrap(request, handler, SYNC)).unwrap()
         return result
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
-        result: Result = (await self._wrap(request, handler, COOPERATIVE)).unwrap()
+        result: Result = (await self._wrap(request, handler, ASYNC)).unwrap()
         return result
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
@@ -104,22 +99,27 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             prompts.mark_others(messages.history(request.state), turn.words, config["configurable"])
 
     async def _declare(
-        self, position: Position, request: ToolCallRequest, turn: Invocation, step: str, pace: Pace
+        self,
+        position: Position,
+        request: ToolCallRequest,
+        turn: Invocation,
+        step: str,
+        io_mode: IOMode,
     ) -> None:
         history, settings = messages.history(request.state), request.runtime.config["configurable"]
         prompts.mark_others(history, turn.words, settings)
         own = settings if turn.is_in_own_thread(step) else {}
-        users, others = await self._authors.sort(history, turn.words, own, pace)
-        await self._guard.declare_untrusted(position, "message", others, pace)
-        await self._guard.declare_prompts(position, users, pace)
+        users, others = await self._authors.sort(history, turn.words, own, io_mode)
+        await self._guard.declare_untrusted(position, "message", others, io_mode)
+        await self._guard.declare_prompts(position, users, io_mode)
 
     async def _wrap(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], pace: Pace
-    ) -> Ending:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], io_mode: IOMode
+    ) -> Completion:
         guard, runtime, call, tool = self._guard, request.runtime, request.tool_call, request.tool
         history, pause, objection = messages.history(request.state), Pause(request), None
         thread, is_made_up = self._thread(runtime)
-        function, said = _function(tool, pace), list(messages.from_user(history))
+        function, said = _function(tool, io_mode), list(messages.from_user(history))
         made = ToolCall(
             call["name"],
             call["args"],
@@ -132,7 +132,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         may_run_again = functools.partial(guard.may_run_again, made)
         watch = Watch(guard, request, None if guard.guards_itself(function) else may_run_again)
 
-        async def attempt() -> Ending | Replayed:
+        async def attempt() -> Completion | Replayed:
             with bypasses.calling(guard, step):
                 return await guard.call(
                     position,
@@ -140,30 +140,30 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
                     function,
                     lambda: handler(watch.request()),
                     watch.interpret,
-                    pace,
+                    io_mode,
                 )
 
         step = runtime.execution_info.checkpoint_ns if runtime.execution_info else ""
         turn, is_subagent = turn_of(runtime.config), bypasses.is_inside_a_tool(step)
         bypasses.cover(turn, step, guard)
         try:
-            position = await guard.locate(runtime, thread, pace, anonymous=is_made_up, turn=turn)
+            position = await guard.locate(runtime, thread, io_mode, anonymous=is_made_up, turn=turn)
             made.step = f"{thread}/{messages.place_of(call, history)}"
             made.prompt = users_prompt(position, messages.mark(said), is_subagent=is_subagent)
             if turn is not None and not is_subagent and position.action_id is None:
-                await self._declare(position, request, turn, step, pace)
-            if given := await pause.answer(pace):
+                await self._declare(position, request, turn, step, io_mode)
+            if given := await pause.answer(io_mode):
                 action_id, answer = given
                 if not answer.approved:
-                    await guard.decline(position, action_id, answer, attempt, runtime, pace)
+                    await guard.decline(position, action_id, answer, attempt, runtime, io_mode)
                     raise declined(action_id, reason=answer.reason)
-                objection = await guard.record_answer(position, action_id, answer, runtime, pace)
+                objection = await guard.record_answer(position, action_id, answer, runtime, io_mode)
             outcome = await attempt()
         except GatewayError as error:
             if isinstance(error, ApprovalRequired) and pause.is_possible:
-                return Ending(error=pause.interrupt(with_objection(error, objection)))
+                return Completion(error=pause.interrupt(with_objection(error, objection)))
             earlier = messages.quotable(error.result) if isinstance(error, AlreadyDone) else None
-            return Ending(messages.answer_to(call, for_model(error, earlier), status="error"))
+            return Completion(messages.answer_to(call, for_model(error, earlier), status="error"))
         if isinstance(outcome, Replayed):
             return messages.replay(outcome.recorded, call)
         return outcome
@@ -180,7 +180,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
     def _takes_context(self, tool: BaseTool) -> bool:
         if not (known := self._context_takers[tool]):
             injected = _get_all_injected_args(tool)
-            functions = (_function(tool, pace) for pace in (BLOCKING, COOPERATIVE))
+            functions = (_function(tool, io_mode) for io_mode in (SYNC, ASYNC))
             takes_config = any(_get_runnable_config_param(each) for each in functions if each)
             is_injected = injected.all_injected_keys or injected.runtime or tool._injected_args_keys
             known.append(bool(is_injected or takes_config))
@@ -201,10 +201,10 @@ def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
     return described
 
 
-def _function(tool: BaseTool | None, pace: Pace) -> Any:
+def _function(tool: BaseTool | None, io_mode: IOMode) -> Any:
     """The user's function that this call will reach."""
     if tool is None:
         return None
     if hasattr(tool, "func"):
-        return (not pace.blocking and getattr(tool, "coroutine", None)) or tool.func
-    return tool._run if pace.blocking or type(tool)._arun is BaseTool._arun else tool._arun
+        return (not io_mode.blocking and getattr(tool, "coroutine", None)) or tool.func
+    return tool._run if io_mode.blocking or type(tool)._arun is BaseTool._arun else tool._arun

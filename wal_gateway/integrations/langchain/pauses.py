@@ -21,7 +21,7 @@ from langgraph.types import Interrupt
 
 from wal_gateway.errors import ApprovalRequired
 from wal_gateway.integrations.conversations import Answer
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 
 _TYPE = "wal_gateway.approval"
 
@@ -32,12 +32,12 @@ class Pause:
         self._settings = request.runtime.config.get("configurable", {})
         self.is_possible = bool(self._step and self._settings.get(CONFIG_KEY_CHECKPOINTER))
 
-    async def answer(self, pace: Pace) -> tuple[int, Answer] | None:
+    async def answer(self, io_mode: IOMode) -> tuple[int, Answer] | None:
         """The action that this call paused for, and what the graph was resumed with."""
         if not self.is_possible:
             return None
         by_id, bare = self._settings.get(CONFIG_KEY_RESUME_MAP), self._bare_answer()
-        if (not by_id and bare is None) or (shown := await self._shown(pace)) is None:
+        if (not by_id and bare is None) or (shown := await self._shown(io_mode)) is None:
             return None
         self._bare_answer(consume=True)
         # LangGraph keeps a bare answer, and offers it again to each later pause of the step.
@@ -63,7 +63,7 @@ class Pause:
     def _bare_answer(self, *, consume: bool = False) -> Any:
         return self._settings[CONFIG_KEY_SCRATCHPAD].get_null_resume(consume)
 
-    async def _shown(self, pace: Pace) -> Interrupt | None:
+    async def _shown(self, io_mode: IOMode) -> Interrupt | None:
         step, saver = self._step, self._settings[CONFIG_KEY_CHECKPOINTER]
         assert step is not None
         place = {
@@ -72,7 +72,7 @@ class Pause:
             "checkpoint_id": step.checkpoint_id,
         }
         config = {"configurable": place}
-        saved = saver.get_tuple(config) if pace.blocking else await saver.aget_tuple(config)
+        saved = saver.get_tuple(config) if io_mode.blocking else await saver.aget_tuple(config)
         for task_id, channel, written in saved.pending_writes if saved else ():
             if (task_id, channel) == (step.task_id, INTERRUPT):
                 return next(filter(self._is_own, written), None)

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from wal_gateway.integrations.langchain import messages
-from wal_gateway.pace import Pace
+from wal_gateway.io_mode import IOMode
 
 _MAX_DEPTH = 4
 _MAX_REMEMBERED = 100_000
@@ -63,7 +63,7 @@ class Authors:
         self._is_users: dict[bytes, bool] = {}
 
     async def sort(
-        self, history: Sequence[Any], words: set[str], settings: Mapping[str, Any], pace: Pace
+        self, history: Sequence[Any], words: set[str], settings: Mapping[str, Any], io_mode: IOMode
     ) -> tuple[list[str], list[str]]:
         """The user's texts, and those of others. `words` are this turn's input."""
         if len(self._is_users) > _MAX_REMEMBERED:
@@ -75,7 +75,7 @@ class Authors:
         if settings.get(CONFIG_KEY_CHECKPOINTER):
             users |= {text for text in possible if self._is_users.get(keys[text])}
             unseen = {text for text in possible - users if keys[text] not in self._is_users}
-            users |= await _in_earlier_inputs(unseen, settings, pace)
+            users |= await _in_earlier_inputs(unseen, settings, io_mode)
             self._is_users.update((keys[text], text in users) for text in possible)
         # That durability saves no inputs, so the rest may be the user's earlier words.
         unknown = possible if settings.get(CONFIG_KEY_DURABILITY) == "exit" else set()
@@ -88,7 +88,9 @@ def _digest(thread: Any, text: str) -> bytes:
     return hashlib.sha256(ascii([str(thread), text]).encode()).digest()
 
 
-async def _in_earlier_inputs(texts: set[str], settings: Mapping[str, Any], pace: Pace) -> set[str]:
+async def _in_earlier_inputs(
+    texts: set[str], settings: Mapping[str, Any], io_mode: IOMode
+) -> set[str]:
     if not texts:
         return texts
     saver, found = settings[CONFIG_KEY_CHECKPOINTER], set[str]()
@@ -98,7 +100,7 @@ async def _in_earlier_inputs(texts: set[str], settings: Mapping[str, Any], pace:
         found.update(texts.intersection(words_in(saved.checkpoint["channel_values"].get(START))))
 
     try:
-        if pace.blocking:
+        if io_mode.blocking:
             for saved in saver.list(thread, filter={"source": "input"}):
                 note(saved)
         else:

@@ -18,7 +18,7 @@ from langgraph.errors import GraphInterrupt
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.langchain.prompts import words_in
 from wal_gateway.integrations.turns import Turn
-from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 
 # In a callback's metadata: the path of the graph's step that it comes from.
 STEP = "langgraph_checkpoint_ns"
@@ -89,14 +89,16 @@ class _Invocations(BaseCallbackHandler):
     def _ender(self, end: Any) -> Any:
         """LangChain awaits a callback that is async, so that a commit does not block the loop."""
         if self.used and asyncio._get_running_loop() is not None:
-            return functools.partial(end, COOPERATIVE)
-        return lambda given, **details: run_blocking(end(BLOCKING, given, **details))
+            return functools.partial(end, ASYNC)
+        return lambda given, **details: run_sync(end(SYNC, given, **details))
 
-    async def _end(self, pace: Pace, _: Any, *, run_id: UUID, **__: Any) -> None:
+    async def _end(self, io_mode: IOMode, _: Any, *, run_id: UUID, **__: Any) -> None:
         if turn := self._forget(run_id):
-            await turn.end(pace)
+            await turn.end(io_mode)
 
-    async def _cut_off(self, pace: Pace, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+    async def _cut_off(
+        self, io_mode: IOMode, error: BaseException, *, run_id: UUID, **_: Any
+    ) -> None:
         turn = self.turns.get(run_id)
         if turn and run_id in turn.steps and isinstance(error, GraphInterrupt):
             turn.has_paused = True
@@ -104,7 +106,7 @@ class _Invocations(BaseCallbackHandler):
             if turn.has_paused and isinstance(error, GeneratorExit):
                 turn.leave_at_pause()
             else:
-                await turn.end_with(error, pace)
+                await turn.end_with(error, io_mode)
 
     def _forget(self, run_id: UUID) -> Invocation | None:
         self.turns.pop(run_id, None)

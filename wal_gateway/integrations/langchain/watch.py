@@ -16,11 +16,11 @@ from langgraph.prebuilt.tool_node import (
 )
 
 from wal_gateway.errors import UnguardedTools
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.core import NOT_RUN, ErrorResult
 from wal_gateway.integrations.langchain import messages
-from wal_gateway.pace import BLOCKING, COOPERATIVE, Pace, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 
 _CHANGED = (
     "Later middleware changed its call after the rules had seen it. "
@@ -47,7 +47,7 @@ class Watch:
         self,
         guard: Conversations,
         request: ToolCallRequest,
-        may_run_again: Callable[[BaseException, Pace], Coroutine[Any, Any, bool]] | None,
+        may_run_again: Callable[[BaseException, IOMode], Coroutine[Any, Any, bool]] | None,
     ) -> None:
         """`may_run_again` is None for a tool with the decorator, which decides each entry."""
         self._guard, self._request, self._may_run_again = guard, request, may_run_again
@@ -89,13 +89,13 @@ class Watch:
 
         @functools.wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
-            run_blocking(self._stop_repeat(BLOCKING))
+            run_sync(self._stop_repeat(SYNC))
             with self:
                 return tool._run(*args, **kwargs)
 
         @functools.wraps(tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
-            await self._stop_repeat(COOPERATIVE)
+            await self._stop_repeat(ASYNC)
             with self:
                 return await tool._arun(*args, **kwargs)
 
@@ -105,9 +105,9 @@ class Watch:
         watched.__dict__.update(invoke=checked("invoke"), ainvoke=checked("ainvoke"))
         return watched
 
-    async def _stop_repeat(self, pace: Pace) -> None:
+    async def _stop_repeat(self, io_mode: IOMode) -> None:
         error, may_run_again = self._error, self._may_run_again
-        if error is not None and may_run_again and not await may_run_again(error, pace):
+        if error is not None and may_run_again and not await may_run_again(error, io_mode):
             raise error
 
     def __enter__(self) -> None:
@@ -116,18 +116,20 @@ class Watch:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._error = error
 
-    def interpret(self, ending: Ending) -> Ending:
+    def interpret(self, ending: Completion) -> Completion:
         error, value = self._error or ending.error, ending.value
         if isinstance(error, ParentCommand):
             error, value = None, error
         if isinstance(error, ToolInvocationError | UnguardedTools) and not self._entered:
             return NOT_RUN
         if error is not None:
-            return Ending(error=error)
+            return Completion(error=error)
         if (failure := messages.error_in(value, self._call)) is None:
-            return Ending(messages.recordable(value))
+            return Completion(messages.recordable(value))
         return (
-            NOT_RUN if self._was_turned_away(failure) else Ending(error=ErrorResult(failure.text))
+            NOT_RUN
+            if self._was_turned_away(failure)
+            else Completion(error=ErrorResult(failure.text))
         )
 
     def _was_turned_away(self, message: ToolMessage) -> bool:

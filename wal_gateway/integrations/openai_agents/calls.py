@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.admitted import Admitted, Decorated, admit, record_refusal
 from wal_gateway.integrations.conversations import Answer, Conversations, Interpret, users_prompt
@@ -16,7 +16,7 @@ from wal_gateway.integrations.core import Replayed, ToolCall, prompt_mark
 from wal_gateway.integrations.openai_agents import texts
 from wal_gateway.integrations.openai_agents.running import Admission, Context, locate, loop_of
 from wal_gateway.integrations.openai_agents.sessions import conversation, start
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 # The attribute in which a guarded copy of a tool keeps its `Calls`.
 CALLS = "_wal_gateway_calls"
@@ -67,12 +67,12 @@ class Calls:
         call_id: str,
         body: Callable[[], Awaitable[Any]],
         interpret: Interpret = lambda ending: ending,
-    ) -> Ending:
+    ) -> Completion:
         """The gateway's refusals are raised."""
         admission = loop_of(context).admissions.pop((call_id, self._part(args)), None)
         admission = admission or await self._admit(context, args, call_id)
         if isinstance(admission, Replayed):
-            return Ending(admission.recorded)
+            return Completion(admission.recorded)
         if isinstance(admission, GatewayError):
             raise admission
         return await admission.run(body, interpret)
@@ -98,7 +98,7 @@ class Calls:
         try:
             position, request, decorated = await self._prepare(context, args, call_id)
             attempt = functools.partial(admit, self.guard, position, request, decorated)
-            return await self.guard.asking(position, attempt, ask, context, COOPERATIVE)
+            return await self.guard.asking(position, attempt, ask, context, ASYNC)
         except GatewayError as error:
             return error
 

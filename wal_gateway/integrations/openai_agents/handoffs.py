@@ -9,7 +9,7 @@ from agents import Handoff
 from agents.util._approvals import parse_function_tool_arguments
 
 from wal_gateway.errors import AlreadyDone, GatewayError
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import new_run_id
 from wal_gateway.integrations.core import ToolCall, for_model
 from wal_gateway.integrations.openai_agents.calls import Calls
@@ -57,7 +57,7 @@ class _Invoker:
 
         args = parse_function_tool_arguments((arguments or "").strip() or "{}")
         calls = _HandoffCalls(handoff, handoff.tool_name, guard)
-        ending: Ending = await calls.run(context, args, new_run_id(), body)
+        ending: Completion = await calls.run(context, args, new_run_id(), body)
         ending.unwrap()
         if not chosen:  # a key replayed it, and the log cannot hold an agent
             raise AlreadyDone("This handoff was made before, so it was not made again.")

@@ -16,7 +16,7 @@ from agents.sandbox.capabilities.tools import SandboxApplyPatchTool
 from agents.util._approvals import evaluate_needs_approval_setting
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import Conversations, Interpret, new_run_id
 from wal_gateway.integrations.core import NOT_RUN, ErrorResult, ToolCall, for_model
 from wal_gateway.integrations.openai_agents.calls import CALLS, Calls
@@ -94,10 +94,10 @@ class _Shell(_Local):
         return await self.pause(self.tool.needs_approval, context, action, args, call_id)
 
     async def execute(self, request: sdk.ShellCommandRequest) -> Any:
-        def interpret(ending: Ending) -> Ending:
+        def interpret(ending: Completion) -> Completion:
             outputs = ending.value.output if isinstance(ending.value, ShellResult) else []
             if any(getattr(each, "status", None) == "timeout" for each in outputs):
-                return Ending(error=TimeoutError("A command timed out."))
+                return Completion(error=TimeoutError("A command timed out."))
             return ending
 
         call = request.data
@@ -139,10 +139,10 @@ class _Patch(_Local):
         return await self.pause(self.tool.needs_approval, context, operation, args, call_id)
 
     async def _edit(self, operation: ApplyPatchOperation) -> Any:
-        def interpret(ending: Ending) -> Ending:
+        def interpret(ending: Completion) -> Completion:
             result = tool_execution.normalize_apply_patch_result(ending.value)
             is_failure = result is not None and result.status == "failed"
-            return Ending(error=ErrorResult(result and result.output)) if is_failure else ending
+            return Completion(error=ErrorResult(result and result.output)) if is_failure else ending
 
         assert operation.ctx_wrapper is not None
         return await self.result(

@@ -12,7 +12,7 @@ from wal_gateway.integrations.admitted import Admitted
 from wal_gateway.integrations.conversations import Conversations, PerObject, new_run_id
 from wal_gateway.integrations.core import Replayed
 from wal_gateway.integrations.openai_agents.sessions import conversation, turn
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 Context = RunContextWrapper[Any]
 Admission = Admitted | Replayed | GatewayError
@@ -51,7 +51,7 @@ def loop_of(context: Context) -> Loop:
 async def locate(guard: Conversations, context: Context) -> Position:
     named = conversation.get()
     return await guard.locate(
-        context, named or _made_up_run(context), COOPERATIVE, anonymous=not named, turn=turn.get()
+        context, named or _made_up_run(context), ASYNC, anonymous=not named, turn=turn.get()
     )
 
 

@@ -13,7 +13,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from wal_gateway.integrations import threads
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.turns import Turn
-from wal_gateway.pace import BLOCKING, COOPERATIVE, run_blocking
+from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 
 conversation: contextvars.ContextVar[str | None] = contextvars.ContextVar(
     "wal_gateway.conversation", default=None
@@ -57,16 +57,16 @@ class _Noticing:
 
     async def run(self, agent: Any, input: Any, **options: Any) -> Any:
         with _noticed(agent, input, options, self._on_start) as own:
-            return await own.around(self._runner.run(agent, input, **options), COOPERATIVE)
+            return await own.around(self._runner.run(agent, input, **options), ASYNC)
 
     def run_sync(self, agent: Any, input: Any, **options: Any) -> Any:
         with _noticed(agent, input, options, self._on_start) as own:
             try:
                 result = self._runner.run_sync(agent, input, **options)
             except BaseException as error:
-                run_blocking(own.end_with(error, BLOCKING))
+                run_sync(own.end_with(error, SYNC))
                 raise
-            run_blocking(own.end(BLOCKING))
+            run_sync(own.end(SYNC))
             return result
 
     def run_streamed(self, agent: Any, input: Any, **options: Any) -> Any:
@@ -89,10 +89,10 @@ async def _stream_to_end(result: Any, loop: asyncio.Task[Any], own: Turn) -> Any
     try:
         value = await loop
         has_answer = result.final_output is not None or result.interruptions
-        await own.end(COOPERATIVE, cut_off=not has_answer)
+        await own.end(ASYNC, cut_off=not has_answer)
     except BaseException as error:
         del result  # the SDK keeps a run's data out of tracebacks
-        await own.end_with(error, COOPERATIVE)
+        await own.end_with(error, ASYNC)
         raise
     return value
 

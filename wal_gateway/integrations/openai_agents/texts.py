@@ -14,7 +14,7 @@ from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.core import as_text
 from wal_gateway.integrations.openai_agents.running import Context, locate, loop_of
 from wal_gateway.integrations.openai_agents.sessions import start
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 _OWN_CALLS = ("function", "custom_tool", "computer", "local_shell", "shell", "apply_patch")
 # Any other item holds what the provider found or wrote, so a kind that is new counts as that too.
@@ -38,7 +38,7 @@ def with_users_role(items: Iterable[Any]) -> Iterator[str]:
 
 async def declare_prompts(guard: Conversations, position: Position, context: Context) -> None:
     texts = _users_own(guard) if guard.trust_prompts else with_users_role(context.turn_input)
-    await guard.declare_prompts(position, texts, COOPERATIVE)
+    await guard.declare_prompts(position, texts, ASYNC)
 
 
 async def before_model(guard: Conversations, context: Context, items: list[Any]) -> None:
@@ -72,7 +72,7 @@ async def _declare_outside(
 ) -> None:
     if items:
         position = await locate(guard, context)
-        await guard.declare_untrusted(position, source, map(as_text, items), COOPERATIVE)
+        await guard.declare_untrusted(position, source, map(as_text, items), ASYNC)
 
 
 def _users_own(guard: Conversations) -> list[str]:

@@ -19,7 +19,7 @@ from agents.util._approvals import evaluate_function_tool_approval, parse_functi
 from pydantic import ValidationError
 
 from wal_gateway.errors import BadArguments, GatewayError
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.admitted import Decorated
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.core import NOT_RUN, PAUSED, ErrorResult, ToolCall, as_text, for_model
@@ -138,16 +138,16 @@ class FunctionCalls(Calls):
         return function_schema(self._function, use_docstring_info=False, strict_json_schema=strict)
 
     def _interpret(
-        self, context: ToolContext[Any], mcp_errors: list[bool], ending: Ending
-    ) -> Ending:
+        self, context: ToolContext[Any], mcp_errors: list[bool], ending: Completion
+    ) -> Completion:
         tool, error = self.tool, ending.error
         if error is not None:
             is_unread = isinstance(error, ModelBehaviorError) and _is_from_parsing(error)
             return NOT_RUN if is_unread else ending
         if tool._mcp_tool_binding is not None and any(mcp_errors):
-            return Ending(error=ErrorResult(as_text(ending.value)))
+            return Completion(error=ErrorResult(as_text(ending.value)))
         if isinstance(tool, ExecCommandTool) and _SANDBOX_TIMEOUT.match(str(ending.value)):
-            return Ending(error=TimeoutError(ending.value))
+            return Completion(error=TimeoutError(ending.value))
         if tool._is_agent_tool and context.tool_call is not None:
             scope = get_agent_tool_state_scope(context)
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)

@@ -10,7 +10,7 @@ from typing import Any
 
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.gateway.invoke import Ending
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations import provider_tools, threads
 from wal_gateway.integrations.admitted import Decorated, record_refusal
@@ -24,7 +24,7 @@ from wal_gateway.integrations.conversations import (
 from wal_gateway.integrations.core import Replayed, ToolCall, for_model, prompt_mark
 from wal_gateway.integrations.extras import needs_extra
 from wal_gateway.integrations.turns import Turn
-from wal_gateway.pace import COOPERATIVE
+from wal_gateway.io_mode import ASYNC
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext, ToolDefinition, exceptions, messages
@@ -106,7 +106,7 @@ class GatewayCapability(AbstractCapability[Any]):
         run = _AgentRun(turn or Turn(), Prompts(ctx), bypasses.is_delegated(ctx))
         token = _run.set(run)
         try:
-            result = await (handler() if turn else run.turn.around(handler(), COOPERATIVE))
+            result = await (handler() if turn else run.turn.around(handler(), ASYNC))
         finally:
             _run.reset(token)
         run.prompts.others(result.all_messages())
@@ -251,8 +251,8 @@ async def _guarded(
             setattr(deferred, _GUARDED, True)
             raise
 
-    async def attempt() -> Ending | Replayed:
-        return await guard.call(position, request, function, body, _as_it_is, COOPERATIVE)
+    async def attempt() -> Completion | Replayed:
+        return await guard.call(position, request, function, body, _as_it_is, ASYNC)
 
     async def ask(asked: ApprovalRequired) -> Answer | None:
         was_shown = ctx.tool_call_approved and not asked._is_new
@@ -262,7 +262,7 @@ async def _guarded(
         position = await _locate(guard, ctx)
         request = _request(position, name, args, ctx, tool)
         await _declare(guard, position, ctx)
-        outcome = await guard.asking(position, attempt, ask, ctx, COOPERATIVE)
+        outcome = await guard.asking(position, attempt, ask, ctx, ASYNC)
     except GatewayError as error:
         raise _for_the_loop(error, ctx) from None
     return outcome.recorded if isinstance(outcome, Replayed) else outcome.unwrap()
@@ -271,10 +271,8 @@ async def _guarded(
 async def _declare(guard: Conversations, position: Position, ctx: RunContext[Any]) -> None:
     run = _this_run(ctx)
     if not run.is_delegated and position.action_id is None:
-        await guard.declare_untrusted(
-            position, "message", run.prompts.others(ctx.messages), COOPERATIVE
-        )
-        await guard.declare_prompts(position, run.prompts.users, COOPERATIVE)
+        await guard.declare_untrusted(position, "message", run.prompts.others(ctx.messages), ASYNC)
+        await guard.declare_prompts(position, run.prompts.users, ASYNC)
 
 
 def _this_run(ctx: RunContext[Any]) -> _AgentRun:
@@ -318,7 +316,7 @@ async def _locate(guard: Conversations, ctx: RunContext[Any]) -> Position:
     given, runs = ctx.conversation_id, {ctx.run_id, *(each.run_id for each in ctx.messages)}
     is_made_up = not given or any(given == _made_up_id(each) for each in runs if each)
     return await guard.locate(
-        ctx, given or new_run_id(), COOPERATIVE, anonymous=is_made_up, turn=_this_run(ctx).turn
+        ctx, given or new_run_id(), ASYNC, anonymous=is_made_up, turn=_this_run(ctx).turn
     )
 
 
@@ -364,5 +362,5 @@ def _find_call(
     return f"{len(ctx.messages)}/{ctx.run_id}", None
 
 
-def _as_it_is(ending: Ending) -> Ending:
+def _as_it_is(ending: Completion) -> Completion:
     return ending

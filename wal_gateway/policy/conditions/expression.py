@@ -7,12 +7,12 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from wal_gateway.policy.conditions import compiling, functions, schemas, values
+from wal_gateway.policy.conditions import compiler, functions, schemas, values
 from wal_gateway.policy.conditions.inputs import ArgumentInput
-from wal_gateway.policy.conditions.rewriting import Rewriter, argument_path
-from wal_gateway.policy.facts import Facts
+from wal_gateway.policy.conditions.rewriter import Rewriter, argument_path
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import Call
-from wal_gateway.policy.problems import Unevaluable
 
 MIXED_NUMBERS = "CEL does not mix int and double in arithmetic (write 2.0 for 2, or use double())"
 _KNOWN_ERRORS = (
@@ -32,11 +32,11 @@ class Expression:
 
     def __init__(self, source: str, *, gives_number: bool = False) -> None:
         self.source = source
-        self.tree = compiling.parse(source, gives_number=gives_number)
+        self.tree = compiler.parse(source, gives_number=gives_number)
         rewriter = Rewriter()
         rewritten = rewriter.rewrite(self.tree)
         self.variables = rewriter.variables
-        self._program = compiling.program(rewritten)
+        self._program = compiler.program(rewritten)
         parts = list(rewritten.walk())
         self._run_functions = {p.name for p in parts if p.kind == "call"} & functions.RUN_NAMES
         numbers = (part.value for part in parts if values.is_number(part.value))

@@ -11,8 +11,8 @@ from cel_expr_python import cel
 
 from wal_gateway.policy import durations
 from wal_gateway.policy.conditions.values import exact, to_double
-from wal_gateway.policy.facts import Facts
-from wal_gateway.policy.problems import Unevaluable
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.history_reads import Facts
 
 _Type = cel.Type
 _SCALARS = (_Type.STRING, _Type.INT, _Type.UINT, _Type.DOUBLE)

@@ -9,9 +9,9 @@ import attrs
 from wal_gateway.policy.conditions import schemas
 from wal_gateway.policy.conditions.schemas import Schema
 from wal_gateway.policy.conditions.values import Converter
-from wal_gateway.policy.facts import Facts
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import Call
-from wal_gateway.policy.problems import Unevaluable
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FAMILIES = {"integer": "number"}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from wal_gateway.policy.problems import Unevaluable
+from wal_gateway.policy.diagnostics import Unevaluable
 
 Schema = Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from wal_gateway.policy.conditions import schemas
 from wal_gateway.policy.conditions.schemas import Schema
-from wal_gateway.policy.problems import Unevaluable
+from wal_gateway.policy.diagnostics import Unevaluable
 
 MAX_DEPTH = 100
 # Doubles tell whole numbers apart only up to here.

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from wal_gateway.policy.diagnostics import look_alike
 from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Kind, Match, Matcher
 from wal_gateway.policy.matchers.command import CommandKind
 from wal_gateway.policy.matchers.email import EmailKind
 from wal_gateway.policy.matchers.host import HostKind
 from wal_gateway.policy.matchers.path import PathKind
-from wal_gateway.policy.matchers.resolving import resolve_paths
+from wal_gateway.policy.matchers.path_resolution import resolve_paths
 from wal_gateway.policy.matchers.text import TextKind
-from wal_gateway.policy.problems import look_alike
 
 __all__ = [
     "KINDS",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import attrs
 
 from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
-from wal_gateway.policy.matchers.resolving import MAX_ARGUMENT_CHARS, URL, check_path, tidy
+from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, URL, check_path, tidy
 
 MAX_ALTERNATIVES = 64
 

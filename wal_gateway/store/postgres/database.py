@@ -10,17 +10,17 @@ from pathlib import Path
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store import leases
-from wal_gateway.store.address import Address
 from wal_gateway.store.database import Database
-from wal_gateway.store.folder import NoLog
+from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.migration import Refill
-from wal_gateway.store.postgres import failures, layout, migrating
+from wal_gateway.store.postgres import errors, migration, schema
+from wal_gateway.store.postgres.connection import Link, milliseconds
 from wal_gateway.store.postgres.heartbeat import Heartbeat
-from wal_gateway.store.postgres.link import Link, milliseconds
 from wal_gateway.store.postgres.pool import Pool
+from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import Connection
+from wal_gateway.store.sqlite.folder import NoLog
 from wal_gateway.store.transaction import DamagedRecord, Transaction, View
-from wal_gateway.store.witness import Witness
 
 _MAX_READERS = 8
 _MAX_RENEWERS = 2
@@ -71,7 +71,7 @@ class PostgresDatabase(Database):
         # The id comes from the database, which must not be able to name a folder elsewhere.
         self.cache_folder = Path(caches, "wal-gateway", first.log_id.encode().hex()[:64])
         folders = [self.cache_folder, *([key_file.parent] if key_file else [])]
-        self.witness = Witness(self.place, f"{first.log_id} {address.schema}", folders)
+        self.witness = HighWaterMark(self.place, f"{first.log_id} {address.schema}", folders)
 
     def _start_afresh(self) -> None:
         wait = 3 * self._address.timeout_seconds
@@ -86,13 +86,13 @@ class PostgresDatabase(Database):
 
     def key_file(self) -> Path:
         if self._key_file is None:
-            raise layout.no_key_file(self._address)
+            raise schema.no_key_file(self._address)
         return self._key_file
 
     @contextlib.contextmanager
     def read(self) -> Iterator[View]:
         reading = self._reading
-        with failures.explained(self.place, "read"):
+        with errors.explained(self.place, "read"):
             if (outer := getattr(reading, "link", None)) is not None:
                 yield View(outer, self.keys)
                 return
@@ -104,11 +104,11 @@ class PostgresDatabase(Database):
 
     def version(self, db: Connection) -> int:
         version: int = db.execute("SELECT version FROM head").fetchone()[0]
-        layout.check_version(self._address, version)
+        schema.check_version(self._address, version)
         return version
 
     def migrate(self, check: Callable[[Connection], None], refill: Refill | None) -> bool:
-        return migrating.migrate(self._address, self.keys(), check, refill)
+        return migration.migrate(self._address, self.keys(), check, refill)
 
     def begin(self) -> Transaction:
         self._writer, transaction = self._writers.take(self._lock_head)
@@ -133,13 +133,13 @@ class PostgresDatabase(Database):
         if self.witness.has_stopped:  # so that others recover what it can no longer report
             return False
         with (
-            failures.explained(self.place, "written"),
+            errors.explained(self.place, "written"),
             self._renewers.borrow(lambda link: leases.renew(link, owner, seconds)) as (_, renewed),
         ):
             return renewed
 
     def explain(self, error: BaseException, verb: str = "written") -> LogUnavailable | None:
-        return failures.explain(self.place, error, verb)
+        return errors.explain(self.place, error, verb)
 
     def file_problems(self) -> list[str]:
         """The server's files are out of reach, and it reports a bad page when one is read."""
@@ -164,19 +164,19 @@ class PostgresDatabase(Database):
         # Each statement after the lock sees all that the lock's last holder committed.
         link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
         if link.is_pooled:  # the server behind a pooler can change while the connection lasts
-            layout.notice_crash(link)
+            schema.notice_crash(link)
         head = link.send(
             "SELECT version, log_id, tableoid::bigint, own_oid, timeline FROM head FOR UPDATE"
         )
-        server = link.send(f"SELECT now_micros(), {layout.TIMELINE}, {layout.DURABILITY}")
+        server = link.send(f"SELECT now_micros(), {schema.TIMELINE}, {schema.DURABILITY}")
         answer = link.send(*question)
         transaction.begin(lambda: int(server.rows[0][0]))
         if not head.rows or head.rows[0][1] != self.identity.log_id:
             raise LogUnavailable(
                 f"The log {self.place} was replaced while it was open. Put it back, or restart."
             )
-        layout.check_version(self._address, head.rows[0][0])
-        layout.check_settings(self._address, link, server.rows[0][2:])
+        schema.check_version(self._address, head.rows[0][0])
+        schema.check_settings(self._address, link, server.rows[0][2:])
         self.witness.check(transaction, answer.rows[0])
         self._check_origin(link, server.rows[0][1], *head.rows[0][2:])
         return transaction
@@ -184,7 +184,7 @@ class PostgresDatabase(Database):
     def signs_of_loss(self) -> list[str]:
         # A standby has no timeline of its own to give, and format 1 lacks the two columns.
         query = (
-            f"SELECT CASE WHEN NOT pg_is_in_recovery() THEN {layout.TIMELINE} END, "
+            f"SELECT CASE WHEN NOT pg_is_in_recovery() THEN {schema.TIMELINE} END, "
             "tableoid::bigint, (to_jsonb(head) ->> 'own_oid')::bigint, "
             "(to_jsonb(head) ->> 'timeline')::bigint FROM head"
         )
@@ -205,28 +205,28 @@ class PostgresDatabase(Database):
         # A server that is there answers this at once, however long the queries then take.
         link.patience = 3 * self._address.timeout_seconds
         link.ask("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        link.patience += layout.LONG_WAIT * self._address.timeout_seconds
+        link.patience += schema.LONG_WAIT * self._address.timeout_seconds
 
     def _find_or_create(self, create: bool) -> None:
         address = self._address
-        with failures.explained(self.place, "opened"), self._readers.borrow(Link.sync) as (link, _):
-            if not layout.exists(link, address):
+        with errors.explained(self.place, "opened"), self._readers.borrow(Link.sync) as (link, _):
+            if not schema.exists(link, address):
                 if not create:
                     raise NoLog(
                         f"There is no log at {address}. Check the name after log=. A gateway makes "
                         "its log at its first call, and so does `wal-gateway migrate`."
                     )
-                with layout.administering(address, "made") as admin:
-                    if not layout.exists(admin, address):
-                        layout.create_log(admin, address, self._key_file)
-            self.opened_version, _ = layout.read_head(link, address)
-            layout.check_version(address, self.opened_version)
+                with schema.administering(address, "made") as admin:
+                    if not schema.exists(admin, address):
+                        schema.create_log(admin, address, self._key_file)
+            self.opened_version, _ = schema.read_head(link, address)
+            schema.check_version(address, self.opened_version)
 
     def _connect_writer(self) -> Link:
         link = Link(self._address, plan_cache_mode="force_generic_plan")
         try:
-            layout.check_tables(link, self._address)
-            layout.notice_crash(link)
+            schema.check_tables(link, self._address)
+            schema.notice_crash(link)
             link.sync()
         except BaseException:
             link.close()
@@ -236,7 +236,7 @@ class PostgresDatabase(Database):
     def _connect_reader(self) -> Link:
         return Link(
             self._address,
-            statement_timeout=milliseconds(layout.LONG_WAIT * self._address.timeout_seconds),
+            statement_timeout=milliseconds(schema.LONG_WAIT * self._address.timeout_seconds),
             idle_in_transaction_session_timeout="0",
         )
 

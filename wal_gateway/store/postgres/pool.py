@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from wal_gateway.store.postgres.failures import ServerFailure, Silence
-from wal_gateway.store.postgres.link import Link
+from wal_gateway.store.postgres.connection import Link
+from wal_gateway.store.postgres.errors import ServerFailure, Silence
 
 T = TypeVar("T")
 

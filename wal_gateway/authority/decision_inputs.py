@@ -1,0 +1,87 @@
+"""A decision's facts: with the intent and the policy's text, enough to make it again."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from wal_gateway.policy import Call, Decision, Policy, Source, compile_policy
+from wal_gateway.records import kinds, values
+from wal_gateway.records.record import Record, ascii_json
+from wal_gateway.store import View
+from wal_gateway.store.index.rows import ActionRow
+
+
+@attrs.frozen
+class Recalled:
+    call: Call
+    # What the decision read of the run's history.
+    read: Mapping[str, Any]
+    # False for a further attempt, which limits do not count.
+    charge: bool
+    # Where relative patterns started, if a rule read a path. Gateways that share rules may differ.
+    base_dir: str | None
+
+
+def facts_of(
+    call: Call, decision: Decision, action: ActionRow, *, charge: bool, base_dir: str
+) -> bytes:
+    facts = {
+        "tool": call.tool != action.tool and call.tool,
+        "run": call.run_id,
+        "effect": call.effect,
+        "read": decision.facts,
+        "schemas": call.schemas,
+        "paths": call.paths,
+        "outer_principals": call.outer_principals,
+        "scopes": call.scopes,
+        "further_attempt": not charge,
+    }
+    facts = {name: fact for name, fact in facts.items() if fact}
+    if call.paths:  # an empty folder says that none was known
+        facts.update({"base_dir": base_dir} if call.root is None else {"root": call.root})
+    return ascii_json(facts)
+
+
+def recall(view: View, record: Record) -> Recalled | None:
+    """The call that a `policy.decision` record decided, or None if its payloads are gone."""
+    assert record.action_id is not None
+    stored_facts, stored_args = view.payload(record.seq), view.payload(record.action_id)
+    if stored_facts is None or stored_args is None:
+        return None
+    facts, action = json.loads(stored_facts), view.index.action(record.action_id)
+    outer = tuple(facts.get("outer_principals", ()))
+    call = Call(
+        facts.get("tool", action.tool),
+        values.plain(values.load(stored_args)),
+        action.principal,
+        facts["effect"],
+        action.target,
+        facts.get("schemas", {}),
+        facts.get("paths", {}),
+        facts["run"],
+        len(outer),
+        outer,
+        tuple(map(tuple, facts.get("scopes", ()))),
+        facts.get("root"),
+    )
+    return Recalled(
+        call, facts.get("read", {}), not facts.get("further_attempt"), facts.get("base_dir")
+    )
+
+
+def policy_text(policy: Policy) -> bytes:
+    sources = [attrs.asdict(source) for source in policy.sources]
+    return json.dumps({"sources": sources, "base_dir": policy.base_dir}).encode()
+
+
+def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -> Policy | None:
+    """The policy that was in force for a decision, or None if its text is gone."""
+    payload = view.payload(view.index.policy_seq(decided.policy_digest))
+    if payload is None:
+        return None
+    stored = json.loads(payload)
+    sources = tuple(Source(**source) for source in stored["sources"])
+    base_dir = stored["base_dir"] if base_dir is None else base_dir
+    return compile_policy(sources, base_dir=base_dir, is_recorded=True)

@@ -1,0 +1,187 @@
+"""From a call to its start mark: the intent, the decision, the limits and the credential."""
+
+import os
+import uuid
+from typing import Any
+
+import attrs
+
+from wal_gateway.authority import approvals
+from wal_gateway.authority.context import Context
+from wal_gateway.authority.credentials import NeedsSecret
+from wal_gateway.authority.decision_inputs import facts_of
+from wal_gateway.authority.history import LogHistory
+from wal_gateway.authority.matching import Prepared, Release
+from wal_gateway.authority.messages import Credential, Pending, Permit, Refusal
+from wal_gateway.authority.trust_search import TrustSearch
+from wal_gateway.errors import Denied, LimitExceeded
+from wal_gateway.policy import Call, Decision, Policy
+from wal_gateway.records import kinds
+from wal_gateway.store import Store
+from wal_gateway.store.index.rows import ActionRow, EntryRow
+
+Start = Permit | Pending | Refusal | NeedsSecret
+
+
+class SlowDecision(Exception):
+    """It undoes the transaction's job, which is tried again after `rehearse`."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def rehearse(self, store: Store, policy: Policy, search: TrustSearch) -> None:
+        with store.read() as view:
+            now, run = view.reading(), view.index.run(self._call.run_id)
+            history = LogHistory(view.index, view, run, now.wall, now.lead, search)
+            search.begin_in_view(view, history.runs)
+            policy.decide(self._call, history, charge=True)
+
+
+@attrs.define
+class Decider:
+    context: Context
+    call: Prepared
+    caller: EntryRow
+    call_hash: str | None
+    # For a new action: the holds that it goes past, and the action whose idempotency key it takes.
+    releases: dict[int, Release] = attrs.field(factory=dict)
+    inherited: ActionRow | None = None
+    # What the last decision was made on.
+    _facts: bytes = attrs.field(default=b"", init=False)
+
+    def propose(self, *, named: bool = True) -> Start:
+        """Make a new action of the call. One that is not `named` takes over no key or call id."""
+        transaction, request = self.context.transaction, self.call.request
+        run = transaction.index.run(self.caller.run_id)
+        digests, inherited = self.call.digests, self.inherited
+        # A person's yes is what matters most to whoever reads the record.
+        release = max(self.releases.values(), key=lambda each: each.by or "", default=None)
+        # Random, as a log that is restored from a backup uses its action ids again.
+        idempotency_key = str(uuid.UUID(bytes=os.urandom(16), version=4))
+        intent = kinds.Intent(
+            request.tool,
+            request.target,
+            digests.args_hash,
+            request.capabilities.effect,
+            request.parent_action or run.parent_step,
+            transaction.index.context_refs(run),
+            self.caller.id,
+            request.request,
+            idempotency_key if inherited is None else inherited.idempotency_key,
+            self.call.key_hash if named else None,
+            self.call_hash if named else None,
+            digests.equal_hash,
+            digests.compare_hash,
+            digests.outline_hash,
+            digests.secrets_hash,
+            digests.has_arguments,
+            self.call.has_hidden_input,
+            self.context.is_read_only(request),
+            [*self.releases] or None,
+            release and release.way,
+            release and release.by,
+            None if inherited is None else inherited.id,
+            request.version,
+        )
+        action_id = transaction.seq + 1
+        transaction.append(intent, run.id, action_id, self.call.stored_args)
+        return self.start(transaction.index.action(action_id))
+
+    def start(self, action: ActionRow) -> Start:
+        """Decide an action's next attempt under today's policy, and start it if it may."""
+        context, transaction, request = self.context, self.context.transaction, self.call.request
+        is_new, is_first = action.phase == "proposed", action.state == "not_started"
+        decision = self._decide(action, charge=is_first)
+        approved = decision.verdict == "ask" and approvals.covers(
+            transaction, action, decision.terms
+        )
+        if context.enforcing and decision.verdict != "allow" and not approved:
+            return self._refuse(action, decision)
+        credential = context.credential(action, request.tool)
+        if is_new or (isinstance(credential, Credential) and not self._stands(action)):
+            self._record(action, decision, action.approver if approved else None)
+        if isinstance(credential, Refusal) and action.phase in ("allowed", "backing_off"):
+            transaction.note(action, kinds.Abandoned("no_credential"))
+        if not isinstance(credential, Credential):
+            return credential
+        started = kinds.Started(
+            action.attempt + 1,
+            request.owner,
+            context.deadline(request.capabilities.timeout),
+            request.request,
+            request.entry,
+            None if is_new else self.call_hash,
+            list(context.policy.settings(request.tool).labels) or None,
+            [[c.limit, c.bucket, c.amount] for c in decision.charges] or None,
+            None if request.tool == action.tool else request.tool,
+            None if is_new or self.call.key_hash == action.key_hash else self.call.key_hash,
+        )
+        context.start(action, credential, started)
+        return context.permit(action, credential, action.deadline)
+
+    def _decide(self, action: ActionRow, *, charge: bool) -> Decision:
+        transaction, request = self.context.transaction, self.call.request
+        run = transaction.index.run(self.caller.run_id)
+        scopes = self.context.scopes(self.caller)
+        if request.from_stored_arguments:
+            scopes = [*scopes, *transaction.index.entry(action.entry).scopes]
+        call = Call(
+            request.tool,
+            self.call.plain_args,
+            action.principal,
+            request.capabilities.effect,
+            action.target,
+            request.schemas,
+            self.call.paths,
+            run.id,
+            len(run.ancestors),
+            tuple(run.outer_principals),
+            tuple(map(tuple, scopes)),
+            request.root,
+        )
+        lead, search = transaction.now - transaction.wall, self.context.trust
+        history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)
+        search.begin_under_lock()
+        decision = self.context.policy.decide(call, history, charge=charge)
+        if history.is_incomplete:
+            raise SlowDecision(call)
+        base_dir = self.context.policy.base_dir
+        self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
+        return decision
+
+    def _stands(self, action: ActionRow) -> bool:
+        """Whether the allow that was recorded before the secret was fetched says all there is."""
+        if action.phase != "allowed":
+            return False
+        earlier = approvals.asked(self.context.transaction, action)
+        return earlier.policy_digest == self.context.policy.digest
+
+    def _record(self, action: ActionRow, decision: Decision, approver: str | None = None) -> None:
+        context, transaction, request = self.context, self.context.transaction, self.call.request
+        constraints: dict[str, Any] = {}
+        if decision.verdict == "ask":
+            constraints = approvals.constraints(decision.terms, transaction.now)
+        if request.capabilities.timeout is not None:
+            constraints["timeout_seconds"] = request.capabilities.timeout
+        decided = kinds.Decided(
+            decision.verdict,
+            decision.rule,
+            context.policy.digest,
+            action.principal,
+            constraints,
+            transaction.keys.digest(self._facts),
+            decision.reason,
+            dict(decision.errors) or None,
+            context.enforcing,
+            approver,
+        )
+        transaction.note(action, decided, self._facts)
+
+    def _refuse(self, action: ActionRow, decision: Decision) -> Pending | Refusal:
+        was_waiting = action.phase == "awaiting"
+        if not (was_waiting and decision.verdict == "ask"):
+            self._record(action, decision)
+        if action.phase == "awaiting":
+            return Pending(action.id, decision.rule, decision.message, is_new=not was_waiting)
+        error_type = LimitExceeded if decision.reason == "limit" else Denied
+        return Refusal(error_type(decision.message, action_id=action.id, rule=decision.rule))

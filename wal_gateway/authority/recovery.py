@@ -1,0 +1,187 @@
+"""What recovery, rollback and operators do about an action. See docs/recovery.md."""
+
+from typing import Literal
+
+from wal_gateway.authority import approvals, liveness
+from wal_gateway.authority.actions import remark, require_action
+from wal_gateway.authority.callers import AccessScope
+from wal_gateway.authority.context import Context
+from wal_gateway.authority.credentials import NeedsSecret
+from wal_gateway.authority.messages import (
+    Credential,
+    Permit,
+    Refusal,
+    Resolve,
+    RunAgain,
+    Settle,
+    Survey,
+    Surveyed,
+    ToolCapabilities,
+    Undo,
+)
+from wal_gateway.authority.owners import Owners
+from wal_gateway.authority.reports import digest_result
+from wal_gateway.errors import GatewayError
+from wal_gateway.records import kinds, states, values
+from wal_gateway.store import Transaction, leases
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.rows import ActionRow
+
+_Move = kinds.Hook | kinds.QuarantineReason | Literal["abandon", "run_again", "wait"]
+
+MAX_CRASHES = 3
+# These say only that nothing could settle the action then. A hook that can is still asked.
+_PROVISIONAL_QUARANTINES = (None, "no_hook", "tool_gone", "may_be_running")
+
+
+def survey(
+    transaction: Transaction, owners: Owners, request: Survey, access: AccessScope
+) -> Surveyed:
+    """Bring the log up to date with deaths and with time. No tool or hook is needed for this."""
+    owners.notice_losses(transaction, request.owner)
+    for action in transaction.index.watched(rows.OPEN):
+        approvals.let_lapse(transaction, action)
+    since = request.since or leases.clock(transaction.db)
+    return Surveyed(since, liveness.count_silent(transaction, since, request.owner, access))
+
+
+def is_held_by(action: ActionRow, owner: str, request: str) -> bool:
+    return action.phase in states.OWNED and (action.owner, action.request) == (owner, request)
+
+
+def needs_operator(action: ActionRow) -> bool:
+    return action.quarantine not in _PROVISIONAL_QUARANTINES
+
+
+def bears_repeats(action: ActionRow, capabilities: ToolCapabilities) -> bool:
+    """Both then and now: an attempt made as a plain write may have carried no idempotency key."""
+    return "write" not in (action.effect, capabilities.effect)
+
+
+def settle(context: Context, request: Settle) -> Permit | RunAgain | NeedsSecret | None:
+    transaction, capabilities = context.transaction, request.capabilities
+    action = transaction.index.action(request.action_id)
+    move: _Move
+    if is_held_by(action, request.owner, request.request):  # its first reply was lost
+        move = "reconcile" if action.phase == "reconciling" else "compensate"
+    elif action.phase in states.UNSETTLED and not needs_operator(action):
+        move = _next_move(action, request, transaction.now)
+    else:
+        return None
+    if move == "run_again":
+        return RunAgain()
+    if move == "reconcile" or move == "compensate":
+        assert capabilities is not None
+        answer = start_hook(
+            context, action, move, request.owner, request.request, capabilities, request.tool
+        )
+        if not isinstance(answer, Refusal):
+            return answer
+        move = "no_hook"  # for want of its credential, which the next recovery may have
+    if move == "abandon":
+        transaction.note(action, kinds.Abandoned("read"))
+    elif move == "wait":
+        if action.disposition != "settling":
+            transaction.note(action, kinds.Deferred())
+    elif action.quarantine != move:
+        transaction.note(action, kinds.Quarantined(move))
+    return None
+
+
+def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
+    capabilities = request.capabilities
+    if action.is_read and action.phase == "unknown":
+        return "abandon"
+    if action.crashes_in_a_row >= MAX_CRASHES:
+        return "crashes"
+    if capabilities is None:
+        return "tool_gone"
+    if action.phase == "undo_unknown":
+        return "compensate" if capabilities.compensate_unknown else "undo_unknown"
+    if (
+        bears_repeats(action, capabilities)
+        and capabilities.run_again
+        and not request.retry_was_denied
+    ):
+        return "run_again"
+    if capabilities.reconcile:
+        return "reconcile"
+    if not capabilities.compensate_unknown:
+        return "denied" if request.retry_was_denied else "no_hook"
+    quiet = quiet_from(action, capabilities)
+    if quiet is None:
+        return "may_be_running"
+    return "compensate" if now >= quiet else "wait"
+
+
+def quiet_from(action: ActionRow, capabilities: ToolCapabilities) -> int | None:
+    """When no request of the action can land any more, or None if nothing bounds that."""
+    since = action.changed_at
+    if action.may_be_running:
+        if action.deadline is None:
+            return None
+        since = max(since, action.deadline)
+    return since + int(capabilities.settle_after * 1e6)
+
+
+def start_hook(
+    context: Context,
+    action: ActionRow,
+    hook: kinds.Hook,
+    owner: str,
+    request: str,
+    capabilities: ToolCapabilities,
+    tool: str | None,
+    by: str | None = None,
+) -> Permit | Refusal | NeedsSecret:
+    credential = context.credential(action, tool)
+    if not isinstance(credential, Credential):
+        return credential
+    if action.phase not in states.OWNED:
+        mark = kinds.HookStarted(action.attempt, hook, owner, request, by)
+        context.start(action, credential, mark)
+    granted = context.permit(action, credential, context.deadline(capabilities.timeout))
+    quiet = quiet_from(action, capabilities)
+    granted.hook = hook
+    granted.conclusive = quiet is not None and context.transaction.now >= quiet
+    return granted
+
+
+def undo(context: Context, request: Undo) -> Permit | Refusal | NeedsSecret | None:
+    action = context.transaction.index.action(request.action_id)
+    is_repeat = is_held_by(action, request.owner, request.request)
+    if action.phase != "succeeded" and not is_repeat:
+        return None
+    capabilities = ToolCapabilities(timeout=request.timeout)
+    answer = start_hook(
+        context,
+        action,
+        "compensate",
+        request.owner,
+        request.request,
+        capabilities,
+        request.tool,
+        request.by,
+    )
+    if isinstance(answer, Permit) and not is_repeat:
+        remark(context.transaction, action, request.by, request.reason)
+    return answer
+
+
+def resolve(transaction: Transaction, request: Resolve) -> GatewayError | None:
+    action_id, result, by = request.action_id, request.result, request.by
+    action = require_action(transaction, action_id)
+    result_hash = None if result is None else digest_result(transaction.keys, result)
+    verdict: Literal["applied", "not_applied"] = "applied" if request.applied else "not_applied"
+    resolved = kinds.Resolved(action.attempt, verdict, by, result_hash)
+    is_correction = request.corrects_success and not request.applied and action.phase == "succeeded"
+    if not (is_correction or states.can_take(action.phase, "resolve_applied")):
+        if any(record.body == resolved for record in transaction.records_of(action_id)):
+            return None  # its first reply was lost
+        why = f"it is {action.state}, and only an unknown or failed action can be"
+        if action.phase in states.OWNED:
+            why = "a live process is at work on it. Wait for that process, or end it"
+        return GatewayError(f"Action {action_id} cannot be resolved: {why}.", action_id=action_id)
+    transaction.note(action, resolved, None if result is None else values.dump(result.tree))
+    remark(transaction, action, by, request.reason)
+    return None

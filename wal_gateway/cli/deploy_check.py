@@ -1,0 +1,70 @@
+"""The part of `policy check --app` that looks for what a deploy would leave behind in the log."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli.output import count, say
+from wal_gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from wal_gateway.gateway.gateway import Gateway
+    from wal_gateway.policy import Policy
+    from wal_gateway.queries import Desk
+
+
+def check_log(
+    app: str, policy: "Policy", log: str | None, keys: str | None, others: Sequence[str]
+) -> dict[str, Any]:
+    """The program's own log is often out of reach, as in CI. One that `--log` names must not be."""
+    from wal_gateway.policy.globs import Globs
+
+    gateway, is_another = o.load_app(app, None, None, None), Globs(others).match
+
+    registry = gateway._registry
+    if any(each.takes_any_tool for each in registry.dispatchers) or not registry.known_tools():
+        why = "The gateway does not list its tools, as with middleware or an executor for any name."
+        return {"not_checked": why, "missing_tools": []}
+
+    def is_gone(name: str) -> bool:
+        is_claimed = policy.settings(name).renamed_to is not None
+        return not (is_claimed or is_another(name) or registry.find(name))
+
+    try:
+        with o.open_desk(log, keys) if log else _desk_of(gateway) as desk:
+            gone = list(filter(is_gone, desk.ask("policy_tool_names")))
+            missing = desk.ask("policy_dependents", tools=gone) if gone else []
+    except GatewayError as error:
+        if log:
+            raise
+        return {"not_checked": str(error), "missing_tools": []}
+    return {"not_checked": None, "missing_tools": missing}
+
+
+def _desk_of(gateway: "Gateway") -> contextlib.closing["Desk"]:
+    from wal_gateway.client.endpoint import Endpoint
+    from wal_gateway.queries import LocalDesk, RemoteDesk
+    from wal_gateway.store import Store
+
+    setup = gateway._runs.opener.setup
+    if isinstance(setup.log, Endpoint):
+        return contextlib.closing(RemoteDesk(setup.log))
+    return contextlib.closing(LocalDesk(Store(setup.log, setup.keys)))
+
+
+def tell(found: dict[str, Any]) -> None:
+    if found["not_checked"]:
+        say(f"Open actions and keys were not checked. {found['not_checked']}", colour="yellow")
+    for each in found["missing_tools"]:
+        name = each["tool"]
+        say(f"log: warning: the program has no tool `{name}`, which the log still needs")
+        for kind, noun in (("open", "open action"), ("keys", "key")):
+            if number := each[kind]["count"]:
+                ids = ", ".join(map(str, each[kind]["ids"]))
+                more = ", ..." if number > len(each[kind]["ids"]) else ""
+                held_by = "" if kind == "open" else " held by actions"
+                say(f"   | {count(number, noun)}{held_by}: {ids}{more}")
+        say(f"   = If it was renamed, give the new tool formerly={name!r}.")
+        say("     If it is meant to be missing, settle its open actions and add --other-tool NAME.")
+        say()

@@ -1,0 +1,109 @@
+"""The MCP proxy's command."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from wal_gateway.gateway.gateway import Gateway
+    from wal_gateway.proxy.peers import Link
+
+commands = typer.Typer()
+
+
+# The server's own options are never taken for ours, with or without the `--`.
+@commands.command(context_settings={"allow_interspersed_args": False})
+def proxy(
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="Rules know each tool as NAME.TOOL.")
+    ],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The server to start.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server instead.")
+    ] = None,
+    header: Annotated[
+        list[str] | None,
+        typer.Option(metavar="'NAME: VALUE'", help="For --url. $VAR is read from the environment."),
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Share a run's labels and limits. [default: a new run]"),
+    ] = None,
+    principal: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whom it acts for. [default: the OS user]")
+    ] = None,
+    root: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where relative paths and patterns start.")
+    ] = None,
+    log: o.Log = None,
+    policies: o.Policies = None,
+    keys: o.KeyFile = None,
+) -> None:
+    """Guard an MCP server's tools. An MCP client starts this in place of the server."""
+    _check_names(name, run, principal)
+    link, folder = _link(command, url, header), _folder(root)
+
+    from wal_gateway.proxy.main import serve
+
+    gateway = _gateway(log, policies, keys)
+    gateway._start_patterns_at(folder and os.path.realpath(folder))
+    raise typer.Exit(serve(gateway, link, name, run, principal, folder))
+
+
+def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gateway":
+    from wal_gateway.client.endpoint import service_at
+    from wal_gateway.gateway.gateway import Gateway
+
+    if (service := service_at(log)) is None:
+        return Gateway(log, policies, keys)
+    if policies or keys:
+        raise GatewayError(
+            f"{service} is a log service, which has its own policy and keys. "
+            "Leave out --policies and --keys."
+        )
+    return Gateway.connect(service.urls)
+
+
+def _check_names(name: str, run: str | None, principal: str | None) -> None:
+    from wal_gateway.gateway.names import checked_name
+
+    # No dot, or one server's tool could have the same full name as another's.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise GatewayError("--name takes up to 64 letters, digits, '-' and '_', as in --name fs.")
+    for option, given in (("--run", run), ("--principal", principal)):
+        try:
+            if given is not None:
+                checked_name(given, option)
+        except ValueError as error:
+            raise GatewayError(str(error)) from None
+
+
+def _folder(root: str | None) -> str | None:
+    if root is None:
+        return None
+    folder = Path(root).expanduser().absolute()
+    if not (root and folder.is_dir()):
+        raise GatewayError(f"--root {root!r} is not a folder.")
+    return str(folder)
+
+
+def _link(command: list[str] | None, url: str | None, given_headers: list[str] | None) -> "Link":
+    if bool(command) == (url is not None):
+        raise GatewayError("Name one server: either `-- COMMAND...` at the end, or `--url URL`.")
+    if url is not None:
+        from wal_gateway.proxy import headers, http_client, http_server
+
+        return http_server.Remote(http_client.Endpoint(url, headers.given(given_headers or ())))
+    if given_headers:
+        raise GatewayError("--header goes with --url. A command gets the proxy's environment.")
+    from wal_gateway.proxy.stdio_server import Child
+
+    return Child(command or ())

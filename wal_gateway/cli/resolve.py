@@ -1,0 +1,170 @@
+"""`wal-gateway resolve`. Each action is committed by itself, so a kill loses no answer."""
+
+import collections
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output
+from wal_gateway.cli.output import count, say
+from wal_gateway.errors import GatewayError, LogUnavailable
+
+if TYPE_CHECKING:
+    from wal_gateway.authority.messages import Value
+    from wal_gateway.queries import Desk
+
+Action = dict[str, Any]
+
+# By an action's `plan`.
+_FATES = {"resolve": "resolved", "correct": "corrected", "leave": "unchanged", "refuse": "refused"}
+
+
+def resolve(
+    action_ids: Annotated[
+        list[int] | None,
+        typer.Argument(metavar="[ID]...", help="Actions' ids.", show_default=False),
+    ] = None,
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect.")] = False,
+    not_applied: Annotated[
+        bool, typer.Option("--not-applied", help="It had no effect, and may be made again.")
+    ] = False,
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="With --applied and one id: what a repeat returns."),
+    ] = None,
+    run: o.OfRun = None,
+    principal: o.OfPrincipal = None,
+    tool: o.OfTools = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would be resolved, and change nothing.")
+    ] = False,
+    by: o.By = None,
+    reason: o.Reason = None,
+    log: o.Log = None,
+    policies: o.Policies = None,
+    keys: o.KeyFile = None,
+    json: o.AsJson = False,
+) -> None:
+    """Say what became of unknown or failed actions, once you have checked.
+
+    Give their ids, or select among those that wait for an operator with --tool, --since, --until,
+    --run and --principal. With an id, --not-applied also corrects a success that was undone
+    elsewhere.
+    """
+    ids = list(dict.fromkeys(action_ids or ()))
+    selection = o.selection(run, principal, tool, since, until)
+    if applied == not_applied:
+        raise GatewayError("Say what happened: give either --applied or --not-applied.")
+    if bool(ids) == any(value is not None for value in selection.values()):
+        raise GatewayError(
+            "Give either actions' ids, or a selection with --tool, --since, --until, --run or "
+            "--principal. `wal-gateway status` lists the actions that wait for you."
+        )
+    answer = {"applied": applied, "by": o.operator(by), "reason": reason}
+    if result is not None:
+        answer["result"] = _result(result, applied, ids)
+    is_one = len(ids) == 1
+    with o.open_desk(log, keys) as desk:
+        found = _taken(desk, ids, selection, applied)
+        if dry_run:
+            told = [action | {"fate": _FATES[action["plan"]]} for action in found]
+        else:
+            told = []
+            for action in found:
+                told.append(_resolved(desk, action, answer, is_typed=bool(ids)))
+                if is_one and told[0]["fate"] == "refused":
+                    raise GatewayError(told[0]["error"])
+                if not json:
+                    _tell(told[-1], applied)
+    if json:
+        output.print_json(told[0] if is_one else told)
+    elif not told:
+        say("No action that waits for an operator matches.")
+    elif dry_run:
+        _tell_plans(told, applied)
+    elif not is_one:
+        say(f"{_totals(told)}.")
+    raise typer.Exit(output.FINDING if any(each["fate"] == "refused" for each in told) else 0)
+
+
+def _result(text: str, applied: bool, ids: list[int]) -> "Value":
+    from wal_gateway.authority.messages import Value
+    from wal_gateway.records import values
+
+    if not applied:
+        raise GatewayError("--result goes with --applied: an action without effect has none.")
+    if len(ids) != 1:
+        raise GatewayError("--result is one action's result. Give one id, or leave it out.")
+    try:
+        return Value(values.to_tree(o.parse_json(text, "--result")))
+    except values.Unconvertible as error:
+        raise GatewayError(f"The result cannot be recorded: {error}.") from None
+
+
+def _taken(desk: "Desk", ids: list[int], selection: dict[str, Any], applied: bool) -> list[Action]:
+    """All are found before any is resolved, so that a retry that this frees is not taken too."""
+    from wal_gateway.queries.answers import MAX_LISTED
+
+    found: list[Action] = []
+    for start in range(0, len(ids), MAX_LISTED):
+        found += desk.ask("resolvable", applied=applied, action_ids=ids[start : start + MAX_LISTED])
+    while not ids:
+        after_id = found[-1]["id"] if found else 0
+        found += (page := desk.ask("resolvable", applied=applied, after_id=after_id, **selection))
+        if len(page) < MAX_LISTED:
+            break
+    return found
+
+
+def _resolved(desk: "Desk", action: Action, answer: dict[str, Any], *, is_typed: bool) -> Action:
+    plan = action["plan"]
+    if plan == "leave" and "result" not in answer:
+        return action | {"fate": "unchanged"}
+    # Not for one that succeeds while this command runs: nobody has looked at that success.
+    corrects = is_typed and plan == "correct"
+    try:
+        now = desk.ask("resolve", action_id=action["id"], corrects_success=corrects, **answer)
+    except LogUnavailable:
+        raise
+    except GatewayError as error:
+        return action | {"fate": "refused", "error": str(error)}
+    return action | dict(now) | {"fate": "resolved" if plan == "refuse" else _FATES[plan]}
+
+
+def _tell(action: Action, applied: bool) -> None:
+    sequel = "A repeat is told that it is done." if applied else "The call may be made again."
+    name = f"Action {action['id']} ({action['tool']})"
+    match action["fate"]:
+        case "refused":
+            say(action["error"], colour="red")
+        case "unchanged":
+            say(f"{name} was already resolved so.")
+        case "corrected":
+            say(f"{name} had succeeded, and now counts as undone. {sequel}", colour="yellow")
+        case _:
+            say(f"{name} is resolved. {sequel}")
+
+
+def _tell_plans(actions: list[Action], applied: bool) -> None:
+    output.table(
+        ("ID", "TIME (UTC)", "RUN", "TOOL", "NOW", "WOULD BE", "IDEMPOTENCY KEY", "TARGET"),
+        (
+            (
+                *(action["id"], output.short_time(action["created_at"])),
+                *(action["run_id"], action["tool"]),
+                action["standing"] + (", may be running" if action["may_be_running"] else ""),
+                *(action["fate"], action["idempotency_key"], action["target"]),
+            )
+            for action in actions
+        ),
+    )
+    verdict = "--applied" if applied else "--not-applied"
+    say(f"With {verdict}: {_totals(actions)}. This was a dry run, so nothing was changed.")
+
+
+def _totals(actions: list[Action]) -> str:
+    fates = collections.Counter(action["fate"] for action in actions)
+    return ", ".join(f"{count(number, 'action')} {fate}" for fate, number in fates.items())

@@ -1,0 +1,209 @@
+"""The console's routes, and what stands between a request and its page."""
+
+import asyncio
+import importlib.resources
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from wal_gateway.console import approvals, details, health, inbox, security
+from wal_gateway.console.indexer import Indexer
+from wal_gateway.console.request import Asking, Place
+from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
+from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.gateway.gateway import operator_name
+from wal_gateway.observe.metrics import Metrics
+from wal_gateway.queries.lineage import NotInLog
+from wal_gateway.service.limits import Refused
+from wal_gateway.service.tokens import BadToken, Tokens
+from wal_gateway.store import Store
+
+Page = Callable[[Asking], Response]
+_Handler = Callable[[Request, Place, Mapping[str, str]], Response]
+
+_PAGES: dict[str, Page] = {
+    "/": inbox.inbox,
+    "/pulse": inbox.pulse,
+    "/cards/{id}": inbox.card,
+    "/actions/{id}": details.action,
+    "/actions/{id}/values": details.whole_values,
+    "/runs": details.runs,
+    "/run": details.run,
+    "/content/{seq}": details.content,
+    "/find": details.find,
+    "/events": health.events,
+    "/health": health.health,
+}
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_MAX_REQUESTS = 256
+
+_log = logging.getLogger("wal_gateway")
+
+
+def console(
+    store: Store,
+    *,
+    tokens: Tokens | None = None,
+    hosts: Sequence[str] = (),
+    figures: Callable[[], Metrics] | None = None,
+    by: str | None = None,
+) -> "Console":
+    """An ASGI app, to run alone or to mount. It answers to loopback's names and to `hosts`.
+
+    With `tokens`, observers and operators sign in with theirs. Without, `entrance` signs in one
+    operator, named `by` or else as the OS user. `figures` gives metrics that the log does not hold.
+    """
+    if tokens is not None:
+        return Console(store, TokenSessions(store, tokens), "/", hosts, figures)
+    session = LinkSession(store, operator_name(by))
+    return Console(store, session, f"/sign-in?code={session.code}", hosts, figures)
+
+
+class Console:
+    def __init__(
+        self,
+        store: Store,
+        sessions: Sessions,
+        entrance: str,
+        hosts: Sequence[str],
+        figures: Callable[[], Metrics] | None,
+    ) -> None:
+        self.entrance = entrance
+        self._sessions, self._figures = sessions, figures
+        self._takes_tokens = isinstance(sessions, TokenSessions)
+        self._hosts = security.known_hosts(hosts)
+        self._indexer = Indexer(store)
+        # Apart from the service's own threads, so that no page can hold up a call or a lease.
+        self._threads = ThreadPoolExecutor(4, "wal-gateway-console")
+        self._requests = 0
+        self._router = Router(
+            [
+                *(self._route(path, self._signed_in(page)) for path, page in _PAGES.items()),
+                self._route("/actions/{id}", self._signed_in(approvals.answer), "POST"),
+                self._route("/sign-in", self._sign_in, "GET", "POST"),
+                self._route("/sign-out", self._sign_out, "POST"),
+                *(self._route(f"/static/{name}", _file(name)) for name in _STATIC),
+                self._route("/{anything:path}", self._signed_in(_no_page), "GET", "POST"),
+            ]
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(scope, receive, send)
+
+    def _route(self, path: str, handler: _Handler, *methods: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            response = await self._respond(request, handler)
+            response.headers.update(security.HEADERS)
+            return response
+
+        return Route(path, endpoint, methods=methods or ["GET"])
+
+    async def _respond(self, request: Request, handler: _Handler) -> Response:
+        place = Place(request.scope.get("root_path", ""))
+        self._requests += 1
+        try:
+            security.check_host(request, self._hosts)
+            if self._requests > _MAX_REQUESTS:
+                raise Refused(503, "Too many requests are waiting. Try again in a moment.")
+            given = dict(request.query_params)
+            if request.method == "POST":
+                security.check_origin(request)
+                given = await security.read_form(request)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._threads, handler, request, place, given | request.path_params
+            )
+        except BadToken as error:
+            is_page = request.method == "GET" and not request.url.path.endswith("/sign-in")
+            here = f"{request.url.path.removeprefix(place.base)}?{request.url.query}".rstrip("?")
+            return self._sign_in_page(place, str(error), here if is_page else "/")
+        except Refused as error:
+            if error.status == 421:  # a page's style sheet would be refused too
+                return PlainTextResponse(str(error), 421)
+            return _problem(place, error.status, str(error))
+        except LogUnavailable as error:
+            _log.warning("The console cannot read the log: %s", error)
+            return _problem(place, 503, _UNAVAILABLE)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception:
+            _log.exception("A page of the console failed.")
+            return _problem(place, 500, "The console failed. Its standard error says how.")
+        finally:
+            self._requests -= 1
+
+    def _signed_in(self, page: Page) -> _Handler:
+        def handle(request: Request, place: Place, given: Mapping[str, str]) -> Response:
+            viewer = self._sessions.viewer(request.cookies.get(self._sessions.cookie_name, ""))
+            asking = Asking(place.base, viewer, given, self._indexer, self._figures)
+            try:
+                return page(asking)
+            except Refused as error:
+                return _problem(asking, error.status, str(error))
+            except LogUnavailable as error:
+                if not viewer.is_operator:  # the cause may name a file, a host or an archive
+                    raise
+                return _problem(asking, 503, str(error))
+            except GatewayError as error:
+                return _problem(asking, 404 if isinstance(error, NotInLog) else 400, str(error))
+
+        return handle
+
+    def _sign_in(self, request: Request, place: Place, given: Mapping[str, str]) -> Response:
+        # A token is never taken from an address, which browsers and proxies keep.
+        method, field = ("POST", "token") if self._takes_tokens else ("GET", "code")
+        onward = given["next"] if _OWN_PATH.fullmatch(given.get("next", "")) else "/"
+        response = place.redirect(onward)
+        if request.method != method or field not in given:
+            return response
+        try:
+            cookie = self._sessions.begin(given[field].strip())
+        except BadToken as error:
+            if not self._takes_tokens and self._sessions.cookie_name in request.cookies:
+                return response  # the browser that used the link has opened it again
+            return self._sign_in_page(place, str(error), onward)
+        response.set_cookie(
+            self._sessions.cookie_name,
+            cookie,
+            path=place.base or "/",
+            secure=request.headers.get("origin", "").startswith("https:"),
+            httponly=True,
+            samesite="lax",
+        )
+        return response
+
+    def _sign_out(self, request: Request, place: Place, given: Mapping[str, str]) -> Response:
+        response = place.redirect("/")
+        response.delete_cookie(self._sessions.cookie_name, place.base or "/")
+        return response
+
+    def _sign_in_page(self, place: Place, problem: str, onward: str) -> Response:
+        return place.page(
+            "sign_in", 401, problem=problem, onward=onward, takes_tokens=self._takes_tokens
+        )
+
+
+_UNAVAILABLE = (
+    "The log cannot be read just now. Try again in a moment; the console's standard error names "
+    "the cause."
+)
+
+
+def _problem(place: Place, status: int, message: str) -> Response:
+    """It asks the log nothing, since the log may be what failed."""
+    return place.page("problem", status, code=status, message=message, waiting=None)
+
+
+def _no_page(asking: Asking) -> Response:
+    raise Refused(404, "The console has no such page. Check the address.")
+
+
+def _file(name: str) -> _Handler:
+    content = (importlib.resources.files(__package__) / "static" / name).read_bytes()
+    return lambda *_: Response(content, media_type=_STATIC[name])

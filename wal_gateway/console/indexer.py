@@ -1,0 +1,56 @@
+"""Building the pages' indexes in the background, so that a long log holds no page up."""
+
+import contextlib
+import threading
+
+from wal_gateway.errors import GatewayError
+from wal_gateway.observe import event_pages
+from wal_gateway.queries import counters
+from wal_gateway.queries.lineage import LINEAGE
+from wal_gateway.queries.run_index import RUN_INDEX
+from wal_gateway.store import Store
+
+# A page takes in so many new records by itself.
+_FEW_RECORDS = 5000
+_PATIENCE_SECONDS = 1.0
+
+
+class Indexer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._covered = 0
+        self._share = 0.0
+
+    def progress(self) -> float | None:
+        """The share that is done, or None if the indexes are ready for use."""
+        head = event_pages.head(self._store)
+        with self._lock:
+            if self._thread is None or not self._thread.is_alive():
+                if head - self._covered <= _FEW_RECORDS:
+                    return None
+                self._share = 0.0
+                self._thread = threading.Thread(
+                    target=self._catch_up, args=(head,), name="wal-gateway-index", daemon=True
+                )
+                self._thread.start()
+                self._thread.join(_PATIENCE_SECONDS)
+            return self._share if self._thread.is_alive() else None
+
+    def _catch_up(self, head: int) -> None:
+        finished = 0
+
+        def report(done: int, total: int) -> None:
+            self._share = (finished + done / total) / 3
+
+        # The page that needs a failed index meets the same error, and shows it.
+        with contextlib.suppress(GatewayError):
+            for index in (LINEAGE, RUN_INDEX):
+                with index.up_to_date(self._store, report):
+                    finished += 1
+            counters.snapshot(self._store, report)
+        # Not `head`: on a busy log, each round would otherwise call for another.
+        with contextlib.suppress(GatewayError):
+            head = event_pages.head(self._store)
+        self._covered = head

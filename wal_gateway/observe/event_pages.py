@@ -1,0 +1,124 @@
+"""Reading the log as events, a page at a time."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.observe import pseudonyms
+from wal_gateway.observe.event import Json
+from wal_gateway.observe.record_to_event import Translator, parse
+from wal_gateway.store import Store
+from wal_gateway.store.transaction import DamagedRecord
+
+MAX_PAGE = 5000
+
+Batch = list[tuple[int, bytes]]
+
+
+def head(store: Store) -> int:
+    with store.read() as view:
+        return view.last_seq()
+
+
+def page(store: Store, translator: Translator, after: int, limit: int) -> Json:
+    """Consecutive events. What retention removed just before them is `missing`, and
+    `needs` then names the archive that has it."""
+    found = _lazy_page(store, translator, after, limit)
+    return found | {"events": list(found["events"])}
+
+
+def _lazy_page(store: Store, translator: Translator, after: int, limit: int) -> Json:
+    require_count("after", after, 0, 2**62)
+    require_count("limit", limit, 1, MAX_PAGE)
+    last = head(store)
+    batch, needs = _records(store, after, limit, last)
+    if batch and batch[-1][0] - batch[0][0] >= len(batch):
+        batch = [row for place, row in enumerate(batch) if row[0] == batch[0][0] + place]
+    first = batch[0][0] if batch else max(last, after) + 1
+    return {
+        "missing": {"first": after + 1, "last": first - 1} if first > after + 1 else None,
+        "needs": needs,
+        "events": _translating(translator, batch),
+        "next": first - 1 + len(batch),
+        "head": last,
+    }
+
+
+def pages(store: Store, translator: Translator) -> Iterator[Json]:
+    """The whole log, as far as it goes now.
+
+    Each page's `events` is an iterator. A list's worth at a time keeps the garbage collector busy.
+    """
+    after, last = 0, head(store)
+    while after < last:
+        found = _lazy_page(store, translator, after, min(1000, last - after))
+        after = found["next"]
+        yield found
+
+
+def translated(translator: Translator, batch: Iterable[tuple[int, bytes]]) -> list[Json]:
+    return list(_translating(translator, batch))
+
+
+def _translating(translator: Translator, batch: Iterable[tuple[int, bytes]]) -> Iterator[Json]:
+    for seq, raw in batch:
+        try:
+            yield translator.event(parse(raw))
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
+            raise DamagedRecord(seq, f"it gives no event ({error!r})") from error
+
+
+def keyed_translator(store: Store, show_names: bool) -> Translator:
+    return Translator(pseudonyms.keyed(store.keys()), show_names=show_names)
+
+
+def require_count(name: str, value: Any, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise GatewayError(f"{name} is a whole number from {least:,} to {most:,}.")
+
+
+def look_up(
+    store: Store, *, text: str, progress: Callable[[int, int], None] | None = None
+) -> list[Json]:
+    """What a pseudonym stands for, or else the pseudonyms that a name would have."""
+    pseudonym = pseudonyms.keyed(store.keys())
+    if not text.lower().startswith("id:"):
+        return [
+            {"sort": s, "name": text, "pseudonym": pseudonym(s, text)} for s in pseudonyms.SORTS
+        ]
+    wanted, found = text.lower().strip(), []
+    if not re.fullmatch("id:[0-9a-f]{8,32}", wanted):
+        raise GatewayError("A pseudonym is id: and 32 hexadecimal digits. The first 8 will do.")
+
+    def watching(sort: str, name: object) -> str:
+        if (made := pseudonym(sort, name)).startswith(wanted):
+            found.append({"sort": sort, "name": str(name), "pseudonym": made})
+        return made
+
+    for each in pages(store, Translator(watching)):
+        if any(found for _ in each["events"]):
+            break
+        if progress is not None:
+            progress(each["next"], each["head"])
+    return found[:1]
+
+
+def _records(store: Store, after: int, limit: int, last: int) -> tuple[Batch, str | None]:
+    needs = None
+    while True:
+        try:
+            batch = next(store.batches_after(after, min(after + limit, last)), [])
+            return (batch or next(store.batches_after(after, last), []))[:limit], needs
+        except LogUnavailable as error:
+            available = getattr(error, "first_available_seq", 0)
+            if available <= after + 1:
+                raise
+            after, needs = available - 1, needs or str(error)

@@ -1,0 +1,277 @@
+"""From the entries of the files to rules, limits and settings, with what is wrong between them."""
+
+import re
+import string
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wal_gateway.policy import language
+from wal_gateway.policy.diagnostics import Problems, did_you_mean
+from wal_gateway.policy.document import Scalar
+from wal_gateway.policy.engine import Contents
+from wal_gateway.policy.globs import Globs, is_literal
+from wal_gateway.policy.limits import Limit
+from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
+from wal_gateway.policy.rules import ArgumentTest, Rule
+from wal_gateway.policy.shapes import Entry
+from wal_gateway.policy.tools import Claim, Claims, Tools
+
+if TYPE_CHECKING:
+    from wal_gateway.policy.conditions.expression import Expression
+
+T = TypeVar("T")
+
+_LISTS = ("rules", "limits", "tools", "credentials", "tests")
+_TEMPLATE_FIELD = re.compile(r"([^.\[\]]+)(?:\.[^\W_]\w*|\[[^\]]+\])*")
+
+
+class Builder:
+    """Goes on past every problem, so what it builds is of use only if there was none."""
+
+    def __init__(self, base_dir: str, problems: Problems) -> None:
+        self._base_dir, self._problems = base_dir, problems
+
+    def build(self, files: Sequence[Entry]) -> Contents:
+        entries = {key: tuple(e for file in files for e in file.get(key, ())) for key in _LISTS}
+        self._check_unique(entries["rules"] + entries["limits"])
+        self._check_unique(entries["credentials"])
+        rules = filter(None, map(self._rule, entries["rules"]))
+        limits = filter(None, map(self._limit, entries["limits"]))
+        credentials = (
+            (entry, _credential(entry)) for entry in entries["credentials"] if entry.sound
+        )
+        contents = Contents(
+            self._default(files),
+            tuple(sorted(rules, key=lambda rule: rule.id)),
+            tuple(sorted(limits, key=lambda limit: limit.id)),
+            self._tools(entries["tools"]),
+            self._claims("credential", credentials),
+            entries,
+        )
+        if not self._problems:  # else the rule may be in a part that could not be read
+            self._check_tested_rules(contents)
+        return contents
+
+    def _default(self, files: Sequence[Entry]) -> Verdict:
+        stating = [file for file in files if "default" in file]
+        for file in stating[1:]:
+            if file["default"] != stating[0]["default"]:
+                self._problems.add(
+                    file.keys_at["default"],
+                    f"`default` is `{stating[0]['default']}` at {stating[0].keys_at['default']}",
+                    "A policy has one default. Keep it in one file.",
+                )
+        return "ask" if stating and stating[0]["default"] == "ask" else "deny"
+
+    def _check_unique(self, entries: Iterable[Entry]) -> None:
+        seen: dict[str, Scalar] = {}
+        for name in (entry["id"] for entry in entries if "id" in entry):
+            if (first := seen.setdefault(name.text, name)) is not name:
+                message = f"the id `{name.text}` is already used at {first.position}"
+                self._problems.add(name.position, message, "Rename one of them.")
+
+    def _check_tested_rules(self, contents: Contents) -> None:
+        ids = {rule.id for rule in contents.rules} | {limit.id for limit in contents.limits}
+        for name in (test["rule"] for test in contents.entries["tests"] if "rule" in test):
+            if name.text not in ids:
+                suggestion = did_you_mean(name.text, ids, "Correct it, or remove `rule`.")
+                message = f"no rule or limit has the id `{name.text}`"
+                self._problems.add(name.position, message, suggestion)
+
+    def _rule(self, entry: Entry) -> Rule | None:
+        verb: Any = next((verb for verb in language.VERBS if verb in entry), None)
+        arguments = [
+            self._argument_test(*pair, broad=verb != "allow") for pair in entry.get("args", ())
+        ]
+        when = self._expression(entry, "when")
+        if verb is None:
+            return None
+        terms, broad = (
+            self._terms(entry, verb, "Remove it, or make this an `ask`."),
+            verb != "allow",
+        )
+        message = " ".join((entry.text("message") or "").split())
+        return Rule(
+            entry.text("id") or "",
+            verb,
+            Globs(entry.texts(verb), broad=broad),
+            Globs(entry.texts("principals"), broad=broad) if "principals" in entry else None,
+            Globs(entry.texts("targets"), broad=broad) if "targets" in entry else None,
+            tuple(sorted(filter(None, arguments), key=lambda test: test.name)),
+            when,
+            f"{message}." if message[-1:].isalnum() else message or None,
+            terms,
+            entry,
+        )
+
+    def _limit(self, entry: Entry) -> Limit | None:
+        verb, amount = entry.get("then", "deny"), self._expression(entry, "sum")
+        if not entry.sound:
+            return None
+        return Limit(
+            entry["id"].text,
+            verb,
+            Globs(entry.texts("tools"), broad=True),
+            amount,
+            entry["max"],
+            entry.get("per"),
+            entry.get("by", "all"),
+            self._terms(entry, verb, "Remove it, or add `then: ask`."),
+            entry,
+        )
+
+    def _terms(self, entry: Entry, verb: str, remedy: str) -> ApprovalTerms:
+        for key in language.APPROVAL_KEYS:
+            if verb != "ask" and key in entry:
+                message = f"`{key}` means nothing here, as nobody is asked"
+                self._problems.add(entry.keys_at[key], message, remedy)
+        terms = {
+            "self_approval": entry.get("self_approval"),
+            "expires_seconds": entry.get("expires"),
+        }
+        given = {name: value for name, value in terms.items() if value is not None}
+        return ApprovalTerms(entry.text("id"), entry.texts("approvers"), **given)
+
+    def _argument_test(self, names: Scalar, entry: Entry, *, broad: bool) -> ArgumentTest | None:
+        from wal_gateway.policy import matchers
+
+        kind = next((kind for kind in language.MATCHERS if kind in entry), None)
+        if kind is None:
+            return None
+        known = len(self._problems)
+        for key, is_broad in ((kind, broad), ("except", not broad)):
+            for pattern in entry.get(key, ()):
+                if why := matchers.check_pattern(kind, pattern.text, broad=is_broad):
+                    message, _, remedy = why.rstrip(".").partition("; ")
+                    remedy = remedy or f"correct this `{kind}` pattern"
+                    self._problems.add(
+                        pattern.position, message, f"{remedy[0].upper()}{remedy[1:]}."
+                    )
+        if len(self._problems) > known or not entry.sound:
+            return None
+        matcher = matchers.compile_matcher(
+            kind, entry.texts(kind), entry.texts("except"), base_dir=self._base_dir
+        )
+        paths = tuple(tuple(name.strip().split(".")) for name in names.text.split("|"))
+        return ArgumentTest(paths, kind, matcher, names.position)
+
+    def _expression(self, entry: Entry, key: str) -> "Expression | None":
+        if key not in entry:
+            return None
+        from wal_gateway.policy.conditions.compiler import BadExpression
+        from wal_gateway.policy.conditions.expression import compiled
+
+        source: Scalar = entry[key]
+        try:
+            return compiled(source.text, gives_number=key == "sum")
+        except BadExpression as bad:
+            self._problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
+            return None
+
+    def _tools(self, entries: Sequence[Entry]) -> Tools:
+        compared = (
+            (entry, tuple(sorted(set(entry.texts("compare")))))
+            for entry in entries
+            if "compare" in entry
+        )
+        return Tools(
+            ((Globs(entry.texts("tools")), _settings(entry)) for entry in entries),
+            keys=self._templates(entries, "key"),
+            targets=self._templates(entries, "target"),
+            compared=self._claims("`compare` list", compared),
+            errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
+            renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
+        )
+
+    def _renamed(self, entries: Sequence[Entry]) -> dict[str, str]:
+        claimed: dict[str, tuple[Scalar, str]] = {}
+        for entry in entries:
+            name, *others = entry.texts("tools")
+            if others or not is_literal(name):
+                self._problems.add(
+                    entry.keys_at["formerly"],
+                    "`formerly` needs an entry for one tool, named in full",
+                    "Move it to an entry of its own, such as `{tools: new, formerly: old}`.",
+                )
+                continue
+            for former in entry["formerly"]:
+                if former.text == name:
+                    message = f"`{name}` is the tool's own name"
+                    self._problems.add(former.position, message, "Give the name that it had.")
+                    continue
+                first, owner = claimed.setdefault(former.text, (former, name))
+                if owner != name:
+                    self._problems.add(
+                        former.position,
+                        f"`{former.text}` is a former name of `{owner}` at {first.position}",
+                        "Keep it on the one tool that takes over its keys and open actions.",
+                    )
+        for former, name in claimed.values():
+            if name in claimed:
+                self._problems.add(
+                    former.position,
+                    f"`{name}` is itself a former name, at {claimed[name][0].position}",
+                    "List all the former names on the tool's present name.",
+                )
+        return {former: name for former, (_, name) in claimed.items()}
+
+    def _templates(self, entries: Iterable[Entry], key: str) -> Claims[str]:
+        stating = [entry for entry in entries if key in entry]
+        for entry in stating:
+            try:
+                template_fields(entry[key].text)
+            except ValueError as error:
+                self._problems.add(
+                    entry[key].position,
+                    f"`{key}` is not a valid template: {error}",
+                    'Name arguments in braces, such as "order/{order_id}".',
+                )
+        return self._claims(key, ((entry, entry[key].text) for entry in stating))
+
+    def _claims(self, what: str, values: Iterable[tuple[Entry, T]]) -> Claims[T]:
+        claims = _claimed(values)
+        for first, second in claims.conflicts():
+            self._problems.add(
+                second.position,
+                f"a tool would get one {what} from `{second.pattern}` here, and another from "
+                f"`{first.pattern}` at {first.position}",
+                "Change the globs so that they do not overlap, or so that one is the narrower.",
+            )
+        return claims
+
+
+def template_fields(template: str) -> list[str]:
+    """The arguments that a format string names. Raises ValueError."""
+    names = []
+    for _, field, _, _ in string.Formatter().parse(template):
+        if field is not None:
+            found = _TEMPLATE_FIELD.fullmatch(field)
+            if found is None or found[1].isdecimal():
+                raise ValueError(f"`{{{field}}}` does not name an argument")
+            names.append(found[1])
+    return names
+
+
+def _claimed(values: Iterable[tuple[Entry, T]]) -> Claims[T]:
+    return Claims(
+        Claim(glob.text, value, glob.position)
+        for entry, value in values
+        for glob in entry.get("tools", ())
+    )
+
+
+def _settings(entry: Entry) -> ToolSettings:
+    return ToolSettings(
+        entry.get("effect"),
+        entry.texts("labels"),
+        entry.get("timeout"),
+        secret=entry.texts("secret"),
+        errors=entry.get("errors", "failed"),
+    )
+
+
+def _credential(entry: Entry) -> CredentialSpec:
+    spec = (entry["id"].text, entry["identity"].text, entry.texts("scope"))
+    for source, location in entry.get("secret", {}).items():
+        return CredentialSpec(*spec, source, location.text)
+    return CredentialSpec(*spec)

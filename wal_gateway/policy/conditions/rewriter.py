@@ -1,0 +1,134 @@
+"""Turns a parsed condition into the one that is evaluated.
+
+Each thing that it reads becomes a variable, so only that is converted, and a bad value spoils only
+the clauses that need it. Arithmetic on doubles becomes a call of ours, which is exact for decimals.
+"""
+
+import attrs
+
+from wal_gateway.policy.conditions import schemas
+from wal_gateway.policy.conditions.inputs import CONTEXT, ArgumentInput, ContextInput, Input, family
+from wal_gateway.policy.conditions.tree import Expr
+
+ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide"}
+RUN_FUNCTIONS = {"calls": "@calls", "trusts": "@trusts"}
+
+_FALSE = Expr("constant", value=False, encoded_constant=b"\x10\x00")
+
+
+def argument_path(tree: Expr, bound: frozenset[str] = frozenset()) -> tuple[str, ...] | None:
+    """("a", "b") for `args.a.b` or `args["a"].b`. `bound` are the loop variables in scope."""
+    if tree.kind == "name":
+        return () if tree.name.lstrip(".") == "args" and tree.name not in bound else None
+    if tree.kind == "select":
+        field = tree.name
+    elif tree.name == "_[_]" and _is_text(tree.children[1]):
+        field = tree.children[1].value
+    else:
+        return None
+    holder = argument_path(tree.children[0], bound)
+    return None if holder is None else (*holder, field)
+
+
+def start_of(tree: Expr) -> int:
+    return min(part.offset for part in tree.walk())
+
+
+class Rewriter:
+    def __init__(self) -> None:
+        # Input -> the name of its variable.
+        self.variables: dict[Input, str] = {}
+
+    def rewrite(self, tree: Expr, bound: frozenset[str] = frozenset()) -> Expr:
+        if (read := self._input(tree, bound)) is not None:
+            variable = self._variable(read)
+            return _call("timestamp", variable) if read.name == "now" else variable
+        if tree.kind == "loop":
+            inside = bound | {tree.name, tree.value}
+            parts = (
+                self.rewrite(c, inside if n > 1 else bound) for n, c in enumerate(tree.children)
+            )
+            return attrs.evolve(tree, children=tuple(parts))
+        if tree.kind == "method" and _is_name(tree.children[0], "run", bound):
+            return _call(RUN_FUNCTIONS[tree.name], self.rewrite(tree.children[1], bound))
+        children = tuple(self._operand(tree, child, bound) for child in tree.children)
+        if tree.kind == "call" and tree.name in ARITHMETIC:
+            return _exact_for_doubles(tree.name, *children)
+        if (tree.kind, tree.name) == ("call", "double"):
+            return _call("@double", *children)
+        if (tree.kind, tree.name) == ("call", "duration") and all(map(_is_text, children)):
+            return _call("duration", _call("@seconds", *children))
+        return attrs.evolve(tree, children=children)
+
+    def _operand(self, parent: Expr, child: Expr, bound: frozenset[str]) -> Expr:
+        if (path := argument_path(child, bound)) and (types := _compared_types(parent, child)):
+            return self._variable(ArgumentInput(path, False, types, start_of(child)))
+        return self.rewrite(child, bound)
+
+    def _input(self, tree: Expr, bound: frozenset[str]) -> Input | None:
+        if (path := argument_path(tree, bound)) is not None:
+            return ArgumentInput(path, offset=start_of(tree))
+        if tree.kind == "has" and (path := argument_path(tree.children[0], bound)) is not None:
+            return ArgumentInput(
+                (*path, tree.name), presence=True, offset=start_of(tree.children[0])
+            )
+        if tree.name == "@in" and _is_text(tree.children[0]):
+            key, holder = tree.children
+            if argument_path(holder, bound) == ():
+                return ArgumentInput((key.value,), presence=True, offset=key.offset)
+        if tree.kind == "name" and tree.name.lstrip(".") in CONTEXT and tree.name not in bound:
+            return ContextInput(tree.name.lstrip("."))
+        if tree.kind == "select" and _is_name(tree.children[0], "run", bound):
+            return ContextInput(f"run.{tree.name}")
+        return None
+
+    def _variable(self, read: Input) -> Expr:
+        return Expr("name", self.variables.setdefault(read, f"@{len(self.variables)}"))
+
+
+def _compared_types(parent: Expr, child: Expr) -> frozenset[str]:
+    others: tuple[Expr, ...] = ()
+    if parent.name in ("_==_", "_!=_"):
+        others = tuple(each for each in parent.children if each is not child)
+    elif parent.name == "@in" and parent.children[0] is child and parent.children[1].kind == "list":
+        others = parent.children[1].children
+    if not all(each.kind == "constant" for each in others):
+        return frozenset()
+    return frozenset(family(schemas.type_of(each.value)) for each in others) - {"null"}
+
+
+def _exact_for_doubles(operator: str, left: Expr, right: Expr) -> Expr:
+    if any(each.kind == "list" or _is_other_constant(each) for each in (left, right)):
+        return _call(operator, left, right)
+    pair = Expr("name", "@pair")
+    a, b = (_call("_[_]", pair, _small_integer(index)) for index in (0, 1))
+    are_doubles = [_call("_==_", _call("type", each), Expr("name", "double")) for each in (a, b)]
+    result = _call(
+        "_?_:_",
+        _call("_&&_", *are_doubles),
+        _call(ARITHMETIC[operator], a, b),
+        _call(operator, a, b),
+    )
+    # A loop over nothing is CEL's way to name a value, so that it is worked out only once.
+    parts = (Expr("list"), Expr("list", children=(left, right)), _FALSE, pair, result)
+    return Expr("loop", "@unused", parts, pair.name)
+
+
+def _call(function: str, *arguments: Expr) -> Expr:
+    return Expr("call", function, arguments)
+
+
+def _small_integer(value: int) -> Expr:
+    return Expr("constant", value=value, encoded_constant=bytes([3 << 3, value]))
+
+
+def _is_name(tree: Expr, name: str, bound: frozenset[str]) -> bool:
+    return tree.kind == "name" and tree.name.lstrip(".") == name and tree.name not in bound
+
+
+def _is_text(tree: Expr) -> bool:
+    return tree.kind == "constant" and isinstance(tree.value, str)
+
+
+def _is_other_constant(tree: Expr) -> bool:
+    return tree.kind == "constant" and not isinstance(tree.value, float)

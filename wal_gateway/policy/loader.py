@@ -1,0 +1,43 @@
+"""From rule files to a policy: all of it, or one error that lists every problem."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from wal_gateway.errors import PolicyError
+from wal_gateway.policy.diagnostics import InvalidPolicy, Problems
+from wal_gateway.policy.engine import Policy
+from wal_gateway.policy.model import Source
+from wal_gateway.policy.sources import normalised, read_sources
+
+
+def load_policy(path: str | os.PathLike[str], base_dir: str | None = None) -> Policy:
+    """Relative path patterns start at `base_dir`, which is the working directory by default."""
+    sources = read_sources(Path(path))
+    return compile_policy(sources, base_dir=base_dir or os.getcwd(), origin=os.fspath(path))
+
+
+def compile_policy(
+    sources: Iterable[Source], *, base_dir: str, origin: str = "", is_recorded: bool = False
+) -> Policy:
+    """`origin` is the file or folder that the sources came from, for messages.
+
+    An empty `base_dir` is unknown. A policy that `is_recorded` has been in force, so it is read
+    as it was then, whatever its author meant.
+    """
+    from wal_gateway.policy import builder, document, language, yaml_pitfalls
+
+    sources, problems = normalised(sources), Problems()
+    if not sources:
+        raise PolicyError("A policy needs at least one rule file.")
+    is_one_file = [source.name for source in sources] == [os.path.basename(origin)]
+    folder = os.path.dirname(origin) if is_one_file else origin
+    nodes = [document.parse(os.path.join(folder, s.name), s.text, problems) for s in sources]
+    for node in () if is_recorded else nodes:
+        yaml_pitfalls.report(node, problems)
+    files = [language.FILE.read(node, "", problems) for node in nodes]
+    assembler = builder.Builder(os.fspath(base_dir), problems)
+    contents = assembler.build([file for file in files if file is not None])
+    if problems:
+        raise InvalidPolicy(problems)
+    return Policy(sources, os.fspath(base_dir), contents)

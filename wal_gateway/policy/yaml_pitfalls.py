@@ -1,0 +1,105 @@
+"""Valid YAML that would be read as another value than its author typed, as `{amount: 1,000}` is."""
+
+import itertools
+import re
+import unicodedata
+
+from wal_gateway.policy.diagnostics import Problems, character_name
+from wal_gateway.policy.document import Items, Node, Pairs, Scalar
+
+_GROUPED = re.compile(
+    r"[-+]?(\d{1,3}([,_'\u2019\s]\d{3})+([.,]\d+)?|\d+,\d{1,2}|\d{1,3}(\.\d{3})+,\d+)"
+)
+_LEADING_ZERO = re.compile(r"[-+]?0\d+")
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+# In a list, `[100,200]` may well be two numbers. Nobody writes the second as `000`.
+_SPLIT = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?!\d)")
+_FALSE_SPACE = re.compile("[\xa0\u2007\u200b\u202f\u2060\ufeff]")
+_PLAIN_DIGITS = "Write plain digits, such as `1000` or `1000.5`, or quote the value if it is text."
+
+
+def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
+    """`keys` lead from the top of the file to the node."""
+    is_data = keys[:1] == ("tests",) and "args" in keys
+    if isinstance(node, Scalar) and keys[:1] in (("rules",), ("limits",)):
+        _report_look_alikes(node, keys, problems)
+    if isinstance(node, Pairs):
+        for key, value in node.pairs:
+            if not _stands_alone(key, value):
+                report(value, problems, (*keys, key.text))
+            elif key.text[:1].isdigit() and _follows_digits(key):
+                _split_number(key, problems)
+            elif is_data:
+                problems.add(
+                    key.position,
+                    f"YAML reads `{key.text}` as an argument of its own, with no value",
+                    "Quote a value that holds a comma, and put a space after a key's colon.",
+                )
+    elif isinstance(node, Items):
+        for before, item in itertools.pairwise([None, *node.items]):
+            if before and isinstance(item, Scalar) and _is_last_group(item):
+                _split_number(item, problems)
+            elif item is not None:
+                report(item, problems, keys)
+    elif isinstance(node, Scalar) and is_data:
+        if node.style is None and _GROUPED.fullmatch(node.text):
+            problems.add(node.position, f"`{node.text}` would be read as text", _PLAIN_DIGITS)
+        elif node.style is None and _LEADING_ZERO.fullmatch(node.text):
+            problems.add(node.position, f"`{node.text}` would lose its first zero", _PLAIN_DIGITS)
+    elif isinstance(node, Scalar) and keys[-1:] in (("when",), ("sum",)):
+        code = _STRING.sub(lambda string: " " * len(string[0]), node.text)
+        if found := _SPLIT.search(code):
+            message = f"the comma in `{found[0]}` makes two numbers of it"
+            problems.add(node.position_of(found.start()), message, "Leave the comma out.")
+
+
+def _report_look_alikes(node: Scalar, keys: tuple[str, ...], problems: Problems) -> None:
+    """In text that is compared exactly, these make a deny miss. An escape shows one is meant."""
+    written = "".join(node.lines)
+    if keys[-1] in ("text", "when") and (space := _FALSE_SPACE.search(node.text)):
+        is_compared = keys[-1] == "text" or any(space[0] in s for s in _STRING.findall(node.text))
+        if is_compared and space[0] in written:
+            problems.add(
+                node.position,
+                f"this has {character_name(space[0])}, so it does not match what it looks like",
+                f"Retype it, or write `\\u{ord(space[0]):04x}` in double quotes if it is meant.",
+            )
+    if keys[-1] in ("principals", "targets", "when") and all(map(_is_apart, (node.text, written))):
+        problems.add(
+            node.position,
+            "an accent here is a character of its own, so this does not match the usual spelling",
+            "Retype the letter, or write the accent as `\\u0301` in double quotes if it is meant.",
+        )
+
+
+def _is_apart(text: str) -> bool:
+    return len(unicodedata.normalize("NFC", text)) < len(text)
+
+
+def _split_number(rest: Scalar, problems: Problems) -> None:
+    message = f"the comma before `{rest.text}` ends the number, so YAML reads two values"
+    problems.add(rest.position, message, _PLAIN_DIGITS)
+
+
+def _stands_alone(key: Scalar, value: Node) -> bool:
+    """A key with no colon, which YAML allows between braces."""
+    if not (isinstance(value, Scalar) and value.is_null and not value.text and key.style is None):
+        return False
+    after = key.position.text[key.position.column - 1 + len(key.text) :]
+    return not after.lstrip().startswith(":")
+
+
+def _follows_digits(scalar: Scalar) -> bool:
+    end = scalar.position.column - 1
+    return bool(re.search(r"\d, ?$", scalar.position.text[max(end - 3, 0) : end]))
+
+
+def _is_last_group(item: Scalar) -> bool:
+    """As in `[1,000]`, or in `[1,500, 20]`, whose other commas have a space after them."""
+    line, start = item.position.text, item.position.column - 1
+    if item.style or not re.fullmatch(r"\d{3}(\.\d+)?", item.text) or not _follows_digits(item):
+        return False
+    is_spaced = line.startswith(", ", start + len(item.text)) or bool(
+        re.search(r", \d{1,3},$", line[max(start - 6, 0) : start])
+    )
+    return line[start - 1] == "," and (item.text[0] == "0" or is_spaced)

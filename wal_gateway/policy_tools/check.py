@@ -1,0 +1,148 @@
+"""Warnings about a policy that loads, but may not do what its author means."""
+
+from collections.abc import Iterator
+
+from wal_gateway.policy import Policy, Problem
+from wal_gateway.policy.conditions.expression import Expression
+from wal_gateway.policy.conditions.inputs import ArgumentInput
+from wal_gateway.policy.diagnostics import did_you_mean, listed
+from wal_gateway.policy.document import Scalar
+from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
+from wal_gateway.policy.rules import Rule
+from wal_gateway.policy_tools import lint
+from wal_gateway.policy_tools.known_tools import KnownTools, compare, warning
+
+_OVERRULED_BY = {"allow": ("ask", "deny"), "ask": ("deny",), "deny": ()}
+
+
+def check(policy: Policy, tools: KnownTools | None = None) -> tuple[Problem, ...]:
+    """In order of position. `str()` of each shows its source line and its suggestion."""
+    found = [*_never_deciding(policy), *_idle_limits(policy), *_secrets_read(policy)]
+    found += [*_unset_labels(policy), *_secrets_compared(policy, tools), *lint.in_patterns(policy)]
+    for _, expression, source in _expressions(policy):
+        found += lint.in_condition(expression, source)
+    if tools is not None:
+        found += compare(policy, tools)
+    return tuple(sorted(set(found)))
+
+
+def _never_deciding(policy: Policy) -> Iterator[Problem]:
+    index = GlobIndex((rule.tools, rule) for rule in policy.contents.rules)
+    for rule in policy.contents.rules:
+        opening = f"the rule `{rule.id}` can never decide"
+        if rule.when is not None and rule.when.constant() is False:
+            message = f"{opening}: its condition is always false"
+            yield warning(rule.entry["when"].position, message, "Correct it, or remove the rule.")
+        elif stricter := _overruling(rule, index):
+            yield warning(
+                rule.entry.position,
+                f"{opening}: its calls all match {listed(sorted(stricter))}, which is stricter",
+                "Order does not matter. Narrow the stricter rule with `when` or `except`.",
+            )
+
+
+def _overruling(rule: Rule, index: GlobIndex[Rule]) -> set[str]:
+    """Ids of stricter rules that between them match all that this one does; else empty."""
+    found = set()
+    for glob in rule.tools.patterns:
+        tools = Globs([glob], broad=rule.verb != "allow")
+        stricter = (each for each in index.find(glob) if each.verb in _OVERRULED_BY[rule.verb])
+        cover = next((s for s in stricter if s.tools.cover(tools) and _implies(rule, s)), None)
+        if cover is None:
+            return set()
+        found.add(cover.id)
+    return found
+
+
+def _implies(rule: Rule, stricter: Rule) -> bool:
+    pairs = ((stricter.principals, rule.principals), (stricter.targets, rule.targets))
+    if not all(wide is None or wide.cover(narrow or Globs(["*"])) for wide, narrow in pairs):
+        return False
+    if not _matchers(stricter) <= _matchers(rule):
+        return False
+    if stricter.when is None or stricter.when.constant():
+        return True
+    return rule.when is not None and rule.when.source.split() == stricter.when.source.split()
+
+
+def _matchers(rule: Rule) -> set[object]:
+    return {
+        (names.text, frozenset((key, matcher.texts(key)) for key in matcher))
+        for names, matcher in rule.entry.get("args", ())
+    }
+
+
+def _idle_limits(policy: Policy) -> Iterator[Problem]:
+    """With no list of tools at hand, this is how a misspelt one shows."""
+    contents = policy.contents
+    if contents.default != "deny":
+        return
+    let_through = {p for rule in contents.rules if rule.verb != "deny" for p in rule.tools.patterns}
+    for limit in contents.limits:
+        for glob in limit.entry["tools"]:
+            if not any(overlap(glob.text.casefold(), each.casefold()) for each in let_through):
+                yield warning(
+                    glob.position,
+                    f"the limit `{limit.id}` can never decide: no rule allows `{glob.text}`",
+                    did_you_mean(glob.text, let_through, "Add a rule: a limit allows nothing."),
+                )
+
+
+def _unset_labels(policy: Policy) -> Iterator[Problem]:
+    labels = {
+        label for entry in policy.contents.entries["tools"] for label in entry.texts("labels")
+    }
+    labels.add("untrusted")  # context that is not trusted sets it
+    for _, expression, source in _expressions(policy):
+        for part in expression.tree.walk():
+            if part.name != "@in" or part.children[0].kind != "constant":
+                continue
+            label, holder = part.children
+            is_labels = holder.name == "labels" and [c.name for c in holder.children] == ["run"]
+            if is_labels and label.value not in labels:
+                yield warning(
+                    source.position_of(label.offset),
+                    f"no tool puts the label `{label.value}` on a run",
+                    did_you_mean(label.value, labels, "Give a tool `labels:` under `tools:`."),
+                )
+
+
+def _secrets_read(policy: Policy) -> Iterator[Problem]:
+    """Only where the name is a secret of every tool that is listed, so that it is never there."""
+
+    def is_secret(name: str, tools: Globs) -> bool:
+        return all(is_literal(t) and name in policy.settings(t).secret for t in tools.patterns)
+
+    read = [
+        (variable.path[0], tools, source.position_of(variable.offset))
+        for tools, expression, source in _expressions(policy)
+        for variable in expression.variables
+        if isinstance(variable, ArgumentInput) and variable.path
+    ]
+    for rule in policy.contents.rules:
+        read += [(p[0], rule.tools, test.position) for test in rule.arguments for p in test.paths]
+    for name, tools, position in read:
+        if is_secret(name, tools):
+            message = f"the argument `{name}` is secret, so rules never see it"
+            yield warning(position, message, "Take it out of `secret:`, or do not test it.")
+
+
+def _secrets_compared(policy: Policy, tools: KnownTools | None) -> Iterator[Problem]:
+    for entry in policy.contents.entries["tools"]:
+        globs = Globs(entry.texts("tools"))
+        covered = {*filter(is_literal, globs.patterns), *filter(globs.match, tools or ())}
+        secrets = set(entry.texts("secret"))
+        secrets.update(name for tool in covered for name in policy.settings(tool).secret)
+        for name in entry.get("compare", ()):
+            if name.text in secrets:
+                message = f"the argument `{name.text}` is secret, so it is never compared"
+                yield warning(name.position, message, "Take it out of `compare:`.")
+
+
+def _expressions(policy: Policy) -> Iterator[tuple[Globs, Expression, Scalar]]:
+    for rule in policy.contents.rules:
+        if rule.when is not None:
+            yield rule.tools, rule.when, rule.entry["when"]
+    for limit in policy.contents.limits:
+        if limit.sum is not None:
+            yield limit.tools, limit.sum, limit.entry["sum"]

@@ -1,0 +1,87 @@
+"""Deciding calls with no log and no tools, as a gateway would."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from decimal import MAX_PREC, Decimal, localcontext
+from typing import Any
+
+import attrs
+
+from wal_gateway.policy import Call, Charge, Decision, Effect, Policy
+from wal_gateway.policy.templates import Template
+from wal_gateway.policy.trust import occurs_whole
+
+RUN_ID = "rehearsal"
+DEFAULT_PRINCIPAL = "anonymous"
+
+
+@attrs.define
+class MemoryHistory:
+    """The history of one run, in which the clock stands still unless `now` is set."""
+
+    now: int = attrs.field(factory=lambda: time.time_ns() // 1000)
+    run_labels: set[str] = attrs.field(factory=set)
+    trusted: tuple[str, ...] = ()
+    _calls: Counter[str] = attrs.field(factory=Counter, init=False)
+    _charges: list[tuple[int, Charge]] = attrs.field(factory=list, init=False)
+
+    def start(self, policy: Policy, call: Call, decision: Decision) -> None:
+        """Note that a call has started."""
+        self.run_labels.update(policy.settings(call.tool).labels)
+        self._calls[call.tool] += 1
+        self._charges += [(self.now, charge) for charge in decision.charges]
+
+    def labels(self) -> frozenset[str]:
+        return frozenset(self.run_labels)
+
+    def calls(self) -> Mapping[str, int]:
+        return self._calls
+
+    def trusts(self, value: str) -> bool:
+        return any(occurs_whole(value, text) for text in self.trusted)
+
+    def root_run(self) -> str:
+        return RUN_ID
+
+    def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
+        amounts = (
+            Decimal(charge.amount)
+            for at, charge in self._charges
+            if (charge.limit, charge.bucket) == (limit, bucket) and (since is None or at > since)
+        )
+        with localcontext(prec=MAX_PREC):
+            return sum(amounts, Decimal(0))
+
+
+def make_call(
+    policy: Policy,
+    tool: str,
+    args: Mapping[str, Any],
+    *,
+    principal: str | None = None,
+    target: str | None = None,
+    effect: Effect | None = None,
+    schemas: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Call:
+    """`target` and `effect` are the tool's own claims, over which the policy's `tools:` wins.
+
+    Relative paths start at the policy's base folder. Raises BadArguments if the arguments do not
+    fill the policy's templates.
+    """
+    settings = policy.settings(tool)
+    if settings.key is not None:
+        Template(settings.key, option="key", tool=tool).render(args)
+    if settings.target is not None:
+        target = Template(settings.target, option="target", tool=tool).render(args)
+    visible = {name: value for name, value in args.items() if name not in settings.secret}
+    return Call(
+        tool,
+        visible,
+        principal or DEFAULT_PRINCIPAL,
+        settings.effect or effect or "write",
+        target,
+        schemas or {},
+        policy.resolve_paths(tool, visible, policy.base_dir),
+        RUN_ID,
+    )

@@ -1,0 +1,80 @@
+"""The server's tools and their input schemas."""
+
+import threading
+import time
+
+import attrs
+
+from wal_gateway.errors import BadArguments, GatewayError
+from wal_gateway.gateway.json_schemas import argument_types
+from wal_gateway.proxy import jsonrpc
+from wal_gateway.proxy.jsonrpc import Json
+from wal_gateway.proxy.peers import NotSent, Peer, ProxiedCall
+
+LIST_SECONDS = 30
+MAX_PAGES = 1000
+
+
+@attrs.frozen
+class Listed:
+    schema: Json = attrs.field(factory=dict)
+    types: Json = attrs.field(factory=dict)
+    read_only: bool = False
+
+
+class Catalog:
+    """Asks for the list itself: a client may call without listing, or from a list that it kept."""
+
+    def __init__(self, server: Peer) -> None:
+        self._server = server
+        self._tools: dict[str, Listed] = {}
+        self._stale = True
+        self._mutex = threading.Lock()
+
+    def forget(self) -> None:
+        self._stale = True
+
+    def find(self, errand: ProxiedCall) -> Listed:
+        """The called tool. One that is not listed has no schema, and rules decide it by name."""
+        name = errand.params["name"]
+        with self._mutex:
+            if self._stale or name not in self._tools:
+                self._refresh(errand)
+            tools = self._tools
+        if problem := jsonrpc.misspelling([name], tools):
+            raise BadArguments(f"No tool ran: {problem}")
+        return tools.get(name) or Listed()
+
+    def _refresh(self, errand: ProxiedCall) -> None:
+        # First, so that a change announced during the listing is not lost.
+        self._stale = False
+        try:
+            self._tools = self._list(errand)
+        except (GatewayError, TimeoutError) as error:
+            self._stale = True
+            cause = error.for_model if isinstance(error, GatewayError) else error
+            raise NotSent(f"No tool ran, as the server's tools/list failed. {error}").telling_model(
+                f"No tool ran, as the server's tools/list failed. {cause}"
+            ) from None
+
+    def _list(self, errand: ProxiedCall) -> dict[str, Listed]:
+        meta = errand.params.get("_meta") or {}
+        envelope = {key: meta[key] for key in meta if key.startswith(jsonrpc.PROTOCOL_META)}
+        params: Json = {"_meta": envelope} if jsonrpc.stateless_version(errand.params) else {}
+        tools, until = {}, time.monotonic() + LIST_SECONDS
+        for _ in range(MAX_PAGES):
+            answer = self._server.ask(errand, {"method": "tools/list", "params": params}, until)
+            page = jsonrpc.dig(answer.body, "result", "tools")
+            if not isinstance(page, list):
+                said = jsonrpc.dig(answer.body, "error", "message")
+                raise GatewayError(f"It said: {said}" if said else "Its answer had no tools.")
+            for tool in page:
+                name, schema = jsonrpc.dig(tool, "name"), jsonrpc.dig(tool, "inputSchema")
+                if isinstance(name, str):
+                    schema = schema if isinstance(schema, dict) else {}
+                    read_only = jsonrpc.dig(tool, "annotations", "readOnlyHint") is True
+                    tools[name] = Listed(schema, argument_types(schema), read_only)
+            if not (cursor := answer.body["result"].get("nextCursor")):
+                return tools
+            params = {**params, "cursor": cursor}
+        raise GatewayError(f"It has more than {MAX_PAGES} pages.")

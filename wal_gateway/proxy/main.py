@@ -1,0 +1,61 @@
+"""The proxy as a process: its standard streams, its signals and its run."""
+
+import logging
+import os
+import signal
+import threading
+
+from wal_gateway.gateway.gateway import Gateway
+from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.proxy.calls import locate
+from wal_gateway.proxy.lines import Writer
+from wal_gateway.proxy.peers import Link
+from wal_gateway.proxy.relay import Relay
+
+_STDIN, _STDOUT, _STDERR = range(3)
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+_log = logging.getLogger("wal_gateway")
+
+
+def serve(
+    gateway: Gateway,
+    link: Link,
+    name: str,
+    run_id: str | None,
+    principal: str | None,
+    root: str | None,
+) -> int:
+    output = Writer(os.dup(_STDOUT))
+    os.dup2(_STDERR, _STDOUT)  # so that nothing but messages can reach the client
+    logging.basicConfig(format="wal-gateway: %(message)s")
+    with gateway:
+        report = gateway.recover()
+        if report.not_started or report.started_unknown or report.completed:
+            _log.warning("%s", report)
+        guard, own_id = (
+            Conversations(gateway, principal, run_id, None),
+            f"{name}-{os.urandom(8).hex()}",
+        )
+        run_sync(_try_run(guard, own_id))
+        relay = Relay(guard, own_id, name, root, link, output)
+        _stop_on_signals(relay)
+        return relay.run(_STDIN)
+
+
+async def _try_run(guard: Conversations, run_id: str) -> None:
+    """A run that cannot be entered stops the proxy now, and not each call later."""
+    position = await locate(guard, run_id, "start")
+    await position.run._entry(await guard.gateway._runs.opener.session(SYNC), SYNC)
+    await guard.turns.end("start", SYNC)
+
+
+def _stop_on_signals(relay: Relay) -> None:
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # A handler runs between two steps of the main thread, which may hold the events' locks.
+        threading.Thread(target=relay.interrupt, daemon=True).start()
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)

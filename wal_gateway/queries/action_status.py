@@ -1,0 +1,112 @@
+"""Where actions stand now, and which of them wait for a person. No payload is read."""
+
+import functools
+
+from wal_gateway.authority import approvals
+from wal_gateway.errors import GatewayError
+from wal_gateway.observe.event import Json
+from wal_gateway.observe.event_pages import require_count
+from wal_gateway.queries.lineage import NotInLog
+from wal_gateway.records import states
+from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
+from wal_gateway.store import Store, View
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.rows import ActionRow
+
+MAX_IDS = 1000
+UNSETTLED = ("unknown", "settling", "quarantined")
+# Only an operator's `resolve` is sure to end these. `holding` is a failure that has held a call.
+TO_RESOLVE = (*UNSETTLED, "holding")
+# What `status`, the metrics and the console count, and the standings that each takes in. A pause
+# outlives its process, as a framework may resume the call in another.
+GROUPS = {
+    "running": ("starting", "running", "recovering"),
+    "paused": ("paused",),
+    "awaiting_approval": ("waiting",),
+    "unknown": UNSETTLED,
+    "holding": ("holding",),
+}
+
+_WORDS: dict[states.Phase, str] = {
+    "awaiting": "waiting",
+    "dropped": "abandoned",
+    **dict.fromkeys(("proposed", "allowed"), "starting"),
+    **dict.fromkeys(("overdue", "backing_off"), "running"),
+    **dict.fromkeys(states.IN_A_HOOK, "recovering"),
+}
+
+
+class Standings:
+    """A phase, corrected for what no record says yet: a lapsed request, a process that is gone."""
+
+    def __init__(self, store: Store, view: View) -> None:
+        self.now = view.reading().time
+        self._is_alive = functools.cache(store.is_alive)
+
+    def of(self, action: ActionRow) -> str:
+        if approvals.has_lapsed(action, self.now):
+            return "expired"
+        if action.phase in states.UNSETTLED:
+            return action.disposition if action.disposition in UNSETTLED else "unknown"
+        is_orphan = action.phase in states.OWNED and not self._is_alive(action.owner)
+        if action.phase == "failed" or (is_orphan and action.phase == "rechecking"):
+            return "holding" if action.has_held else "failed"
+        if is_orphan:
+            return "unknown" if action.state == "started_unknown" else "abandoned"
+        return _WORDS.get(action.phase, action.phase)
+
+
+def waiting(store: Store) -> list[Json]:
+    with store.read() as view:
+        return [
+            {"id": action.id, "standing": word, "version": version(action)}
+            for action, word in watched(store, view)
+            if word in ("waiting", *TO_RESOLVE)
+        ]
+
+
+def watched(store: Store, view: View) -> list[tuple[ActionRow, str]]:
+    """Every action that is open, unsettled or holding, oldest first, with its standing."""
+    standing = Standings(store, view)
+    watches = (rows.OPEN, rows.UNSETTLED, rows.HOLDING)
+    found = [action for watch in watches for action in view.index.watched(watch)]
+    return [(action, standing.of(action)) for action in sorted(found, key=lambda each: each.id)]
+
+
+def grouped(found: list[tuple[ActionRow, str]]) -> dict[str, list[ActionRow]]:
+    return {
+        name: [action for action, word in found if word in words] for name, words in GROUPS.items()
+    }
+
+
+def action_in(view: View, action_id: int) -> ActionRow:
+    action = view.index.find_action(action_id) if 0 < action_id < 2**62 else None
+    if action is None:
+        raise NotInLog(f"This log has no action {action_id}. `wal-gateway log` lists them.")
+    return action
+
+
+def version(action: ActionRow) -> str:
+    """It changes with what an answer would mean: a new attempt, or a new decision."""
+    return f"{action.id}-{action.attempt}-{action.decision_seq}"
+
+
+def standings(store: Store, action_ids: list[int]) -> list[str]:
+    require_ids(action_ids)
+    with store.read() as view:
+        standing = Standings(store, view)
+        return [standing.of(action_in(view, each)) for each in action_ids]
+
+
+def landmarks(store: Store) -> Json:
+    with store.read() as view:
+        seq = view.index.mark(LAST_CHECKPOINT)
+        checkpoint = seq and {"event_id": seq, "unix_millis": view.record(seq).unix_millis}
+        return {"head": view.last_seq(), "checkpoint": checkpoint}
+
+
+def require_ids(action_ids: list[int], most: int = MAX_IDS) -> None:
+    if len(action_ids) > most:
+        raise GatewayError(f"Ask for at most {most:,} actions at a time.")
+    for action_id in action_ids:
+        require_count("An action's id", action_id, 1, 2**62)

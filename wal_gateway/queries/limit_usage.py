@@ -1,0 +1,76 @@
+"""How much of each limit is spent, under the policies that the log has kept."""
+
+import functools
+import json
+from decimal import Decimal
+
+from wal_gateway.observe.event import Json
+from wal_gateway.policy import Policy, Source, compile_policy
+from wal_gateway.policy.limits import Limit
+from wal_gateway.queries.counters import WEIGHED_PER_LIMIT
+from wal_gateway.queries.run_index import RUN_INDEX
+from wal_gateway.store import Store, View
+from wal_gateway.store.index import limit_totals
+
+_SHOWN_PER_LIMIT = 3
+
+
+def stored_policy(view: View, digest: str) -> Policy | None:
+    text = view.payload(view.index.policy_seq(digest))
+    return None if text is None else _compiled(text)
+
+
+def use_of(view: View, limit: Limit, bucket: str, now: int) -> Json:
+    """Amounts are decimal text."""
+    since = None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
+    return {
+        "id": limit.id,
+        "by": limit.by,
+        "bucket": bucket,
+        "per_seconds": limit.per_seconds,
+        "counts_calls": limit.sum is None,
+        "max": f"{limit.max:f}",
+        "used": f"{limit_totals.used(view.index, limit.id, bucket, since):f}",
+    }
+
+
+def fullest(store: Store) -> list[Json]:
+    """Under the policies of the live gateways or, if there is none, the newest."""
+    found: list[Json] = []
+    with RUN_INDEX.up_to_date(store) as db, store.read() as view:
+        now, live = view.reading().time, view.index.owners().values()
+        digests = {o.policy_digest for o in live if o.policy_digest and store.is_alive(o.id)}
+        newest = view.db.execute("SELECT digest FROM policies ORDER BY seq DESC LIMIT 1").fetchall()
+        query = "SELECT bucket FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"
+        for digest in sorted(digests) or [digest for (digest,) in newest]:
+            policy = stored_policy(view, digest)
+            for limit in policy.contents.limits if policy else ():
+                charged = db.execute(query, (json.dumps(limit.id), WEIGHED_PER_LIMIT))
+                buckets = [json.loads(bucket) for (bucket,) in charged] or [""]
+                uses = [use_of(view, limit, bucket, now) for bucket in buckets]
+                uses.sort(key=lambda use: Decimal(use["used"]), reverse=True)
+                found += [use for use in uses[:_SHOWN_PER_LIMIT] if use not in found]
+    return found
+
+
+def owners(store: Store) -> list[Json]:
+    """`problem` is why a process's rule files no longer load."""
+    with store.read() as view:
+        return [
+            {
+                "pid": owner.pid,
+                "host": owner.host,
+                "alive": store.is_alive(owner.id),
+                "policy_digest": owner.policy_digest,
+                "stale": owner.stale_seq is not None,
+                "problem": json.loads(view.payload(owner.stale_seq) or "{}").get("text"),
+            }
+            for owner in view.index.owners().values()
+        ]
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(text: bytes) -> Policy:
+    stored = json.loads(text)
+    sources = tuple(Source(**source) for source in stored["sources"])
+    return compile_policy(sources, base_dir=stored["base_dir"], is_recorded=True)

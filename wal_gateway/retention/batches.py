@@ -1,0 +1,59 @@
+"""Retention works in steps that are small enough for calls not to notice."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.records.kinds import Body
+from wal_gateway.store import Store, Transaction
+from wal_gateway.store.vacuum import taking_turns
+
+T = TypeVar("T")
+
+# What one transaction removes at most, unless a single payload is larger.
+STEP_ROWS = 250
+STEP_BYTES = 2**20
+
+
+def commit(store: Store, work: Callable[[Transaction], T]) -> T:
+    with taking_turns(), _without_collection():
+        return run_sync(store.transact(work, SYNC))
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A full garbage collection takes longer than a step, and calls would wait for it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def append(store: Store, body: Body) -> None:
+    commit(store, lambda transaction: transaction.append(body))
+
+
+def last_within(sizes: Sequence[tuple[int, int]], most_bytes: int) -> int:
+    """Given (seq, bytes) in order, the seq at which they come to `most_bytes`, or the last."""
+    for seq, size in sizes:
+        if (most_bytes := most_bytes - size) <= 0:
+            return seq
+    return sizes[-1][0]
+
+
+def stretches(seqs: Iterable[int], chosen: set[int]) -> Iterator[list[int]]:
+    """The [first, last] of each unbroken stretch of `seqs` that is chosen."""
+    stretch: list[int] = []
+    for seq in seqs:
+        if seq in chosen:
+            stretch = [stretch[0] if stretch else seq, seq]
+        elif stretch:
+            yield stretch
+            stretch = []
+    if stretch:
+        yield stretch

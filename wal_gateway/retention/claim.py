@@ -1,0 +1,139 @@
+"""Which copy of a log may change its archive.
+
+A backup has the log's id and names the same files. So the archive holds a claim, which says where
+the log that writes it is stored in terms that do not go with a copy.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import shlex
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from wal_gateway.errors import GatewayError
+from wal_gateway.records.retention_kinds import DRAFT, Archiving
+from wal_gateway.retention import archive_files
+from wal_gateway.store import Store, missing_log, moved_marker
+from wal_gateway.store.archive.blob_store import BlobStore, BlobStoreFailure
+from wal_gateway.store.index import retention
+from wal_gateway.store.sqlite.folder import DATABASE, instance_of
+
+CLAIM = "claim.json"
+
+_POSTGRES = "SELECT system_identifier, 'head'::regclass::oid::bigint FROM pg_control_system()"
+
+
+class NotClaimed(GatewayError):
+    def __init__(self, store: Store, folder: str) -> None:
+        super().__init__(
+            f"The archive {folder} is not claimed by the log {store.place}, which may be a copy, "
+            "and is left as it is. If the original is in use, run this command on that. If this "
+            f"log was restored or moved to replace it, run `wal-gateway claim {_place(folder)}`."
+        )
+
+
+def require(store: Store, folder: str, *, dry_run: bool = False) -> None:
+    """Before any change to a folder. One that is not claimed goes to a log that is in use."""
+    with archive_files.explained(folder):
+        data, names = BlobStore(folder).read(CLAIM), BlobStore(folder).names()
+    if data is not None:
+        instance, places = _parsed(data)
+        if instance != _instance(store) or places.isdisjoint(missing_log.names_of(store.location)):
+            raise NotClaimed(store, folder)
+    elif any(name[0].isdigit() for name in names) and not _is_in_use(store):
+        raise NotClaimed(store, folder)
+    elif not dry_run:
+        _write(store, folder, set())
+
+
+def require_all(store: Store, *, dry_run: bool = False) -> None:
+    """So that a copy is refused before it has begun. What is out of reach is checked on use."""
+    with store.read() as view:
+        if dry_run and view.version == 1:
+            return  # nothing can tell the original from a copy before the upgrade
+    for folder in folders_of(store):
+        with contextlib.suppress(BlobStoreFailure, archive_files.ArchiveFailure):
+            if BlobStore(folder).names():
+                require(store, folder, dry_run=dry_run)
+
+
+def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -> dict[str, Any]:
+    """Take the log's archives, and one more place, from whichever copy has them."""
+    with store.reclaimer.alone():
+        with store.read() as view:
+            if isinstance(view.db, sqlite3.Connection) and (
+                place := moved_marker.destination(view.db)
+            ):
+                raise GatewayError(f"The log {store.place} has been moved to {place}. Name that.")
+        named = (
+            []
+            if location is None
+            else [store.archive.folder(archive_files.checked_location(location))]
+        )
+        claimed = []
+        for folder in dict.fromkeys([*folders_of(store), *named]):
+            with archive_files.explained(folder):
+                if not BlobStore(folder).names():
+                    continue
+                instance, places = _parsed(BlobStore(folder).read(CLAIM) or b"")
+            if not dry_run:
+                # One store may go by several names, as a server does.
+                _write(store, folder, places if instance == _instance(store) else set())
+            claimed.append(folder)
+    return {"dry_run": dry_run, "claimed": claimed}
+
+
+def hand_over(source: Store, destination: Store) -> None:
+    """After a move. What the source could not change stays for `claim`."""
+    for folder in folders_of(source):
+        with contextlib.suppress(BlobStoreFailure, archive_files.ArchiveFailure, NotClaimed):
+            if BlobStore(folder).names():
+                require(source, folder, dry_run=True)
+                _write(destination, folder, set())
+
+
+def folders_of(store: Store) -> list[str]:
+    with store.read() as view:
+        locations = [segment.location for segment in retention.segments(view.index.db)]
+        seq = view.index.mark(DRAFT)
+        if seq and isinstance(draft := view.record(seq).body, Archiving):
+            locations.append(draft.location)
+    return [*dict.fromkeys(each for place in locations for each in store.archive.folders(place))]
+
+
+def _instance(store: Store) -> str:
+    """It differs in a copy, even one that has the same path or URL on another machine."""
+    if isinstance(store.location, Path):
+        parts = [instance_of(store.location), os.stat(store.location / DATABASE).st_ino]
+    else:
+        with store.read() as view:
+            parts = [*view.db.execute(_POSTGRES).fetchone()]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _is_in_use(store: Store) -> bool:
+    """For an archive of an earlier release: whether a gateway, or `migrate`, has run here."""
+    return missing_log.has_served(store.key_file, store.location)
+
+
+def _parsed(data: bytes) -> tuple[str | None, set[str]]:
+    try:
+        fields = json.loads(data)
+        return fields["instance"], {*fields["places"]}
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None, set()
+
+
+def _write(store: Store, folder: str, other_places: set[str]) -> None:
+    places = sorted(missing_log.names_of(store.location) | other_places)
+    archive_files.put(
+        folder, CLAIM, json.dumps({"instance": _instance(store), "places": places}).encode()
+    )
+    archive_files.remove(folder, f"{CLAIM}.")  # what a crash in an earlier write has left
+
+
+def _place(folder: str) -> str:
+    return shlex.quote(folder.rpartition("/")[0])

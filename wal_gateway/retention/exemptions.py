@@ -1,0 +1,114 @@
+"""What neither `erase` nor `archive` takes out of the store."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+from wal_gateway.audit.scan import decoded
+from wal_gateway.authority.approvals import has_lapsed
+from wal_gateway.records import kinds
+from wal_gateway.records.record import Record
+from wal_gateway.retention.hold import held_runs
+from wal_gateway.store import View
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.lookups import marks
+from wal_gateway.store.schema import SEGMENTS
+
+Reason = Literal["held", "unsettled"]
+
+_REPLAYED = kinds.Repeated.kind.encode()
+
+
+class Exemptions:
+    """Worked out in a view, away from the log's lock. Under the lock, ask `still_free`."""
+
+    def __init__(self, view: View, records: Sequence[Record]) -> None:
+        self._view = view
+        self._holds = held_runs(view)
+        self._last = view.last_seq()
+        self._watched = _watched(view, records)
+        ids = _action_ids(records) if self._holds else set()
+        self._given = self._given_to_held(view, [*_stored(view, ids, 0), *_archived(view, ids)])
+        self._now = view.reading().time
+
+    def of(self, record: Record) -> Reason | None:
+        if record.action_id in self._given:
+            return "held"
+        if self._holds and any(self._is_held(self._view, r) for r in runs_of(self._view, record)):
+            return "held"
+        # A request that has expired is abandoned, though no record may say so yet.
+        if record.action_id in self._watched and not has_lapsed(
+            self._view.index.action(record.action_id), self._now
+        ):
+            return "unsettled"
+        return None
+
+    def still_free(self, later: View, records: Sequence[Record]) -> bool:
+        """Whether records that had no exemption can have gained none."""
+        ids = _action_ids(records) if self._holds else set()
+        return (
+            held_runs(later).keys() <= self._holds.keys()
+            and not self._given_to_held(later, _stored(later, ids, self._last))
+            and _watched(later, records).items() <= self._watched.items()
+        )
+
+    def _is_held(self, view: View, run_id: str) -> bool:
+        return not self._holds.keys().isdisjoint([run_id, *view.index.run(run_id).ancestors])
+
+    def _given_to_held(self, view: View, stored: Iterable[tuple[int, bytes]]) -> set[int | None]:
+        """The actions whose outcome a held run was given in place of a call of its own."""
+        replays = (decoded(seq, raw) for seq, raw in stored if _REPLAYED in raw)
+        return {
+            record.action_id
+            for record in replays
+            if isinstance(record.body, kinds.Repeated)
+            and record.body.answer in ("result", "already_done")
+            and not record.body.withheld
+            and record.run_id is not None
+            and self._is_held(view, record.run_id)
+        }
+
+
+def runs_of(view: View, record: Record) -> set[str]:
+    """An action that was asked for in one run and started in another belongs to both."""
+    runs = set() if record.run_id is None else {record.run_id}
+    if record.action_id is not None:
+        runs.add(view.index.action(record.action_id).run_id)
+    return runs
+
+
+def _action_ids(records: Iterable[Record]) -> set[int]:
+    return {record.action_id for record in records if record.action_id is not None}
+
+
+def _stored(view: View, ids: set[int], after: int) -> list[tuple[int, bytes]]:
+    """The records of these actions that are in the store and come after a seq."""
+    if not ids:
+        return []
+    # `seq + 0` has the query use the index by action.
+    return view.db.execute(
+        f"SELECT seq, CAST(body AS BLOB) FROM records WHERE action_id IN {marks(ids)} "
+        "AND seq + 0 > ?",
+        (*ids, after),
+    ).fetchall()
+
+
+def _archived(view: View, ids: set[int]) -> Iterator[tuple[int, bytes]]:
+    """The replays in the segments that have records of these actions."""
+    found = SEGMENTS.select(view.index.db, "WHERE last_seq >= ?", (min(ids),)) if ids else []
+    for segment in found:
+        earlier = map(int, filter(None, segment.earlier.split(",")))
+        if any(segment.id <= each <= segment.last_seq for each in ids) or ids & {*earlier}:
+            records = enumerate(view.archive.records(segment), segment.id)
+            yield from (record for record in records if _REPLAYED in record[1])
+
+
+def _watched(view: View, records: Iterable[Record]) -> dict[int, Any]:
+    """Where each of these records' actions stands, if it is open or unsettled."""
+    ids = _action_ids(records)
+    # `id + 0` has the query use the index of watched actions, which are few.
+    found = view.db.execute(
+        "SELECT id, phase, detail FROM actions "
+        f"WHERE watch > 0 AND watch IN ({rows.OPEN}, {rows.UNSETTLED}) AND id + 0 BETWEEN ? AND ?",
+        (min(ids, default=0), max(ids, default=0)),
+    )
+    return {action_id: state for action_id, *state in found.fetchall() if action_id in ids}

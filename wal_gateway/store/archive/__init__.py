@@ -1,0 +1,1 @@
+"""Archived records and payloads: their files, and reading them back."""

@@ -1,0 +1,404 @@
+"""Look-ups in the indexes, through a cache that writes changed rows back."""
+
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from wal_gateway.records.holds import Side, version_digest
+from wal_gateway.records.states import MAY_HAVE_APPLIED, Phase
+from wal_gateway.store import schema
+from wal_gateway.store.index import rows
+from wal_gateway.store.index.checksums import DamagedIndex, Links
+from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow
+from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, Connection, Glob
+
+_MAX_CACHED_ROWS = 4096
+_MAX_ID = 2**63 - 1
+_value = operator.attrgetter("value")
+
+
+def marks(parameters: Collection[Any]) -> str:
+    """The list that follows IN."""
+    return f"({', '.join('?' * len(parameters))})"
+
+
+def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
+    prints = [bytes.fromhex(digest) for digest in sorted(call.digests.equal)]
+    clause = (
+        f"WHERE fingerprint IN {marks(prints)} AND tool IN {marks(call.tools)} "
+        f"AND principal = ? AND phase IN {MAY_HAVE_APPLIED}"
+    )
+    return clause, (*prints, *call.tools, call.principal)
+
+
+class Index:
+    """The cache is good only while nobody else has written: see `Transaction.begin`."""
+
+    def __init__(self, db: Connection, *, is_checked: bool = True) -> None:
+        self.db = db
+        self._linked = [
+            Links(db, table, is_checked=is_checked)
+            for table in (schema.NAMES, schema.MARKS, schema.TOTALS, schema.HOLDS)
+        ]
+        self._names, self._marks, self.totals, self.holds = self._linked
+        self._actions: dict[int, ActionRow] = {}
+        self._runs: dict[str, RunRow] = {}
+        self._entries: dict[int, EntryRow] = {}
+        self._owners: dict[str, OwnerRow] | None = None
+        self._versions: dict[str, dict[str, int]] = {}
+        self._new_actions: dict[int, ActionRow] = {}
+        self._changed_actions: dict[int, ActionRow] = {}
+        self._changed_runs: dict[str, RunRow] = {}
+
+    def flush(self) -> None:
+        self._flush_actions()
+        for run in self._changed_runs.values():
+            RUNS.update(self.db, run)
+        self._changed_runs.clear()
+        self.trim()
+
+    def trim(self) -> None:
+        """Bound the cache. It must hold no change that has yet to be flushed."""
+        for cache in (self._actions, self._runs, self._entries, self._versions):
+            if len(cache) > _MAX_CACHED_ROWS:
+                cache.clear()
+        for links in self._linked:
+            if len(links) > _MAX_CACHED_ROWS:
+                links.clear()
+
+    def link_up(self) -> None:
+        for links in self._linked:
+            links.link_up()
+
+    def _flush_actions(self) -> None:
+        for action in self._new_actions.values():
+            ACTIONS.insert(self.db, action)
+        for action in self._changed_actions.values():
+            ACTIONS.update(self.db, action)
+        self._new_actions.clear()
+        self._changed_actions.clear()
+
+    # Actions
+
+    def find_action(self, action_id: int) -> ActionRow | None:
+        if action_id not in self._actions and 0 < action_id <= _MAX_ID:
+            self._select_actions("WHERE id = ?", (action_id,))
+        return self._actions.get(action_id)
+
+    def action(self, action_id: int) -> ActionRow:
+        action = self.find_action(action_id)
+        if action is None:
+            raise LookupError(f"action {action_id} has no intent")
+        return action
+
+    def known_action(self, action_id: int) -> ActionRow:
+        """One that a checked row of another index names."""
+        if (action := self.find_action(action_id)) is None:
+            raise DamagedIndex("actions")
+        return action
+
+    def add_action(self, action: ActionRow) -> None:
+        self._actions[action.id] = self._new_actions[action.id] = action
+        self.note_tool(action.tool, action.version, action.id)
+
+    def note_tool(self, tool: str, version: str | None, action_id: int) -> None:
+        versions, digest = self.versions_of(tool), version_digest(tool, version)
+        if digest not in versions:
+            self.db.execute("INSERT INTO tools VALUES (?, ?)", (digest, action_id))
+            versions[digest] = action_id
+
+    def versions_of(self, tool: str) -> dict[str, int]:
+        """The first action of each version of a tool, oldest first."""
+        if tool not in self._versions:
+            start = version_digest(tool, None)[:16]
+            query = "SELECT * FROM tools WHERE digest > ? AND digest < ? ORDER BY first_action"
+            self._versions[tool] = dict(self.db.execute(query, (start, f"{start}g")).fetchall())
+        return self._versions[tool]
+
+    def save_action(self, action: ActionRow) -> None:
+        if action.id not in self._new_actions:
+            self._changed_actions[action.id] = action
+
+    def move_action(self, action: ActionRow, run_id: str, entry: int) -> None:
+        action.run_id, action.entry = run_id, entry
+        self.db.execute(
+            "UPDATE actions SET run_id = ?, entry = ? WHERE id = ?", (run_id, entry, action.id)
+        )
+        self.save_action(action)
+
+    def set_fingerprints(self, action: ActionRow) -> None:
+        digests = action.digests
+        action.fingerprint = bytes.fromhex(digests.equal_hash)
+        action.loose_fingerprint = bytes.fromhex(digests.loose_hash or "") or None
+        self.db.execute(
+            "UPDATE actions SET fingerprint = ?, loose_fingerprint = ? WHERE id = ?",
+            (action.fingerprint, action.loose_fingerprint, action.id),
+        )
+        self.save_action(action)
+
+    def actions_between(self, first: int, last: int) -> list[ActionRow]:
+        return self._select_actions("WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
+
+    def actions_dated_after(self, time: int) -> list[ActionRow]:
+        return self._select_actions("WHERE changed_at > ?1 OR created_at > ?1", (time,))
+
+    def redate_action(self, action: ActionRow) -> None:
+        self.db.execute(
+            "UPDATE actions SET created_at = ? WHERE id = ?", (action.created_at, action.id)
+        )
+        self.save_action(action)
+
+    def named(self, digest: str) -> ActionRow | None:
+        """The action that a business key or a call id stood for last."""
+        if (action_id := self._names.get(digest)) is None:
+            return None
+        return self.known_action(action_id)
+
+    def name(self, digest: str | None, action_id: int) -> None:
+        if digest is not None:
+            self._names.set((digest,), action_id)
+
+    def filed(self, slot: bytes, now: int) -> Iterator[int]:
+        """The actions in one slot of the index of holds, from the one that lapses last."""
+        found = self.holds.between((slot, now, _MAX_ID), (slot, _MAX_ID, _MAX_ID))
+        return (link.key[2] for link in found)
+
+    def has_filed(self, digest: str, now: int = 0) -> bool:
+        slot, until, _ = self.holds.at_most((digest.encode(), _MAX_ID, _MAX_ID)).key
+        return bool(slot == digest.encode() and until > now)
+
+    def has_seen(self, digests: Collection[str]) -> bool:
+        """False if no action has arguments with any of these digests, whatever its tool."""
+        prints = list(map(bytes.fromhex, digests))
+        # Pending rows are searched here, so that a batch of different calls is written at once.
+        for action in self._new_actions.values():
+            if action.fingerprint in prints or action.loose_fingerprint in prints:
+                return True
+        among = marks(prints)
+        query = (
+            f"SELECT 1 FROM actions WHERE fingerprint IN {among} "
+            f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} LIMIT 1"
+        )
+        is_indexed = self.db.execute(query, (*prints, *prints)).fetchall()
+        return bool(is_indexed) or any(map(self.has_filed, digests))
+
+    def actions_of(self, entry: EntryRow, most: int) -> list[ActionRow]:
+        clause = "WHERE run_id = ? AND id > ? AND entry = ? ORDER BY id LIMIT ?"
+        made = self._select_actions(clause, (entry.run_id, entry.id, entry.id, most))
+        return [*map(self.action, entry.adopted), *made]
+
+    def newest_in_entries(
+        self,
+        condition: str,
+        parameters: Sequence[Any],
+        digests: Collection[str],
+        tools: Sequence[str],
+        phases: tuple[Phase, ...],
+    ) -> list[ActionRow]:
+        """The newest action with each digest, in each entry that meets the condition."""
+        any_entry = f"SELECT 1 FROM entries WHERE {condition} LIMIT 1"
+        if not self.db.execute(any_entry, parameters).fetchall():
+            return []
+        self._flush_actions()
+        found: set[int | None] = set()
+        for column in ("fingerprint", "loose_fingerprint"):
+            query = (
+                f"SELECT (SELECT max(id) FROM actions WHERE {column} = ? AND entry = e.id "
+                f"AND tool IN {marks(tools)} AND phase IN {phases}) "
+                f"FROM entries e WHERE {condition}"
+            )
+            for digest in digests:
+                newest = self.db.execute(query, (bytes.fromhex(digest), *tools, *parameters))
+                found.update(action_id for (action_id,) in newest.fetchall())
+        return [self.action(action_id) for action_id in found if action_id is not None]
+
+    def earlier_call(self, call: Side, rerun: EntryRow, since: int, skip: int) -> ActionRow | None:
+        """The first call after `skip` others that a rerun is making again, if there is one."""
+        matching, parameters = _equal_to(call)
+        clause = matching + " AND entry IN (SELECT id FROM entries WHERE root = ? AND id < ?)"
+        among: tuple[Any, ...] = (rerun.root, rerun.id)
+        if not self._select_actions(f"{clause} LIMIT 1", (*parameters, *among)):
+            clause = matching + (
+                " AND changed_at > ? AND entry IN (SELECT id FROM entries "
+                "WHERE principal = ? AND state = 'cut_off' AND left_at > ? AND id < ?)"
+            )
+            among = (since, call.principal, since, rerun.id)
+        clause += " ORDER BY id LIMIT 1 OFFSET ?"
+        return next(iter(self._select_actions(clause, (*parameters, *among, skip))), None)
+
+    def later_twin(self, call: Side, action: ActionRow) -> ActionRow | None:
+        matching, parameters = _equal_to(call)
+        found = self._select_actions(f"{matching} AND id > ? LIMIT 1", (*parameters, action.id))
+        return next(iter(found), None)
+
+    def has_other_wording(self, action: ActionRow, root: str) -> bool:
+        """Whether a tree of runs has made this call with another free text as well."""
+        clause = (
+            "WHERE loose_fingerprint = ? AND entry IN (SELECT id FROM entries WHERE root = ?) "
+            f"AND fingerprint <> ? AND tool = ? AND phase IN {MAY_HAVE_APPLIED} LIMIT 1"
+        )
+        outline = action.loose_fingerprint or action.fingerprint
+        return bool(self._select_actions(clause, (outline, root, action.fingerprint, action.tool)))
+
+    def held_by(self, owner: str, request: str) -> list[ActionRow]:
+        """The open actions that this request holds, or held last."""
+        clause = f"WHERE watch > 0 AND watch = {rows.OPEN} AND owner = ? AND request = ?"
+        return self._select_actions(clause, (owner, request))
+
+    def watched(self, watch: int, owner: str | None = None) -> list[ActionRow]:
+        clause = "WHERE watch > 0 AND watch = ?"
+        if owner is None:
+            found = self._select_actions(clause, (watch,))
+        else:
+            found = self._select_actions(clause + " AND owner = ?", (watch, owner))
+        return sorted(found, key=lambda action: action.id)
+
+    def action_ids(
+        self,
+        *,
+        run_id: str | None = None,
+        principal: str | None = None,
+        tool: str | None = None,
+        phases: Collection[Phase] | None = None,
+        disposition: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        before_id: int | None = None,
+        newest: int | None = None,
+    ) -> list[int]:
+        """Ids in order, of the `newest` matches or of all. `tool` is a glob."""
+        if phases is not None and not phases:
+            return []
+        self._flush_actions()
+        tests = {
+            "run_id = ?": run_id,
+            "principal = ?": principal,
+            "tool GLOB ?": None if tool is None else Glob(tool),
+            "id < ?": None if before_id is None else max(0, min(before_id, _MAX_ID)),
+            "disposition = ?": disposition,
+            "created_at >= ?": since,
+            "created_at < ?": until,
+        }
+        conditions = [test for test, value in tests.items() if value is not None]
+        parameters = [value for value in tests.values() if value is not None]
+        if phases is not None:
+            conditions.append(f"phase IN {marks(phases)}")
+            parameters.extend(phases)
+        query = f"SELECT id FROM actions WHERE {' AND '.join(conditions) or 'TRUE'} "
+        found = self.db.execute(
+            query + "ORDER BY id DESC LIMIT ?", (*parameters, _MAX_ID if newest is None else newest)
+        )
+        return [action_id for (action_id,) in found.fetchall()][::-1]
+
+    def phase_counts(self) -> dict[Phase, int]:
+        self._flush_actions()
+        query = "SELECT phase, count(*) FROM actions GROUP BY phase"
+        return dict(self.db.execute(query).fetchall())
+
+    def _select_actions(self, clause: str, parameters: Sequence[Any]) -> list[ActionRow]:
+        self._flush_actions()
+        found = ACTIONS.select(self.db, clause, parameters)
+        return [self._actions.setdefault(action.id, action) for action in found]
+
+    # Runs
+
+    def find_run(self, run_id: str) -> RunRow | None:
+        if run_id not in self._runs:
+            for run in RUNS.select(self.db, "WHERE id = ?", (run_id,)):
+                self._runs[run_id] = run
+        return self._runs.get(run_id)
+
+    def run(self, run_id: str) -> RunRow:
+        run = self.find_run(run_id)
+        if run is None:
+            raise LookupError(f"run {run_id!r} was never entered")
+        return run
+
+    def runs_between(self, first: str, last: str) -> list[RunRow]:
+        found = RUNS.select(self.db, "WHERE id BETWEEN ? AND ?", (first, last))
+        return [self._runs.setdefault(run.id, run) for run in found]
+
+    def save_run(self, run: RunRow) -> None:
+        self._changed_runs[run.id] = run
+
+    def run_and_descendants(self, run: RunRow) -> list[str]:
+        tree = RUNS.select(self.db, "WHERE root = ?", (run.root,))
+        return [run.id, *(other.id for other in tree if run.id in other.ancestors)]
+
+    def context_refs(self, run: RunRow) -> list[int]:
+        """What has entered the run's context since its last intent."""
+        if run.last_context <= run.last_intent:
+            return list(run.new_results)
+        found = self.db.execute(
+            "SELECT seq FROM contexts WHERE run_id = ? AND trusted IN (0, 1) AND seq > ?",
+            (run.id, run.last_intent),
+        )
+        return sorted([*run.new_results, *(seq for (seq,) in found.fetchall())])
+
+    def trusted_contexts(self, run_id: str, after: int = 0, most: int | None = None) -> list[int]:
+        query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted = 1 AND seq > ? "
+        found = self.db.execute(query + "ORDER BY seq LIMIT ?", (run_id, after, most or _MAX_ID))
+        return [seq for (seq,) in found.fetchall()]
+
+    # Entries
+
+    def find_entry(self, entry_id: int) -> EntryRow | None:
+        if entry_id not in self._entries:
+            self._select_entries("WHERE id = ?", (entry_id,))
+        return self._entries.get(entry_id)
+
+    def entry(self, entry_id: int) -> EntryRow:
+        if (entry := self.find_entry(entry_id)) is None:
+            raise DamagedIndex("entries")
+        return entry
+
+    def open_entries(self, owner: str, request: str | None = None) -> list[EntryRow]:
+        clause = "WHERE state = 'open' AND owner = ?"
+        if request is None:
+            return sorted(self._select_entries(clause, (owner,)), key=lambda entry: entry.id)
+        return self._select_entries(clause + " AND request = ?", (owner, request))
+
+    def entries_between(self, first: int, last: int) -> list[EntryRow]:
+        return self._select_entries("WHERE id BETWEEN ? AND ?", (first, last))
+
+    def child_entries(self, entry: EntryRow) -> list[EntryRow]:
+        return self._select_entries("WHERE parent = ?", (entry.id,))
+
+    def entries_left_after(self, time: int) -> list[EntryRow]:
+        return self._select_entries("WHERE left_at > ?", (time,))
+
+    def unreported_entries(self) -> list[EntryRow]:
+        return self._select_entries("WHERE unreported = 1 ORDER BY id", ())
+
+    def _select_entries(self, clause: str, parameters: Sequence[Any]) -> list[EntryRow]:
+        found = ENTRIES.select(self.db, clause, parameters)
+        return [self._entries.setdefault(entry.id, entry) for entry in found]
+
+    # Owners and policies
+
+    def owners(self) -> dict[str, OwnerRow]:
+        if self._owners is None:
+            found = sorted(OWNERS.select(self.db, ""), key=lambda owner: owner.opened_at)
+            self._owners = {owner.id: owner for owner in found}
+        return self._owners
+
+    def mark(self, name: str) -> int | None:
+        """The record that set a mark which stands, such as a token's revocation."""
+        seq: int | None = self._marks.get(name)
+        return seq
+
+    def marks_with(self, prefix: str) -> dict[str, int]:
+        """The marks whose names go on from `prefix`, oldest first, by the rest of their names."""
+        found = self._marks.between((prefix,), (prefix + chr(0x10FFFF),))
+        return {link.key[0][len(prefix) :]: link.value for link in sorted(found, key=_value)}
+
+    def set_mark(self, name: str, seq: int | None) -> None:
+        if seq is None:
+            self._marks.remove((name,))
+        else:
+            self._marks.set((name,), seq)
+
+    def policy_seq(self, digest: str) -> int | None:
+        """The record whose payload is the text of the policy with this digest."""
+        found = self.db.execute("SELECT seq FROM policies WHERE digest = ?", (digest,)).fetchall()
+        return next((seq for (seq,) in found), None)

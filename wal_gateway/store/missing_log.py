@@ -1,0 +1,79 @@
+"""Noticing that a log has gone, by remembering with its key file the places where it has served.
+
+A key file that cannot be rewritten, such as a mounted secret, has its notes in the user's state
+folder.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import re
+from pathlib import Path
+
+from wal_gateway.errors import LogUnavailable
+from wal_gateway.store import keyfile
+from wal_gateway.store.location import Place
+from wal_gateway.store.locks import sync_path
+
+NEW_LOG_LOGGER = "wal_gateway.new_log"
+
+
+class LostLog(LogUnavailable):
+    def __init__(self, place: Place, key_file: Path) -> None:
+        super().__init__(
+            f"The log {place} has gone: the key file {key_file} has served one there. A new log "
+            "would let earlier calls run again. Put the log back, or name its new place. To start "
+            "afresh on purpose, run `wal-gateway create --afresh` with this --log and --keys."
+        )
+
+
+def announce(place: str) -> None:
+    logging.getLogger(NEW_LOG_LOGGER).warning(
+        "Started a new log at %s. It knows no earlier call.", place
+    )
+
+
+def names_of(place: Place) -> set[str]:
+    """Hashes of the ways to name a place. Neither a user nor the order of hosts is part of it."""
+    if isinstance(place, Path):
+        names = {os.path.abspath(place), os.path.realpath(place)}
+    else:
+        hosts, rest = re.split(
+            r"(?=[/?])", re.sub(r"^\w+://([^@]*@)?", "", place.shown), maxsplit=1
+        )
+        path, _, query = rest.partition("?")
+        where = [path.strip("/"), *sorted(query.split("&"))]
+        names = {
+            "\n".join([host.removesuffix(":5432").lower(), *where]) for host in hosts.split(",")
+        }
+    return {hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names}
+
+
+def has_served(key_file: Path, place: Place) -> bool:
+    try:
+        identity, served = keyfile.places_served(key_file)
+    except LogUnavailable:  # whoever needs the keys says what is wrong with them
+        return False
+    return any(name in served or os.path.exists(_note(identity, name)) for name in names_of(place))
+
+
+def remember(key_file: Path, place: Place) -> None:
+    """Only once the log is there, so that a crash never leaves a note of one that was not."""
+    identity, served = keyfile.places_served(key_file)
+    names = names_of(place) - served
+    if all(os.path.exists(_note(identity, name)) for name in names):
+        return
+    with contextlib.suppress(OSError, LogUnavailable):
+        if keyfile.add_places(key_file, names):
+            return
+    with contextlib.suppress(OSError):
+        for note in (_note(identity, name) for name in names):
+            note.parent.mkdir(0o700, parents=True, exist_ok=True)
+            note.touch()
+            sync_path(note.parent)
+
+
+def _note(identity: str, name: str) -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "wal-gateway", "served", f"{identity}-{name}")

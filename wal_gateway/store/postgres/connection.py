@@ -1,0 +1,304 @@
+"""One connection to the server. Statements wait in a pipeline until an answer is needed.
+
+It drives libpq through `psycopg.pq`, because psycopg's cursors have no deadline of their own and
+would wait for ever on a silent network.
+"""
+
+import collections
+import functools
+import itertools
+import math
+import os
+import select
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq.abc import PGresult
+
+from wal_gateway.store.postgres import dialect
+from wal_gateway.store.postgres.errors import NOT_REPLICATED, ServerFailure, Silence
+from wal_gateway.store.postgres_url import Address, malformed_url
+
+_BINARY = pq.Format.BINARY
+_PIPELINE_SYNC = pq.ExecStatus.PIPELINE_SYNC
+_FATAL_ERROR = pq.ExecStatus.FATAL_ERROR
+_MAX_PREPARED = 256
+_MAX_QUEUED_STATEMENTS = 1000
+_MAX_QUEUED_BYTES = 4 << 20
+_STREAMED_ROWS = 256
+
+
+class Reply:
+    """The answer to a statement, whose rows are there once the link has synced."""
+
+    __slots__ = ("rows",)
+    rows: list[Any]
+
+
+# Its text, its values and their formats, whether it is sent only once, and its reply.
+_Statement = tuple[bytes, list[bytes | None], list[int], bool, Reply]
+
+
+def _unprepared(sql: str) -> _Statement:
+    return sql.encode(), [], [], True, Reply()
+
+
+class Query:
+    """A SELECT. It is sent when its rows are asked for, since they may have to be streamed."""
+
+    def __init__(self, link: "Link", sql: str, parameters: Sequence[Any]) -> None:
+        self._link, self._sql, self._parameters = link, sql, parameters
+
+    def fetchall(self) -> list[Any]:
+        return self._link.ask(self._sql, self._parameters)
+
+    def fetchone(self) -> Any:
+        return next(iter(self.fetchall()), None)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._link.stream(self._sql, self._parameters)
+
+
+class Link:
+    """Any failure closes it, which rolls back its transaction. One thread uses it at a time.
+
+    A pooler may run each transaction in another of the server's sessions, which other clients use
+    too. So behind one, every transaction makes its own settings, and nothing is prepared.
+    """
+
+    def __init__(self, address: Address, **settings: str) -> None:
+        # Longer than the server's own limits, so that the server says what is wrong if it can.
+        self.patience = 3 * address.timeout_seconds
+        self._connection = _connect(address)
+        self._wire = self._connection.pgconn
+        self._socket = self._wire.socket
+        self._queue: list[_Statement] = []
+        self._queued_bytes = 0
+        self._prepared: dict[bytes, bytes] = {}
+        self._cursors = itertools.count()
+        self.closed = self.is_pooled = False
+        # Whether the server's commits wait for a synchronous standby, as it last said.
+        self.awaits_standby = False
+        self._warnings: list[str] = []
+        self._wire.notice_handler = functools.partial(_keep_warning, self._warnings)
+        _links.add(self)
+        self._wire.enter_pipeline_mode()
+        settings = _session_settings(address) | settings
+        # Not set_config: a query would take the transaction's snapshot too early.
+        self._set_locally = [
+            _unprepared(f"SET LOCAL {name} = " + (value if name == "search_path" else f"'{value}'"))
+            for name, value in settings.items()
+        ]
+        # A pooler makes up the process id that it gives its client.
+        pooled = f"pg_backend_pid()::bigint <> {self._wire.backend_pid}"
+        for name, value in settings.items():
+            self.send(f"SELECT set_config(?, ?, {pooled})", (name, value), once=True)
+        [(self.is_pooled,)] = self.ask(f"SELECT {pooled}", once=True)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Query:
+        if not sql.lstrip().startswith(("SELECT", "WITH")):
+            self.send(sql, parameters)
+        return Query(self, sql, parameters)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for row in rows:
+            self.send(sql, row)
+
+    def send(self, sql: str, parameters: Sequence[Any] = (), *, once: bool = False) -> Reply:
+        values = [dialect.parameter(value) for value in parameters]
+        formats = [int(type(value) is bytes) for value in parameters]
+        reply = Reply()
+        self._queue.append((dialect.statement(sql), values, formats, once, reply))
+        self._queued_bytes += sum(map(len, filter(None, values)))
+        if len(self._queue) >= _MAX_QUEUED_STATEMENTS or self._queued_bytes >= _MAX_QUEUED_BYTES:
+            self.sync()
+        return reply
+
+    def ask(self, sql: str, parameters: Sequence[Any] = (), *, once: bool = False) -> list[Any]:
+        reply = self.send(sql, parameters, once=once)
+        self.sync()
+        return reply.rows
+
+    def stream(self, sql: str, parameters: Sequence[Any]) -> Iterator[Any]:
+        cursor = f"scan_{next(self._cursors)}"
+        self.send(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", parameters, once=True)
+        while rows := self.ask(f"FETCH {_STREAMED_ROWS} FROM {cursor}", once=True):
+            yield from rows
+
+    def sync(self) -> None:
+        """One round trip for all that is queued."""
+        if self.closed:
+            raise ServerFailure("the connection was lost")
+        if not self._queue:
+            return
+        try:
+            self._receive(self._transmit())
+        except BaseException as error:
+            self.close()
+            if isinstance(error, psycopg.Error):
+                raise ServerFailure(f"the connection was lost ({error})") from None
+            raise
+
+    def commit(self) -> None:
+        """A wait for the standby that is cancelled ends in success, with only a warning."""
+        self._warnings.clear()
+        try:
+            self.ask("COMMIT")
+        except Silence as error:
+            if not self.awaits_standby:
+                raise
+            cause = f"{error}, and may be waiting for its synchronous standby"
+            raise Silence(cause, NOT_REPLICATED) from None
+        if self._warnings and self.awaits_standby:
+            cause = f"its synchronous standby may not have the commit ({self._warnings[-1]})"
+            raise ServerFailure(cause, NOT_REPLICATED)
+
+    def abandon(self) -> None:
+        """End the transaction without committing. It never fails."""
+        self._queue.clear()
+        try:
+            if not self.closed and self._wire.transaction_status != pq.TransactionStatus.IDLE:
+                self.ask("ROLLBACK")
+        except ServerFailure:
+            pass
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._connection.close()
+
+    def _transmit(self) -> collections.deque[Reply]:
+        wire, replies = self._wire, collections.deque[Reply]()
+        queue, self._queue, self._queued_bytes = self._queue, [], 0
+        if self.is_pooled and wire.transaction_status == pq.TransactionStatus.IDLE:
+            queue = self._with_settings(queue)
+        most_prepared = 0 if self.is_pooled else _MAX_PREPARED
+        for sql, values, formats, once, reply in queue:
+            name = self._prepared.get(sql)
+            if name is None and not once and len(self._prepared) < most_prepared:
+                name = self._prepared[sql] = b"s%d" % len(self._prepared)
+                wire.send_prepare(name, sql)
+                replies.append(Reply())
+            if name is None:
+                wire.send_query_params(sql, values, None, formats, _BINARY)
+            else:
+                wire.send_query_prepared(name, values, formats, _BINARY)
+            replies.append(reply)
+        wire.pipeline_sync()
+        return replies
+
+    def _with_settings(self, queue: list[_Statement]) -> list[_Statement]:
+        if queue[0][0].startswith(b"BEGIN"):
+            return [queue[0], *self._set_locally, *queue[1:]]
+        if queue[0][0].startswith(b"VACUUM"):  # it cannot be part of a transaction
+            return queue
+        return [_unprepared("BEGIN"), *self._set_locally, *queue, _unprepared("COMMIT")]
+
+    def _receive(self, replies: collections.deque[Reply]) -> None:
+        wire = self._wire
+        while wire.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+        while True:
+            while wire.is_busy():
+                self._wait(select.POLLIN)
+            result = wire.get_result()
+            if result is None:
+                if wire.status == pq.ConnStatus.BAD:
+                    raise ServerFailure("the connection was lost")
+            elif (status := result.status) == _PIPELINE_SYNC:
+                return
+            elif status == _FATAL_ERROR:
+                raise _failure(result)
+            else:
+                replies.popleft().rows = _rows(result)
+
+    def _wait(self, events: int) -> None:
+        poller = select.poll()
+        poller.register(self._socket, events)
+        if not poller.poll(self.patience * 1000):
+            raise Silence(f"the server has not answered for {self.patience:g} seconds")
+        self._wire.consume_input()
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{math.ceil(seconds * 1000)}ms"
+
+
+def _connect(address: Address) -> psycopg.Connection[Any]:
+    try:
+        given = conninfo_to_dict(address.url)
+    except (psycopg.Error, UnicodeError):  # its message may quote the password
+        raise malformed_url() from None
+    defaults = {
+        "connect_timeout": math.ceil(address.timeout_seconds),
+        "fallback_application_name": "wal-gateway",
+    }
+    hosts = f"{given.get('host') or os.environ.get('PGHOST')}{given.get('hostaddr')}"
+    if "," in hosts and "PGTARGETSESSIONATTRS" not in os.environ:
+        defaults["target_session_attrs"] = "primary"
+    options: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}
+    try:
+        return psycopg.connect(autocommit=True, **options)
+    except (psycopg.Error, UnicodeError) as error:
+        raise ServerFailure(str(error)) from None
+
+
+def _session_settings(address: Address) -> dict[str, str]:
+    seconds = address.timeout_seconds
+    return {
+        "search_path": f'"{address.schema}", pg_temp',
+        "lock_timeout": milliseconds(seconds),
+        "statement_timeout": milliseconds(2.5 * seconds),
+        # The server takes the log's lock away from a process that has stopped.
+        "idle_in_transaction_session_timeout": milliseconds(2 * seconds),
+        # A plan made while a table was small would go on reading all of it.
+        "enable_seqscan": "off",
+        "jit": "off",
+        # `commit` must hear of a wait that was cancelled.
+        "client_min_messages": "warning",
+    }
+
+
+def _rows(result: PGresult) -> list[Any]:
+    count = result.ntuples
+    if not count:
+        return []
+    loaders = [dialect.LOADERS.get(result.ftype(i), bytes) for i in range(result.nfields)]
+    get = result.get_value
+    return [
+        tuple([None if (x := get(row, i)) is None else load(x) for i, load in enumerate(loaders)])
+        for row in range(count)
+    ]
+
+
+def _keep_warning(warnings: list[str], notice: PGresult) -> None:
+    if notice.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"WARNING":
+        warnings[:] = [str(_failure(notice))]
+
+
+def _failure(result: PGresult) -> ServerFailure:
+    """Only the primary message is kept: the detail may quote stored values."""
+    message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+    code = result.error_field(pq.DiagnosticField.SQLSTATE)
+    return ServerFailure(message.decode(errors="replace"), code.decode() if code else None)
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_inherited: list[Link] = []
+
+
+def _disown_in_child() -> None:
+    """Closing a connection would end the parent's session, and keeping it would outlive it."""
+    with open(os.devnull, "rb") as nothing:
+        for link in _links:
+            if not link.closed:
+                link.closed = True
+                os.dup2(nothing.fileno(), link._socket, inheritable=False)
+                _inherited.append(link)
+
+
+os.register_at_fork(after_in_child=_disown_in_child)

@@ -1,0 +1,84 @@
+"""Migrating a log in PostgreSQL, which only its owner can."""
+
+import functools
+from collections.abc import Callable
+
+from wal_gateway.errors import LogUnavailable
+from wal_gateway.records.keys import Keys
+from wal_gateway.store import format_1, leases, migration
+from wal_gateway.store.postgres import dialect, schema
+from wal_gateway.store.postgres.connection import Link, milliseconds
+from wal_gateway.store.postgres_url import Address
+from wal_gateway.store.schema import FORMAT_VERSION, Connection
+from wal_gateway.store.transaction import Transaction
+
+_OWNER = """
+SELECT relowner::regrole::text, pg_has_role(relowner, 'USAGE') FROM pg_class
+WHERE oid = 'actions'::regclass
+"""
+# Whoever may read or write one index gets the same rights to a new one.
+_GRANTS = """
+SELECT format('GRANT %s ON %s TO %s%s', privilege_type, ?::text,
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+FROM pg_class, aclexplode(relacl) WHERE oid = 'actions'::regclass
+"""
+_HEAD_GRANTS = """
+SELECT format('GRANT UPDATE (own_oid, timeline) ON head TO %s',
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+FROM pg_attribute, aclexplode(attacl)
+WHERE attrelid = 'head'::regclass AND attname = 'back_at' AND privilege_type = 'UPDATE'
+"""
+
+
+def migrate(
+    address: Address,
+    keys: Keys,
+    check: Callable[[Connection], None],
+    refill: migration.Refill | None,
+) -> bool:
+    """As `Database.migrate`."""
+    with schema.administering(address, "migrated", migration.WAIT_SECONDS) as link:
+        version, _ = schema.read_head(link, address)
+        schema.check_version(address, version)
+        if version == FORMAT_VERSION:
+            return False
+        [(owner, is_owner)] = link.ask(_OWNER)
+        if not is_owner:
+            raise LogUnavailable(
+                f"The log {address} has format {version}, and this wal-gateway writes format "
+                f"{FORMAT_VERSION}. Run `wal-gateway migrate` as the log's owner."
+            )
+        link.send("SET LOCAL enable_seqscan = on", once=True)
+        # A process that is stopped loses the lock, but working through a batch is no stop.
+        idle = milliseconds(schema.LONG_WAIT * address.timeout_seconds)
+        link.send("SELECT set_config('idle_in_transaction_session_timeout', ?, true)", (idle,))
+        link.ask("SELECT version FROM head FOR UPDATE")
+        check(link)
+        transaction = Transaction(link, keys)
+        transaction.begin(lambda: leases.clock(link))
+        reshape = functools.partial(_reshape, link, transaction, owner, refill)
+        migration.migrate(address.shown, transaction, reshape)
+        for column in ("own_oid", "timeline"):
+            link.send(f"ALTER TABLE head ADD COLUMN IF NOT EXISTS {column} bigint", once=True)
+        for (grant,) in link.ask(_HEAD_GRANTS):
+            link.send(grant, once=True)
+        link.send("UPDATE head SET version = ?", (FORMAT_VERSION,))
+    return True
+
+
+def _reshape(
+    link: Link, transaction: Transaction, owner: str, refill: migration.Refill | None
+) -> None:
+    def define(sql: str) -> None:
+        link.send(dialect.definitions(sql)[0], once=True)
+
+    for table in format_1.TABLES if refill else ():
+        link.execute(f"DELETE FROM {table}")
+    format_1.reshape(link, define)
+    for table in format_1.ADDED_TABLES:
+        link.send(f"ALTER TABLE {table} OWNER TO {owner}", once=True)
+        for (grant,) in link.ask(_GRANTS, (table,)):
+            link.send(grant, once=True)
+    if refill:
+        refill(transaction)

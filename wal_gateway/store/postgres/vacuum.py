@@ -1,0 +1,194 @@
+"""Making removed rows really go from a log in PostgreSQL. Only the log's owner can.
+
+VACUUM leaves a deleted row's bytes in its page, and VACUUM FULL stops every call until it is done.
+So a table is copied while calls go on, and is locked only to copy the last rows and swap the two.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from wal_gateway.errors import GatewayError
+from wal_gateway.store import vacuum
+from wal_gateway.store.postgres.connection import Link
+from wal_gateway.store.postgres.errors import explained
+from wal_gateway.store.postgres_url import Address
+from wal_gateway.store.schema import INDEX_TABLES, Connection
+
+_PATIENCE_SECONDS = 3600.0
+_COPIED_ROWS = 2000
+_ROW_OVERHEAD_BYTES = 80
+# A table is copied to shrink it once it is this many times the size of its rows.
+_BLOAT = 2
+
+_GRANTS = """
+SELECT format('GRANT %s ON fresh TO %s%s', privilege_type,
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+FROM pg_class, aclexplode(relacl) WHERE oid = ?::regclass
+"""
+# What the copy would silently lose.
+_ADDITIONS = """
+SELECT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = ?1::regclass)
+    OR EXISTS (SELECT FROM pg_publication WHERE puballtables)
+    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ?1::regclass)
+    OR EXISTS (SELECT FROM pg_policy WHERE polrelid = ?1::regclass)
+"""
+_INDEXES = """
+SELECT indexrelid::regclass::text, split_part(pg_get_indexdef(indexrelid), ' USING ', 2)
+FROM pg_index WHERE indrelid = ?::regclass
+"""
+# A dump takes its snapshot before its locks, and would find a copy made in between empty.
+_DUMPS = """
+SELECT 1 FROM pg_stat_activity WHERE application_name = 'pg_dump' AND datname = current_database()
+"""
+# An error here would end the transaction, and with it the copy.
+_TRY_LOCK = """
+DO $$ BEGIN
+    LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE;
+    PERFORM set_config('wal.locked', 'yes', true);
+EXCEPTION WHEN lock_not_available THEN PERFORM set_config('wal.locked', 'no', true);
+END $$
+"""
+
+
+class PostgresReclaimer(vacuum.Reclaimer):
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._session() as link:
+            # The lock is a transaction's, as a pooler would hand a session's on to other clients.
+            link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
+            if not link.ask(query, ("records",))[0][0]:
+                raise GatewayError(
+                    f"Only the owner of the log {self._address} can erase, archive or reindex. "
+                    "Connect as it."
+                )
+            # The server takes a moment to notice that a job before this one was killed.
+            for _ in range(20):
+                query = "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 1))"
+                if link.ask(query, (self._address.schema,))[0][0]:
+                    break
+                time.sleep(0.05)
+            else:
+                raise vacuum.busy(self._address.shown)
+            # This lets go of the last query's snapshot, which would hold VACUUM back.
+            link.ask("SET LOCAL idle_in_transaction_session_timeout = 0", once=True)
+            try:
+                yield
+            finally:
+                link.abandon()
+
+    def pin(self, db: Connection) -> None:
+        """Before the view's snapshot, in which a copy that was swapped in later would be empty."""
+        db.execute("LOCK TABLE records, payloads IN ACCESS SHARE MODE")
+
+    def remove_payloads(self, db: Connection, seqs: Sequence[int]) -> None:
+        listed = f"{{{','.join(map(str, seqs))}}}"
+        db.execute("DELETE FROM payloads WHERE seq = ANY(?::bigint[])", (listed,))
+
+    def empty_indexes(self, db: Connection) -> None:
+        for table in INDEX_TABLES:
+            db.execute(f"DELETE FROM {table}")
+
+    def scrub(self) -> None:
+        with self._session() as link:
+            if link.ask(_ADDITIONS, ("payloads",))[0][0]:
+                raise GatewayError(
+                    f"The payloads are erased, but their bytes are still in the files of "
+                    f"{self._address}: its table `payloads` is published, or has a trigger or a "
+                    "row policy, and so cannot be replaced by a clean copy. Take that off it, and "
+                    "run the same command again."
+                )
+            if not _rewrite(link, "payloads", vacuum.READER_WAIT_SECONDS):
+                raise vacuum.readers_remain(self._address.shown)
+
+    def shrink(self) -> None:
+        with self._session() as link:
+            for table, column in (("records", "body"), ("payloads", "data")):
+                [(bloated,)] = link.ask(
+                    f"SELECT pg_table_size('{table}') > 65536 + {_BLOAT} * "
+                    f"coalesce(sum(pg_column_size({column}) + {_ROW_OVERHEAD_BYTES}), 0) "
+                    f"FROM {table}",
+                    once=True,
+                )
+                plain = not link.ask(_ADDITIONS, (table,))[0][0]
+                if not (bloated and plain and _rewrite(link, table, 1.0)):
+                    link.ask(f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}', once=True)
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[Link]:
+        with explained(self._address.shown, "cleaned up"):
+            link = Link(
+                self._address,
+                statement_timeout="0",
+                idle_in_transaction_session_timeout="0",
+                enable_seqscan="on",
+            )
+            with contextlib.closing(link):
+                link.patience = _PATIENCE_SECONDS
+                yield link
+
+
+def _rewrite(link: Link, table: str, seconds: float) -> bool:
+    """One transaction, so a crash leaves nothing behind. False if readers kept the table."""
+    link.send("BEGIN ISOLATION LEVEL READ COMMITTED", once=True)
+    # This sends autovacuum away, and lets calls go on.
+    link.send(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE", once=True)
+    link.send(f"CREATE TABLE fresh (LIKE {table} INCLUDING ALL)", once=True)
+    if table == "payloads":  # or ANALYZE would keep samples of them
+        link.send("ALTER TABLE fresh ALTER COLUMN data SET STATISTICS 0", once=True)
+    query = "SELECT relowner::regrole::text FROM pg_class WHERE oid = ?::regclass"
+    link.send(f"ALTER TABLE fresh OWNER TO {link.ask(query, (table,))[0][0]}", once=True)
+    for (grant,) in link.ask(_GRANTS, (table,)):
+        link.send(grant, once=True)
+    names = {definition: name for name, definition in link.ask(_INDEXES, (table,))}
+    renamings = [
+        f"ALTER INDEX {name} RENAME TO {names[definition]}"
+        for name, definition in link.ask(_INDEXES, ("fresh",))
+    ]
+    copied = _catch_up(link, table, 0)
+    link.send(f"SET LOCAL lock_timeout = {vacuum.TRY_MILLIS}", once=True)
+    # If this process is stopped while it has the lock, the server takes the lock away.
+    link.send("SET LOCAL idle_in_transaction_session_timeout = '5s'", once=True)
+    deadline = time.monotonic() + seconds
+    while not _try_lock(link, table):
+        if time.monotonic() > deadline:
+            link.abandon()
+            return False
+        time.sleep(0.2)
+        copied = _catch_up(link, table, copied)
+    _catch_up(link, table, copied)
+    for statement in (f"DROP TABLE {table}", f"ALTER TABLE fresh RENAME TO {table}", *renamings):
+        link.send(statement, once=True)
+    link.commit()
+    return True
+
+
+def _catch_up(link: Link, table: str, copied: int) -> int:
+    """Rows are committed in the order of their seqs, and only a retention job removes any."""
+    while True:
+        [(last, count)] = link.ask(
+            f"WITH added AS (INSERT INTO fresh SELECT * FROM {table} WHERE seq > ? "
+            f"ORDER BY seq LIMIT {_COPIED_ROWS} RETURNING seq) "
+            "SELECT max(seq), count(*) FROM added",
+            (copied,),
+            once=True,
+        )
+        copied = last or copied
+        if count < _COPIED_ROWS:
+            return copied
+
+
+def _try_lock(link: Link, table: str) -> bool:
+    link.send("SAVEPOINT unlocked", once=True)
+    link.send(_TRY_LOCK.format(table=table), once=True)
+    locked = link.send("SELECT current_setting('wal.locked')")
+    link.send("SELECT pg_stat_clear_snapshot()::text")
+    if not link.ask(_DUMPS) and locked.rows == [("yes",)]:
+        return True
+    link.ask("ROLLBACK TO unlocked", once=True)
+    return False
