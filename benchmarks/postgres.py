@@ -24,7 +24,7 @@ from dbos import DBOS
 
 from wal_gateway import Gateway, call_id
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 from postgres_server import PostgresServer
 
 CALLS = 200

@@ -25,7 +25,7 @@ from pathlib import Path
 
 from wal_gateway import Gateway, call_id
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 from postgres_server import PostgresServer
 
 MOST_BYTES = 500

@@ -23,7 +23,7 @@ from timing import Row, interleave, machine, print_rows, print_samples
 
 from wal_gateway import Gateway
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 from postgres_server import PostgresServer
 
 COMMAND = [sys.executable, "-m", "wal_gateway"]

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["site_fixtures", "log_fixtures", "service_fixtures", "sdk_fixtures"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -18,7 +20,16 @@ settings.load_profile("seeded")
 
 # `--quick` leaves out the tests that are marked `slow`. A test gets the mark by itself if it is in
 # one of these folders, or if its file, a fixture or a parameter is named after a server.
-SLOW_FOLDERS = {"console", "crashes", "integrations", "sdks", "service", "store"}
+SLOW_FOLDERS = {
+    "console",
+    "crashes",
+    "integrations",
+    "proxy",
+    "sdks",
+    "service",
+    "client",
+    "store/postgres",
+}
 SERVERS = re.compile(r"(\w+-)*(postgres|served|s3|bucket|vault|browser|replica)(-\w+)*")
 
 

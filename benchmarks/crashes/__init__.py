@@ -4,4 +4,4 @@ import sys
 from pathlib import Path
 
 # It deploys logs, services and PostgreSQL just as the tests do.
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "helpers"))

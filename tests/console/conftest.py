@@ -2,33 +2,18 @@ import os
 
 import pytest
 from console.visiting import Console
-from services import Replica, require_service
-from sites import Site
+from services import require_service
 
 CHROMIUM = "/usr/bin/chromium"
 
 
 @pytest.fixture
-def site(tmp_path):
-    require_service()
-    site = Site(tmp_path)
-    yield site
-    site.close()
-
-
-@pytest.fixture
 def console(site):
     """`wal-gateway console`, for olga. Start it once the log exists."""
+    require_service()
     console = Console(site)
     yield console
     assert "Traceback" not in console.output, console.output
-
-
-@pytest.fixture
-def replica(site):
-    replica = Replica(site)
-    yield replica
-    assert "Traceback" not in replica.output, replica.output
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from crashes.test_model import LOST_REPLIES, lose_one_reply
-from sites import Site, die
+from sites import die
 
 from wal_gateway import (
     AlreadyDone,
@@ -25,13 +25,6 @@ from wal_gateway.observe.replay import replay
 from wal_gateway.policy import load_policy
 from wal_gateway.store.derived_index import derived_index
 from wal_gateway.store.keyfile import read_keys
-
-
-@pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.close()
 
 
 def test_a_caller_who_never_heard_already_done_is_told_again(site):

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from observe.agents import SCHEMA, events_of_journal
+from sample_agent import SCHEMA, events_of_journal
 
 from wal_gateway import Gateway, Journal
 from wal_gateway.observe.event import Event

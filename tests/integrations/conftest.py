@@ -1,8 +1,6 @@
 import importlib
 
 import pytest
-from services import ServedSite
-from sites import Site
 
 FRAMEWORKS = {
     "langchain": ("langchain", "langgraph.checkpoint.sqlite"),
@@ -11,13 +9,6 @@ FRAMEWORKS = {
     "fastmcp": ("fastmcp",),
     "claude": ("claude_agent_sdk",),
 }
-
-
-@pytest.fixture
-def site(request, tmp_path):
-    site = (ServedSite if getattr(request, "param", None) == "served" else Site)(tmp_path)
-    yield site
-    site.close()
 
 
 @pytest.fixture

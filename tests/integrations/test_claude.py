@@ -20,7 +20,7 @@ from support import wait_for
 from wal_gateway import Applied
 from wal_gateway.integrations.claude import guard
 
-SITES = pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
+SITES = pytest.mark.parametrize("site", ["sqlite", "served"], indirect=True)
 TOOLS = ["Bash", "Edit", "Read", "Write"]
 # The command has its effect and is then killed, so nobody knows whether it had one.
 PUSH = "echo 1 >> ledger; sh -c 'kill -KILL $$'"

@@ -401,7 +401,7 @@ def grep(pattern="TOKEN", mode="content", **more):
     return "Grep", {"pattern": pattern, "output_mode": mode, **more}
 
 
-@pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
+@pytest.mark.parametrize("site", ["sqlite", "served"], indirect=True)
 def test_no_search_reaches_a_file_that_read_is_denied(site, project):
     site.policy(NO_SECRETS)
     names = ("api/.env", "vault/a/b", "odd {a,b} [é] *!.key", "ignored/.env", "line\nbreak.key")

@@ -13,7 +13,6 @@ from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 from integrations.loops import ASK, CHARGE, KEYED, LARGE
 from integrations.loops.fastmcp import After, connect
-from integrations.proxy import bank
 from mcp import Client
 from mcp.server.auth.middleware.auth_context import auth_context_var
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -24,6 +23,7 @@ from mcp_types import (
     InputRequiredResult,
     ToolAnnotations,
 )
+from proxy import bank
 from sites import die
 from support import wait_for
 
@@ -31,7 +31,7 @@ from wal_gateway.integrations.elicitation import FORM
 from wal_gateway.integrations.fastmcp import GatewayMiddleware
 
 MODES = pytest.mark.parametrize("mode", ["2026-07-28", "legacy"])
-SITES = pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
+SITES = pytest.mark.parametrize("site", ["sqlite", "served"], indirect=True)
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def refusal(call, *args):
     return caught.value
 
 
-@pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
+@pytest.mark.parametrize("site", ["sqlite", "served"], indirect=True)
 def test_a_person_keeps_what_a_model_is_not_told(site):
     site.policy("""
         rules: [{id: all, allow: '*'}, {id: large, ask: '*', when: args.amount == 500}]

@@ -24,7 +24,7 @@ EVERY_WAY = [*SYNC, *STREAMED, "langchain.AsyncAgent", "langchain.Node"]
 LOGIN = ("guest_login", {"days": 1})
 SEARCH = ("search", {"topic": "shoes"})
 
-embedded_and_served = pytest.mark.parametrize("site", ["embedded", "served"], indirect=True)
+embedded_and_served = pytest.mark.parametrize("site", ["sqlite", "served"], indirect=True)
 
 
 def loops(names):

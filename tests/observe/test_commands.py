@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from observe.agents import Agent, archived, events_in, last_action
 from prometheus_client.parser import text_string_to_metric_families
+from sample_agent import Agent, archived, events_in, last_action
 from services import ServedSite, issue
 
 from wal_gateway.cli import main

@@ -6,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from observe.agents import SCHEMA, Agent, ask, events_in
+from sample_agent import SCHEMA, Agent, ask, events_in
 from sites import in_child, status_of
 
 from wal_gateway import Gateway, GatewayError

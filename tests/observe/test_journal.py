@@ -12,7 +12,7 @@ import sys
 import time
 
 import pytest
-from observe.agents import Agent, archived, events_in, events_of_journal
+from sample_agent import Agent, archived, events_in, events_of_journal
 from services import issue
 from sites import Site, status_of
 from support import wait_for

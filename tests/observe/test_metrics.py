@@ -8,8 +8,8 @@ import attrs
 import prometheus_client
 import pytest
 import urllib3
-from observe.agents import RULES, Agent, archived, ask
 from prometheus_client.parser import text_string_to_metric_families
+from sample_agent import RULES, Agent, archived, ask
 from sites import die
 from support import wait_for
 

@@ -12,10 +12,10 @@ import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from observe.agents import SCHEMA, Agent, ask, events_in
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from sample_agent import SCHEMA, Agent, ask, events_in
 from sites import Site
 
 from wal_gateway import ApprovalRequired, GatewayError, Journal, NotApplied, call_id

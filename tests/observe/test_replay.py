@@ -12,7 +12,7 @@ import tracemalloc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from observe.agents import Agent, archived
+from sample_agent import Agent, archived
 from sites import Site, die
 from support import ROOT, wait_for
 

@@ -6,11 +6,11 @@ import sys
 import threading
 
 import pytest
-from observe.agents import Agent
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
+from sample_agent import Agent
 from support import wait_for
 
 from wal_gateway.observe import work_queue

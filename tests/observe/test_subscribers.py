@@ -6,7 +6,7 @@ import itertools
 import sqlite3
 
 import pytest
-from observe.agents import Agent, archived, events_in
+from sample_agent import Agent, archived, events_in
 from sites import Site, status_of
 
 from wal_gateway import GatewayError, LogUnavailable

@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from policy.rule_files import decide, deny_when, policy_of, problems_of
-from sites import Site
+from rule_files import decide, deny_when, policy_of, problems_of
 from support import cli, cli_json
 
 from wal_gateway import Denied, PolicyError
@@ -14,13 +13,6 @@ from wal_gateway.policy import Source, compile_policy, load_policy
 
 STOP = "# No payments.\nversion: 1\nrules:\n  - {id: stop, deny: pay}\n"
 NUMBER = {"$ref": "#/$defs/Number"}
-
-
-@pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.close()
 
 
 def executor(site, condition, schema):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from policy.rule_files import decide, deny_when, policy_of
+from rule_files import decide, deny_when, policy_of
 
 from wal_gateway.policy import load_policy
 from wal_gateway.records import values

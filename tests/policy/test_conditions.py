@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from policy.rule_files import decide, deny_when
+from rule_files import decide, deny_when
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.policy import NotRecorded, recorded_history

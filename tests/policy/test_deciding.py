@@ -2,7 +2,7 @@ import itertools
 from decimal import Decimal
 
 import pytest
-from policy.rule_files import call_of, decide, policy_of
+from rule_files import call_of, decide, policy_of
 
 from wal_gateway.policy import (
     ApprovalTerms,

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from policy.rule_files import decide, policy_of, problems_of
+from rule_files import decide, policy_of, problems_of
 
 from wal_gateway.errors import PolicyError
 from wal_gateway.policy import InvalidPolicy, load_policy, read_sources

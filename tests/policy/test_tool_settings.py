@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from policy.rule_files import policy_of, problems_of
+from rule_files import policy_of, problems_of
 
 from wal_gateway.policy_tools.check import check
 

@@ -2,7 +2,7 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from shop import held
+from sample_tools import held
 from sites import Site
 
 from wal_gateway import Denied

@@ -8,8 +8,8 @@ import elasticsearch
 import pytest
 import requests
 import stripe
+from faulty_server import FaultyServer
 from sdks import clients, workers
-from sdks.faulty_server import FaultyServer
 from support import wait_for
 
 import wal_gateway

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from policy.rule_files import decide, policy_of
+from rule_files import decide, policy_of
 
 
 def verdict(folder, pattern, path, **fields):

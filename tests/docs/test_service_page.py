@@ -1,0 +1,53 @@
+"""docs/service.md, run in one shell, as its steps share a service and a token."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from support import ROOT
+
+from wal_gateway.cli.app import app
+
+pytestmark = pytest.mark.slow
+
+PAGE = (ROOT / "docs" / "service.md").read_text()
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="needs curl and jq")
+def test_the_page_guards_a_call_from_python_and_one_with_curl(site):
+    script = "set -eo pipefail\ntrap 'kill $!; wait' EXIT\nmkdir policies\n"
+    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE):
+        script += {
+            "sh": text,
+            "python": f"python -c {shlex.quote(text)}\n",
+            "yaml": f"echo {shlex.quote(text)} > policies/policy.yaml\n",
+        }[language]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-c", script],
+        cwd=site.folder,
+        env={**os.environ, "PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and all("new log" in line for line in done.stderr.splitlines())
+    assert "The tool runs here." in done.stdout
+    assert [(a.result, a.principal) for a in site.gateway().actions()] == [
+        ("Refunded A-17.", "support:alice"),
+        ("Refunded B-9.", "support:alice"),
+    ]
+
+
+def test_the_deployment_files_use_options_that_exist():
+    serve = typer.main.get_command(app).commands["serve"]
+    options = {name for parameter in serve.params for name in parameter.opts}
+    texts = [path.read_text() for path in (ROOT / "deploy").iterdir()]
+    starts = re.findall(r"^(?:ExecStart|ENTRYPOINT).*", "".join(texts), re.MULTILINE)
+    assert len(starts) == 2
+    assert set(re.findall(r"--[\w-]+", "".join(starts))) <= options
