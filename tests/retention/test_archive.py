@@ -12,7 +12,7 @@ from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
 from wal_gateway.audit.problems import Problem
 from wal_gateway.audit.prove import prove
 from wal_gateway.audit.signed_notes import Checkpoint, Verifier
-from wal_gateway.queries import LocalDesk
+from wal_gateway.queries import LocalQueries
 from wal_gateway.retention import archive
 from wal_gateway.store import ArchiveNeeded
 from wal_gateway.store.archive.blob_store import BlobStore
@@ -21,7 +21,7 @@ EVERYWHERE = ["sqlite", "postgres", "sqlite-s3", "postgres-s3"]
 
 
 def ask(shop, query, **arguments):
-    return shop.do(lambda store: LocalDesk(store).ask(query, **arguments))
+    return shop.do(lambda store: LocalQueries(store).ask(query, **arguments))
 
 
 def take_away(shop):

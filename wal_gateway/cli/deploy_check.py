@@ -11,7 +11,7 @@ from wal_gateway.errors import GatewayError
 if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.policy import Policy
-    from wal_gateway.queries import Desk
+    from wal_gateway.queries import QueryClient
 
 
 def check_log(
@@ -42,15 +42,15 @@ def check_log(
     return {"not_checked": None, "missing_tools": missing}
 
 
-def _desk_of(gateway: "Gateway") -> contextlib.closing["Desk"]:
+def _desk_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
     from wal_gateway.client.endpoint import Endpoint
-    from wal_gateway.queries import LocalDesk, RemoteDesk
+    from wal_gateway.queries import LocalQueries, RemoteQueries
     from wal_gateway.store import Store
 
     setup = gateway._runs.opener.setup
     if isinstance(setup.log, Endpoint):
-        return contextlib.closing(RemoteDesk(setup.log))
-    return contextlib.closing(LocalDesk(Store(setup.log, setup.keys)))
+        return contextlib.closing(RemoteQueries(setup.log))
+    return contextlib.closing(LocalQueries(Store(setup.log, setup.keys)))
 
 
 def tell(found: dict[str, Any]) -> None:

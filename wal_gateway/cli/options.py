@@ -16,7 +16,7 @@ from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
-    from wal_gateway.queries import Desk
+    from wal_gateway.queries import QueryClient
     from wal_gateway.store import Store
     from wal_gateway.store.location import Place
 
@@ -87,13 +87,13 @@ def store_place(log: str | None) -> "Place":
     return log_place(log)
 
 
-def open_desk(log: str | None, keys: str | None) -> contextlib.closing["Desk"]:
+def open_desk(log: str | None, keys: str | None) -> contextlib.closing["QueryClient"]:
     """A folder, a database or a service. Never makes a log."""
     from wal_gateway.client.endpoint import service_at
-    from wal_gateway.queries import LocalDesk, RemoteDesk
+    from wal_gateway.queries import LocalQueries, RemoteQueries
 
     service = service_at(log)
-    desk: Desk = RemoteDesk(service) if service else LocalDesk(open_store(log, keys))
+    desk: QueryClient = RemoteQueries(service) if service else LocalQueries(open_store(log, keys))
     return contextlib.closing(desk)
 
 

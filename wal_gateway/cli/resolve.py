@@ -12,7 +12,7 @@ from wal_gateway.errors import GatewayError, LogUnavailable
 
 if TYPE_CHECKING:
     from wal_gateway.authority.messages import Value
-    from wal_gateway.queries import Desk
+    from wal_gateway.queries import QueryClient
 
 Action = dict[str, Any]
 
@@ -104,7 +104,9 @@ def _result(text: str, applied: bool, ids: list[int]) -> "Value":
         raise GatewayError(f"The result cannot be recorded: {error}.") from None
 
 
-def _taken(desk: "Desk", ids: list[int], selection: dict[str, Any], applied: bool) -> list[Action]:
+def _taken(
+    desk: "QueryClient", ids: list[int], selection: dict[str, Any], applied: bool
+) -> list[Action]:
     """All are found before any is resolved, so that a retry that this frees is not taken too."""
     from wal_gateway.queries.answers import MAX_LISTED
 
@@ -119,7 +121,9 @@ def _taken(desk: "Desk", ids: list[int], selection: dict[str, Any], applied: boo
     return found
 
 
-def _resolved(desk: "Desk", action: Action, answer: dict[str, Any], *, is_typed: bool) -> Action:
+def _resolved(
+    desk: "QueryClient", action: Action, answer: dict[str, Any], *, is_typed: bool
+) -> Action:
     plan = action["plan"]
     if plan == "leave" and "result" not in answer:
         return action | {"fate": "unchanged"}

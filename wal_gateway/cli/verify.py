@@ -17,7 +17,7 @@ from wal_gateway.errors import GatewayError
 if TYPE_CHECKING:
     from wal_gateway.audit.problems import Progress
     from wal_gateway.audit.signed_notes import Checkpoint, Verifier
-    from wal_gateway.queries import Desk
+    from wal_gateway.queries import QueryClient
 
 commands = typer.Typer()
 
@@ -93,17 +93,17 @@ def _verify_log(
 ) -> dict[str, Any]:
     from wal_gateway.audit.offline import verify_export
     from wal_gateway.audit.verify import verify as verify_store
-    from wal_gateway.queries import LocalDesk
+    from wal_gateway.queries import LocalQueries
 
     with o.open_desk(log, keys) as desk:
-        if isinstance(desk, LocalDesk):
+        if isinstance(desk, LocalQueries):
             return verify_store(desk.store, report, checkpoints, verifiers)
         # Checked here, since a service's word on its own log would prove nothing.
         found = verify_export(_exported(desk, report), checkpoints, verifiers, lambda _: None)
     return {**found, "checked": "service"}
 
 
-def _exported(desk: "Desk", report: "Progress") -> Iterator[bytes]:
+def _exported(desk: "QueryClient", report: "Progress") -> Iterator[bytes]:
     """Lines of records, up to the log's size when the first page was read."""
     page = desk.ask("records")
     size = page["size"]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import attrs
 from cryptography.fernet import Fernet, InvalidToken
 
-from wal_gateway.queries import LocalDesk, catalog
+from wal_gateway.queries import LocalQueries, catalog
 from wal_gateway.service.limits import Refused
 from wal_gateway.service.tokens import BadToken, Tokens
 from wal_gateway.store import Store
@@ -34,7 +34,7 @@ class Viewer:
     def ask(self, query: str, /, **arguments: Any) -> Any:
         if catalog.find(query).role != "observer":
             self.require_operator()
-        return LocalDesk(self._store, self.name).ask(query, **arguments)
+        return LocalQueries(self._store, self.name).ask(query, **arguments)
 
     def require_operator(self) -> None:
         if not self.is_operator:

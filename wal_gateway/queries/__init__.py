@@ -1,40 +1,61 @@
-"""What people and their tools ask of a log, the same whether it is at hand or behind a service."""
+"""The read side: typed queries of a log, asked of a local store or of a log service.
 
-from typing import Any, Protocol
+`queries.ask(actions.show, action_id=7)` gives the same value either way.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, overload
 
 import attrs
 
 from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.io_mode import SYNC, run_sync
-from wal_gateway.queries.catalog import Query, find
+from wal_gateway.queries.catalog import P, Query, QueryFunction, T, find
 from wal_gateway.records import kinds
 from wal_gateway.store import Store
 
-__all__ = ["Desk", "LocalDesk", "Query", "RemoteDesk"]
+__all__ = ["LocalQueries", "QueryClient", "RemoteQueries"]
 
 
-class Desk(Protocol):
-    def ask(self, query: str, /, **arguments: Any) -> Any:
-        """Answer one of the catalog's queries, in JSON."""
+class QueryClient(abc.ABC):
+    @overload
+    def ask(self, query: QueryFunction[P, T], /, *args: P.args, **arguments: P.kwargs) -> T: ...
 
+    @overload
+    def ask(self, query: str, /, **arguments: Any) -> Any: ...
+
+    def ask(self, query: Callable[..., Any] | str, /, *args: Any, **arguments: Any) -> Any:
+        """Run a registered query function. Given a name, this answers in JSON."""
+        from wal_gateway.queries.serialization import to_json
+
+        if isinstance(self, RemoteQueries) and query in ("issue_token", "revoke_token"):
+            return self.connection.ask(str(query), arguments)
+        entry = find(query)
+        answer = self.run(entry, dict(zip(entry.parameters, args, strict=False)) | arguments)
+        return to_json(answer) if isinstance(query, str) else answer
+
+    @abc.abstractmethod
+    def run(self, query: Query, arguments: dict[str, Any]) -> Any: ...
+
+    @abc.abstractmethod
     def close(self) -> None: ...
 
 
 @attrs.frozen
-class LocalDesk:
+class LocalQueries(QueryClient):
     store: Store
     # Someone who does not hold the log's keys. Values that they are shown are recorded as read,
     # and their name replaces any `by` that they give.
     guest: str | None = None
 
-    def ask(self, query: str, /, **arguments: Any) -> Any:
-        entry = find(query)
+    def run(self, query: Query, arguments: dict[str, Any]) -> Any:
         if self.guest is None:
-            return entry.function(self.store, **arguments)
-        if "by" in entry.parameters:
-            arguments["by"] = self.guest
-        answer = entry.function(self.store, **arguments)
-        if entry.reveals is not None and (shown := entry.reveals(answer)):
+            return query.function(self.store, **arguments)
+        if "by" in query.parameters:
+            arguments = arguments | {"by": self.guest}
+        answer = query.function(self.store, **arguments)
+        if query.reveals is not None and (shown := query.reveals(answer)):
             reading = kinds.PayloadRead(list(shown), self.guest)
             run_sync(self.store.transact(lambda t: t.append(reading), SYNC))
         return answer
@@ -43,21 +64,24 @@ class LocalDesk:
         self.store.close()
 
 
-class RemoteDesk:
+class RemoteQueries(QueryClient):
+    # Its imports wait, so that a command on a local log loads no HTTP client.
+
     def __init__(self, endpoint: Endpoint) -> None:
         from wal_gateway.client.connection import Connection
 
-        self._connection = Connection(endpoint)
+        self.connection = Connection(endpoint)
 
-    def ask(self, query: str, /, **arguments: Any) -> Any:
+    def run(self, query: Query, arguments: dict[str, Any]) -> Any:
         from wal_gateway.client import wire
+        from wal_gateway.queries.serialization import from_json
 
         sent = {
             name: wire.to_json(value) if attrs.has(type(value)) else value
             for name, value in arguments.items()
             if name not in Query.NOT_SENT
         }
-        return self._connection.ask(query, sent, seconds=None)
+        return from_json(self.connection.ask(query.name, sent, seconds=None), query.answer_type)
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()

@@ -1,21 +1,28 @@
-"""The named queries. The log service offers each one as `POST /v1/NAME`."""
+"""The registry of queries. The log service offers each one as `POST /v1/NAME`."""
 
 import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, TypeVar
 
 import attrs
+
+from wal_gateway.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+QueryFunction = Callable[Concatenate[Store, P], T]
+Role = Literal["observer", "operator"]
 
 
 @attrs.frozen(slots=False)
 class Query:
-    """`function(store, **arguments)` blocks and answers in JSON. Its docstring is published.
+    """`function(store, **arguments)` blocks, bounds its own answer and refuses with GatewayError.
 
-    The service checks arguments against the annotations, which must be JSON types. A function
-    refuses with GatewayError, and bounds its own answer.
+    Its docstring and its annotations are published. `serialization` says how answers become JSON.
     """
 
     # `by` is the name on the caller's token, and `progress` a callback that only a command has.
@@ -23,25 +30,47 @@ class Query:
 
     function: Callable[..., Any]
     # The least role that may ask. An observer gets nothing that the event stream does not show.
-    role: Literal["observer", "operator"] = "operator"
+    role: Role = "operator"
     # The actions whose stored values an answer shows.
     reveals: Callable[[Any], Sequence[int]] | None = None
+    name: str = attrs.Factory(lambda self: self.function.__name__, takes_self=True)
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return dict(list(inspect.signature(self.function, eval_str=True).parameters.items())[1:])
 
+    @functools.cached_property
+    def answer_type(self) -> Any:
+        return typing.get_type_hints(self.function)["return"]
 
-def find(name: str) -> Query:
-    return next(queries[name] for queries in _sections() if name in queries)
+
+_QUERIES: dict[Callable[..., Any], Query] = {}
 
 
+def query(
+    role: Role = "operator", *, reveals: Callable[[Any], Sequence[int]] | None = None
+) -> Callable[[QueryFunction[P, T]], QueryFunction[P, T]]:
+    """Register a function of this package as the query of its name."""
+
+    def register(function: QueryFunction[P, T]) -> QueryFunction[P, T]:
+        _QUERIES[function] = Query(function, role, reveals)
+        return function
+
+    return register
+
+
+def find(function: Callable[..., Any] | str) -> Query:
+    if isinstance(function, str):
+        return everything()[function]
+    if function not in _QUERIES:
+        everything()
+    return _QUERIES[function]
+
+
+@functools.cache
 def everything() -> dict[str, Query]:
-    return {name: query for queries in _sections() for name, query in queries.items()}
-
-
-def _sections() -> Iterator[Mapping[str, Query]]:
-    """The `QUERIES` of each module here, imported only as far as a search has to go."""
     package = importlib.import_module("wal_gateway.queries")
     for module in pkgutil.iter_modules(package.__path__, "wal_gateway.queries."):
-        yield getattr(importlib.import_module(module.name), "QUERIES", {})
+        for name, each in getattr(importlib.import_module(module.name), "QUERIES", {}).items():
+            _QUERIES.setdefault(each.function, attrs.evolve(each, name=name))
+    return {each.name: each for each in sorted(_QUERIES.values(), key=lambda each: each.name)}

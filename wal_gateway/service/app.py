@@ -107,12 +107,11 @@ class _Api:
         return response
 
     async def _work(self, operation: Operation, visit: RequestContext, body: bytearray) -> Response:
-        is_query = operation.answer is Any
-        if len(body) <= _INLINE_BYTES and not is_query:
+        if len(body) <= _INLINE_BYTES and not operation.is_query:
             return await _perform(operation, visit, body)
         blocking = attrs.evolve(visit, io_mode=SYNC)
         return await asyncio.get_running_loop().run_in_executor(
-            self._query_threads if is_query else None,
+            self._query_threads if operation.is_query else None,
             lambda: run_sync(_perform(operation, blocking, body)),
         )
 
@@ -190,7 +189,7 @@ async def _perform(operation: Operation, visit: RequestContext, body: bytearray)
     except (ValueError, RecursionError) as error:
         raise BadArguments(f"The body is not JSON: {error}.") from None
     answer = await operation.handler(visit, wire.read_request(given, operation.request))
-    if operation.answer is Any:
+    if operation.is_query:
         return _json(200, answer)
     if openapi.is_tagged(operation):
         # So that a client which only looks at the status runs nothing without a permit.

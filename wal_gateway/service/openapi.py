@@ -10,6 +10,7 @@ import attrs
 
 from wal_gateway.authority import messages as m
 from wal_gateway.client import wire
+from wal_gateway.queries.serialization import json_name
 from wal_gateway.service.operations import Operation
 
 Json = dict[str, Any]
@@ -125,11 +126,13 @@ def _schema(hint: Any) -> Json:
     if origin in (dict, collections.abc.Mapping):
         return {"type": "object", "additionalProperties": _schema(arguments[1])}
     if isinstance(hint, type) and attrs.has(hint):
-        fields = attrs.fields(hint)
+        fields = attrs.fields(attrs.resolve_types(hint))
         return {
             "type": "object",
-            "required": [field.name for field in fields if field.default is attrs.NOTHING],
-            "properties": {field.name: _schema(field.type) | _default(field) for field in fields},
+            "required": [json_name(field) for field in fields if field.default is attrs.NOTHING],
+            "properties": {
+                json_name(field): _schema(field.type) | _default(field) for field in fields
+            },
         }
     return {}
 

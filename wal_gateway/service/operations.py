@@ -33,6 +33,8 @@ class Operation:
     begins: bool = False
     # It only sees to its end what has begun, so a token that has just expired may still ask.
     ends: bool = False
+    # It blocks for long, and its handler answers in JSON.
+    is_query: bool = False
 
 
 class Operations(dict[str, Operation]):

@@ -14,7 +14,7 @@ from wal_gateway.cli.observe import render
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from wal_gateway.queries import Desk
+    from wal_gateway.queries import QueryClient
 
 commands = typer.Typer()
 
@@ -229,7 +229,7 @@ def pseudonym(
 
 
 def _pages(
-    desk: "Desk", query: str, after: int, follow: bool, **arguments: Any
+    desk: "QueryClient", query: str, after: int, follow: bool, **arguments: Any
 ) -> Iterator[dict[str, Any]]:
     """Without `follow`, as far as the log went at first."""
     page = desk.ask(query, after=after, limit=_PAGE, **arguments)

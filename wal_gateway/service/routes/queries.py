@@ -1,11 +1,12 @@
-"""The desk's queries as operations, for observers and operators."""
+"""The catalog's queries as operations, for observers and operators."""
 
 import inspect
 from typing import Any
 
 import attrs
 
-from wal_gateway.queries import LocalDesk, Query, catalog, control
+from wal_gateway.queries import LocalQueries, catalog, control
+from wal_gateway.queries.catalog import Query
 from wal_gateway.service.operations import WATCHERS, Operation, Operations
 from wal_gateway.service.request_context import RequestContext
 
@@ -26,8 +27,8 @@ async def answer(visit: RequestContext, name: str, /, **arguments: Any) -> Any:
     if name == "metrics":  # the service knows more than its log does
         figures = await visit.io_mode.offload(visit.service.metrics)
         return {"version": control.VERSION, "metrics": figures.to_json()}
-    desk = LocalDesk(visit.service.store, visit.grant.sub)
-    found = await visit.io_mode.offload(lambda: desk.ask(name, **arguments))
+    queries = LocalQueries(visit.service.store, visit.grant.sub)
+    found = await visit.io_mode.offload(lambda: queries.ask(name, **arguments))
     if visit.grant.role == "observer" and isinstance(found, dict) and found.get("needs"):
         found["needs"] = None  # it names the place of an archive
     return found
@@ -51,4 +52,5 @@ def _operation(name: str, query: Query) -> Operation:
         return found
 
     roles = WATCHERS if query.role == "observer" else ("operator",)
-    return Operation(roles, ask, request_type, Any, inspect.getdoc(query.function) or "")
+    summary = inspect.getdoc(query.function) or ""
+    return Operation(roles, ask, request_type, query.answer_type, summary, is_query=True)
