@@ -8,13 +8,14 @@ import atexit
 import dis
 import functools
 import gc
-import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
+
+from wal_gateway.forks import reset_in_child
 
 _CODE_SLOT = vars(SystemExit)["code"]
 _WORKER_STARTS = {
@@ -179,4 +180,4 @@ def _forget_parent() -> None:
     _seen.failed = _seen.worker = None
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+reset_in_child(_forget_parent)

@@ -1,24 +1,56 @@
-"""Threads and held locks do not cross a fork, so their owners start afresh in the child."""
+"""The package's fork handlers. Threads, held locks and connections do not survive a fork."""
 
+import contextlib
+import functools
+import inspect
+
+# Handlers run newest first. Ours wait for threads that may log, so logging's must run later.
+import logging  # noqa: F401
 import os
+import threading
 import weakref
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any
+
+Pause = Callable[[], contextlib.AbstractContextManager[Any]]
+
+_functions: list[Callable[[], None]] = []
+_methods: weakref.WeakKeyDictionary[Any, Callable[..., None]] = weakref.WeakKeyDictionary()
+_pauses: list[Pause] = []
+_forking = threading.local()
 
 
-class Forkable(Protocol):
-    def after_fork(self) -> None: ...
+def reset_in_child(reset: Callable[[], None]) -> None:
+    """Call `reset` in each forked child. An object registers one method, and is not kept alive."""
+    if inspect.ismethod(reset):
+        _methods[reset.__self__] = reset.__func__
+    else:
+        _functions.append(reset)
 
 
-_registered: weakref.WeakSet[Forkable] = weakref.WeakSet()
+def pause_for_fork(pause: Pause) -> None:
+    """Enter `pause()` before each fork, and leave it afterwards in both processes.
+
+    The newest is entered first, so a module's locks are taken before those of what it imports.
+    """
+    _pauses.append(pause)
 
 
-def tell_after_fork(listener: Forkable) -> None:
-    _registered.add(listener)
+def _pause() -> None:
+    _forking.entered = contextlib.ExitStack()
+    for pause in _pauses[::-1]:
+        _forking.entered.enter_context(pause())
 
 
-def _tell() -> None:
-    for listener in list(_registered):
-        listener.after_fork()
+def _resume() -> None:
+    _forking.entered.close()
 
 
-os.register_at_fork(after_in_child=_tell)
+def _reset() -> None:
+    methods = [functools.partial(method, owner) for owner, method in _methods.items()]
+    with contextlib.ExitStack() as stack:  # it calls them all, even if one raises
+        for reset in reversed([_resume, *_functions, *methods]):
+            stack.callback(reset)
+
+
+os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_reset)

@@ -1,9 +1,9 @@
 """The policy in force, and its replacement when the rule files change."""
 
+import contextlib
 import json
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +12,7 @@ import attrs
 
 from wal_gateway.authority.decision_inputs import policy_text
 from wal_gateway.errors import GatewayError, PolicyError
+from wal_gateway.periodic import Periodic
 from wal_gateway.policy import Policy, Source, compile_policy, read_sources
 from wal_gateway.records import kinds
 from wal_gateway.store import Transaction
@@ -51,32 +52,26 @@ class PolicyWatcher:
         self._settled: tuple[Source, ...] | str = sources
         self.in_force = InForce(self._compile(sources))
         self._candidate: InForce | None = None
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._recorded = self.in_force
+        self._poller: Periodic | None = None
 
     def start(self, record_change: Callable[[], object]) -> None:
-        self._thread = threading.Thread(
-            target=self._watch, args=(record_change,), name="wal-gateway-policy", daemon=True
-        )
-        self._thread.start()
+        self._poller = Periodic("policy", POLL_SECONDS, lambda: self._poll(record_change))
+        self._poller.start()
 
     def stop(self) -> None:
-        self._stopping.set()
-        if self._thread is not None:
-            self._thread.join()
+        if self._poller is not None:
+            self._poller.stop()
 
-    def _watch(self, record_change: Callable[[], object]) -> None:
-        recorded, due = self.in_force, time.monotonic() + POLL_SECONDS
-        while not self._stopping.wait(max(due - time.monotonic(), 0)):
-            found = self._read()
-            due = time.monotonic() + POLL_SECONDS
-            self._consider(found)
-            if self.in_force is not recorded:
-                try:
-                    record_change()
-                    recorded = self.in_force
-                except GatewayError:
-                    continue  # the next poll, or the next call, records it
+    def _poll(self, record_change: Callable[[], object]) -> float:
+        found = self._read()
+        due = time.monotonic() + POLL_SECONDS
+        self._consider(found)
+        if self.in_force is not self._recorded:
+            with contextlib.suppress(GatewayError):  # the next poll, or the next call, records it
+                record_change()
+                self._recorded = self.in_force
+        return due - time.monotonic()
 
     def _read(self) -> tuple[Source, ...] | str:
         try:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -19,6 +18,7 @@ from wal_gateway.client.connection import MAX_CONNECTIONS, Connection
 from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import BadArguments
 from wal_gateway.io_mode import IOMode
+from wal_gateway.periodic import Periodic
 from wal_gateway.policy.model import ToolSettings
 
 T = TypeVar("T")
@@ -42,12 +42,10 @@ class RemoteAuthority:
         self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "wal-gateway-request")
         # By request: what a cancelled task left on its way to the service.
         self._orphans: dict[str | None, Future[Any]] = {}
-        self._closing = threading.Event()
+        interval = greeting["lease_seconds"] / _RENEWALS_PER_LEASE
+        self._lease = Periodic("lease", interval, lambda: self._renew_lease(interval))
         if self._makes_calls:
-            interval = greeting["lease_seconds"] / _RENEWALS_PER_LEASE
-            threading.Thread(
-                target=self._keep_lease, args=(interval,), name="wal-gateway-lease", daemon=True
-            ).start()
+            self._lease.start()
 
     async def settings(self, tool: str, io_mode: IOMode) -> ToolSettings:
         known, until = self._settings.get(tool, (None, 0))
@@ -159,7 +157,7 @@ class RemoteAuthority:
 
     def close(self, *, cut_off: bool = False) -> None:
         """If the service cannot be told, the lease lapses, which is safe."""
-        self._closing.set()
+        self._lease.stop(timeout=0)
         self._threads.shutdown(wait=False)
         try:
             if self._makes_calls:
@@ -174,7 +172,7 @@ class RemoteAuthority:
 
     async def _run(self, work: Callable[[], T], io_mode: IOMode, request: str | None) -> T:
         """On threads of its own: a loop's few would be shared with the tools that it runs."""
-        if io_mode.blocking or self._closing.is_set():
+        if io_mode.blocking or self._lease.is_stopped:
             return await io_mode.offload(work)
         import asyncio
 
@@ -186,11 +184,9 @@ class RemoteAuthority:
                 self._orphans[request] = future
                 future.add_done_callback(lambda _: self._orphans.pop(request, None))
 
-    def _keep_lease(self, interval: float) -> None:
-        while not self._closing.wait(interval):
-            # Whatever goes wrong, even in the user's token function, the next turn tries again.
-            for _ in self.connection.endpoint.urls:
-                with contextlib.suppress(Exception):
-                    body = {"owner": self._owner}
-                    self.connection.ask("renew", body, seconds=interval, patience=0)
-                    break
+    def _renew_lease(self, interval: float) -> None:
+        # Whatever goes wrong, even in the user's token function, the next turn tries again.
+        for _ in self.connection.endpoint.urls:
+            with contextlib.suppress(Exception):
+                self.connection.ask("renew", {"owner": self._owner}, seconds=interval, patience=0)
+                break

@@ -1,13 +1,13 @@
 """Reports that the log has not got yet."""
 
+import contextlib
 import logging
-import queue
-import threading
 
 from wal_gateway.authority.messages import Finish, Report, Verdict
 from wal_gateway.authority.protocol import Authority
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
+from wal_gateway.periodic import UNTIL_WOKEN, Periodic
 from wal_gateway.store.high_water_mark import LogRewound
 
 _RESEND_SECONDS = 0.25
@@ -22,14 +22,13 @@ class Outbox:
         self._authority = authority
         self.reports: dict[int, Report] = {}
         self.has_given_up = False
-        self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._resend, name="wal-gateway-outbox", daemon=True)
-        self._thread.start()
+        self._sender = Periodic("outbox", _RESEND_SECONDS, self._resend, first_wait=UNTIL_WOKEN)
+        self._sender.start()
 
     def post(self, report: Report) -> None:
         """Takes no lock, as the garbage collector may call it by closing a generator."""
         self.reports[id(report)] = report
-        self._signals.put(True)
+        self._sender.wake()
 
     async def flush(self, io_mode: IOMode) -> None:
         for key, report in self.reports.copy().items():
@@ -65,18 +64,9 @@ class Outbox:
             )
 
     def stop(self) -> None:
-        self._signals.put(False)
-        self._thread.join()
+        self._sender.stop()
 
-    def _resend(self) -> None:
-        while True:
-            try:
-                if not self._signals.get(timeout=_RESEND_SECONDS if self.reports else None):
-                    return
-            except queue.Empty:
-                pass
-            if self._signals.empty():
-                try:
-                    run_sync(self.flush(SYNC))
-                except LogUnavailable:
-                    continue
+    def _resend(self) -> float | None:
+        with contextlib.suppress(LogUnavailable):
+            run_sync(self.flush(SYNC))
+        return None if self.reports else UNTIL_WOKEN

@@ -12,6 +12,8 @@ import sys
 import threading
 from typing import Literal
 
+from wal_gateway.forks import reset_in_child
+
 # By log: this process's first outermost run, or None if the process is a server.
 _first_runs: dict[str, str | None] = {}
 _is_forked = False
@@ -65,4 +67,4 @@ def _become_worker() -> None:
     _first_runs.clear()
 
 
-os.register_at_fork(after_in_child=_become_worker)
+reset_in_child(_become_worker)

@@ -20,6 +20,7 @@ from wal_gateway.authority.policy_reload import PolicyWatcher
 from wal_gateway.authority.protocol import Authority
 from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.forks import reset_in_child
 from wal_gateway.gateway.outbox import Outbox
 from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
@@ -206,4 +207,4 @@ def _start_afresh_in_child() -> None:
 
 
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_start_afresh_in_child)
+reset_in_child(_start_afresh_in_child)

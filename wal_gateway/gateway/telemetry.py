@@ -14,7 +14,7 @@ from wal_gateway.observe.event import Json
 from wal_gateway.observe.feed import Counters, Feed
 from wal_gateway.observe.journal import Journal
 from wal_gateway.observe.metrics import Latency, Metrics
-from wal_gateway.observe.work_queue import CAPACITY, Backlog
+from wal_gateway.observe.work_queue import CAPACITY, WorkQueue
 
 if TYPE_CHECKING:
     from wal_gateway.observe.journal_writer import JournalWriter
@@ -54,8 +54,8 @@ class Telemetry:
         self.observers = observers
         self.counters = Counters()
         self.captures = 0
-        self.host_events: Backlog[Json] = Backlog("host-events", self._append)
-        self.spans: Backlog[Any] | None = None
+        self.host_events: WorkQueue[Json] = WorkQueue("host-events", self._append)
+        self.spans: WorkQueue[Any] | None = None
         _drained_at_exit().add(self.host_events)
 
     def drain(self) -> None:
@@ -89,12 +89,12 @@ class Telemetry:
 
 
 @functools.cache
-def _drained_at_exit() -> "weakref.WeakSet[Backlog[Json]]":
+def _drained_at_exit() -> "weakref.WeakSet[WorkQueue[Json]]":
     """A host event may be all that a gateway was ever given, so that no session knows of it.
 
     This is registered after the function that closes sessions, and so runs before it.
     """
-    backlogs: weakref.WeakSet[Backlog[Json]] = weakref.WeakSet()
+    backlogs: weakref.WeakSet[WorkQueue[Json]] = weakref.WeakSet()
     atexit.register(lambda: [backlog.drain() for backlog in list(backlogs)])
     return backlogs
 

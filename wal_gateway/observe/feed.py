@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 import attrs
 
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.forks import tell_after_fork
+from wal_gateway.forks import reset_in_child
 from wal_gateway.observe.event import Event, Json, MissingEvents, SlowSubscriber
 from wal_gateway.store.transaction import DamagedRecord
 
@@ -52,9 +52,9 @@ class Feed:
         self._polled_at = float("-inf")
         self._unreachable = False
         self._lock = threading.RLock()
-        tell_after_fork(self)
+        reset_in_child(self._after_fork)
 
-    def after_fork(self) -> None:
+    def _after_fork(self) -> None:
         self._lock = threading.RLock()
         # Another thread may have been halfway through a poll.
         self._ring.clear()

@@ -1,42 +1,27 @@
 """Writing a journal. It only ever follows the log, so after any failure it can catch up."""
 
 import asyncio
-import concurrent.futures
 import logging
 import os
-import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
 
 import aiofiles
 from filelock import lock_descriptor
 
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.forks import tell_after_fork
+from wal_gateway.forks import reset_in_child
 from wal_gateway.observe.event import Json, MalformedEvent, checked
 from wal_gateway.observe.feed import PAGE_EVENTS, POLL_SECONDS, Feed
 from wal_gateway.observe.journal import CURRENT, Journal, Lines, bad_line, segments
 from wal_gateway.observe.record_to_event import line_of
+from wal_gateway.periodic import Periodic
 from wal_gateway.store.locks import sync_path
-
-T = TypeVar("T")
 
 RETRY_SECONDS = 0.5
 CLOSE_SECONDS = 30.0
 
 _log = logging.getLogger("wal_gateway")
-
-
-class _ThisThread(concurrent.futures.ThreadPoolExecutor):
-    """Thread pools refuse work once Python is exiting, which is when a journal is drained."""
-
-    def submit(
-        self, fn: Callable[..., T], /, *args: Any, **kwargs: Any
-    ) -> "concurrent.futures.Future[T]":
-        future: concurrent.futures.Future[T] = concurrent.futures.Future()
-        future.set_result(fn(*args, **kwargs))
-        return future
 
 
 class JournalWriter:
@@ -48,42 +33,38 @@ class JournalWriter:
         self._folder_lock: int | None = None
         # The last event written whole, and the size of the current segment up to its end.
         self._written = self._size = 0
-        self._closing = threading.Event()
         self.stalled = False
-        tell_after_fork(self)
+        reset_in_child(self._unlock)
         try:
             self._take_over()
         except (OSError, LogUnavailable) as error:
             self._stall(error)
-        self._thread = threading.Thread(target=self._serve, name="wal-gateway-journal", daemon=True)
-        self._thread.start()
-
-    def after_fork(self) -> None:
-        self._let_go()
+        self._worker = Periodic("journal", POLL_SECONDS, self._round, on_stop=self._last_round)
+        self._worker.start()
 
     def close(self) -> None:
         """Drain and sync. What a stalled journal lacks is written when it is next opened."""
-        self._closing.set()
-        self._thread.join(CLOSE_SECONDS)
+        self._worker.stop(CLOSE_SECONDS)
 
-    def _serve(self) -> None:
-        with asyncio.Runner() as runner:
-            last_round = False
-            while not last_round:
-                last_round = self._closing.wait(RETRY_SECONDS if self.stalled else POLL_SECONDS)
-                try:
-                    if self._take_over():
-                        self._feed.poll(unless_within=0 if last_round else POLL_SECONDS)
-                        if self._written < self._feed.position:
-                            runner.run(self._catch_up(self._feed.position))
-                        if last_round:
-                            sync_path(self._current)
-                    self.stalled = False
-                except Exception as error:  # whatever it is, the thread must outlive it
-                    self._stall(error)
-                    if isinstance(error, FileNotFoundError):
-                        self._let_go()  # so as to go on from whatever is left
-        self._let_go()
+    def _round(self, *, is_last: bool = False) -> float | None:
+        try:
+            if self._take_over():
+                self._feed.poll(unless_within=0 if is_last else POLL_SECONDS)
+                if self._written < self._feed.position:
+                    self._catch_up(self._feed.position)
+                if is_last:
+                    sync_path(self._current)
+        except Exception as error:  # whatever it is, users must see that the journal has stalled
+            self._stall(error)
+            if isinstance(error, FileNotFoundError):
+                self._unlock()  # so as to go on from whatever is left
+            return RETRY_SECONDS
+        self.stalled = False
+        return None
+
+    def _last_round(self) -> None:
+        self._round(is_last=True)
+        self._unlock()
 
     def _stall(self, error: Exception) -> None:
         if not self.stalled:
@@ -98,13 +79,13 @@ class JournalWriter:
                 if lock_descriptor(self._folder_lock, blocking=False):
                     self._find_end()
                 else:
-                    self._let_go()
+                    self._unlock()
             except BaseException:
-                self._let_go()
+                self._unlock()
                 raise
         return self._folder_lock is not None
 
-    def _let_go(self) -> None:
+    def _unlock(self) -> None:
         descriptor, self._folder_lock = self._folder_lock, None
         if descriptor is not None:
             os.close(descriptor)
@@ -134,7 +115,28 @@ class JournalWriter:
                 "restored from a backup. Give the journal an empty folder."
             )
 
-    async def _catch_up(self, until: int) -> None:
+    def _catch_up(self, until: int) -> None:
+        try:
+            asyncio.run(self._write(until))
+        except RuntimeError:
+            # Once Python is exiting, thread pools refuse work, and aiofiles runs on one.
+            for data in self._chunks(until):
+                with self._current.open("ab") as file:
+                    file.write(data)
+                if self._journal.sync_each_record:
+                    sync_path(self._current)
+
+    async def _write(self, until: int) -> None:
+        for data in self._chunks(until):
+            # Unbuffered, so that a file that could not be closed writes nothing later.
+            async with aiofiles.open(self._current, "ab", buffering=0) as file:
+                while data:
+                    data = data[await file.write(data) :]
+                if self._journal.sync_each_record:
+                    await asyncio.to_thread(os.fsync, file.fileno())
+
+    def _chunks(self, until: int) -> Iterator[bytes]:
+        """What to append next to the current segment. Asking for more counts it as written."""
         while self._written < until:
             page = self._feed.page(self._written, PAGE_EVENTS, self._journal.show_names)
             if missing := page["missing"]:
@@ -145,7 +147,10 @@ class JournalWriter:
                 if self._size and self._size + len(lines[0]) > self._journal.max_segment_bytes:
                     self._rotate()
                 count = self._how_many_fit(lines)
-                await self._append(b"".join(lines[:count]))
+                data = b"".join(lines[:count])
+                self._cut_to_whole_lines()
+                yield data
+                self._size += len(data)
                 self._written += count
                 del lines[:count]
 
@@ -159,24 +164,10 @@ class JournalWriter:
                 return max(count, 1)
         return len(lines)
 
-    async def _append(self, data: bytes) -> None:
-        self._cut_to_whole_lines()
-        # Not `async with`, which would close the file in the loop's own thread pool.
-        file = await aiofiles.open(self._current, "ab", buffering=0, executor=_ThisThread(1))
-        try:
-            done = 0
-            while done < len(data):
-                done += await file.write(data[done:])
-            if self._journal.sync_each_record:
-                os.fsync(file.fileno())
-        finally:
-            await file.close()
-        self._size += len(data)
-
     def _cut_to_whole_lines(self) -> None:
         found = self._current.stat().st_size
         if found < self._size:
-            self._let_go()
+            self._unlock()
             raise OSError(f"{self._current} was cut while it was being written")
         if found > self._size:  # by a write that failed part-way
             os.truncate(self._current, self._size)
@@ -195,12 +186,12 @@ class JournalWriter:
         """The newest segment always stays, since it says where the journal has got to."""
         journal = self._journal
         room = journal.max_total_bytes - journal.max_segment_bytes
-        doomed = []
+        expired = []
         for newer, path in enumerate(reversed(segments(journal.folder).values())):
             room -= path.stat().st_size
             if newer and (newer >= journal.max_segments or room < 0):
-                doomed.append(path)
-        for path in reversed(doomed):
+                expired.append(path)
+        for path in reversed(expired):
             path.unlink()
 
 

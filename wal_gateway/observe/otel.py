@@ -12,7 +12,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.feed import Feed
-from wal_gateway.observe.work_queue import Backlog
+from wal_gateway.observe.work_queue import WorkQueue
 
 try:
     from opentelemetry import context, trace
@@ -43,7 +43,7 @@ class Spans:
     def __init__(self, provider: trace.TracerProvider | None, show_names: bool) -> None:
         self._show_names = show_names
         self._tracer = trace.get_tracer("wal_gateway", tracer_provider=provider)
-        self.backlog: Backlog[_Call] = Backlog("spans", self._export)
+        self.backlog: WorkQueue[_Call] = WorkQueue("spans", self._export)
 
     def note(self, answer: m.Admission, feed: Feed) -> None:
         self._feed = feed

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.forks import pause_for_fork
 from wal_gateway.store import Store
 from wal_gateway.store.derived_index import Absorb, Progress, derived_index
 
@@ -24,9 +25,7 @@ class SharedIndex:
         self._name, self._schema, self._absorb = name, schema, absorb
         # A child that inherited an open connection would find the index locked for good.
         self._in_use = lock = threading.Lock()
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
+        pause_for_fork(lambda: lock)
 
     @contextlib.contextmanager
     def up_to_date(

@@ -1,11 +1,11 @@
 """What the service does on a schedule."""
 
 import contextlib
+import functools
 import logging
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -13,6 +13,7 @@ import attrs
 from wal_gateway.authority.messages import Survey
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.periodic import Periodic
 from wal_gateway.service.state import Service
 from wal_gateway.text import visible
 
@@ -30,41 +31,38 @@ class Job:
 
 
 class Scheduler:
-    def __init__(self, service: Service, chores: Sequence[Job]) -> None:
+    def __init__(self, service: Service, jobs: Sequence[Job]) -> None:
         self._service = service
-        self._stopping = threading.Event()
+        self._is_stopping = False
         self._children: set[subprocess.Popen[str]] = set()
-        self._threads = [threading.Thread(target=self._notice_losses, daemon=True)]
-        self._threads += [threading.Thread(target=self._do, args=(c,), daemon=True) for c in chores]
+        self._workers = [Periodic("survey", 3 * service.lease_seconds, self._find_lost_agents)]
+        for job in jobs:
+            step = functools.partial(self._run_job, job)
+            # The first turn comes early, or a service that restarts often would never have one.
+            first_wait = min(job.every_seconds, 60)
+            self._workers.append(Periodic("job", job.every_seconds, step, first_wait=first_wait))
 
     def __enter__(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        for worker in self._workers:
+            worker.start()
 
     def __exit__(self, *_: object) -> None:
-        """Each of the commands bears being killed, and a later run finishes its job."""
-        self._stopping.set()
-        for thread in self._threads:
-            while thread.is_alive():
+        """Each of the commands is safe to kill, and a later run finishes its job."""
+        self._is_stopping = True
+        for worker in self._workers:
+            while not worker.stop(timeout=0.1):
                 for child in list(self._children):
                     child.kill()
-                thread.join(0.1)
 
-    def _notice_losses(self) -> None:
+    def _find_lost_agents(self) -> None:
         """So that a lost agent's actions show as unknown without waiting for its restart."""
-        service = self._service
-        while not self._stopping.wait(3 * service.lease_seconds):
-            with contextlib.suppress(LogUnavailable):
-                run_sync(service.authority.survey(Survey(service.owner), SYNC))
+        with contextlib.suppress(LogUnavailable):
+            run_sync(self._service.authority.survey(Survey(self._service.owner), SYNC))
 
-    def _do(self, chore: Job) -> None:
-        # The first turn comes early, or a service that restarts often would never have one.
-        pause = min(chore.every_seconds, 60)
-        while not self._stopping.wait(pause):
-            pause = chore.every_seconds
-            for command in chore.commands:
-                if not self._stopping.is_set():
-                    self._run(command, chore.environment)
+    def _run_job(self, job: Job) -> None:
+        for command in job.commands:
+            if not self._is_stopping:
+                self._run(command, job.environment)
 
     def _run(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         try:
@@ -81,7 +79,7 @@ class Scheduler:
             _log.error("The scheduled %s did not start: %s", command[0], error)
             return
         self._children.add(child)
-        said, _ = child.communicate()
+        output, _ = child.communicate()
         self._children.discard(child)
-        if child.returncode and not self._stopping.is_set():
-            _log.error("The scheduled %s failed: %s", command[0], visible(said.strip()))
+        if child.returncode and not self._is_stopping:
+            _log.error("The scheduled %s failed: %s", command[0], visible(output.strip()))

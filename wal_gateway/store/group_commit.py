@@ -6,16 +6,15 @@ event loop never waits for the disk and an interrupt never lands in someone else
 
 import collections
 import contextlib
-import os
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.forks import reset_in_child
 from wal_gateway.io_mode import IOMode
 from wal_gateway.store.database import Database
 from wal_gateway.store.high_water_mark import LogRewound
@@ -45,7 +44,7 @@ class GroupCommit:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._reset()
-        _committers.add(self)
+        reset_in_child(self._reset)
 
     def _reset(self) -> None:
         self._queue: collections.deque[_Job] = collections.deque()
@@ -218,14 +217,3 @@ def _wake_tasks(futures: "list[asyncio.Future[None]]") -> None:
     for future in futures:
         if not future.done():
             future.set_result(None)
-
-
-_committers: weakref.WeakSet[GroupCommit] = weakref.WeakSet()
-
-
-def _forget_parents_jobs() -> None:
-    for committer in _committers:
-        committer._reset()
-
-
-os.register_at_fork(after_in_child=_forget_parents_jobs)

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 
 from filelock import lock_descriptor, unlock_descriptor
 
+from wal_gateway.forks import reset_in_child
+
 if TYPE_CHECKING:
     from wal_gateway.store.database import Life
     from wal_gateway.store.schema import Connection
@@ -110,4 +112,4 @@ def _drop_inherited_locks() -> None:
         os.close(_held.popitem()[1])
 
 
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+reset_in_child(_drop_inherited_locks)

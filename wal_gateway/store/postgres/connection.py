@@ -10,7 +10,6 @@ import itertools
 import math
 import os
 import select
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
+from wal_gateway.forks import reset_in_child
 from wal_gateway.store.postgres import dialect
 from wal_gateway.store.postgres.errors import NOT_REPLICATED, ServerFailure, Silence
 from wal_gateway.store.postgres_url import Address, malformed_url
@@ -30,6 +30,9 @@ _MAX_PREPARED = 256
 _MAX_QUEUED_STATEMENTS = 1000
 _MAX_QUEUED_BYTES = 4 << 20
 _STREAMED_ROWS = 256
+
+# A parent's connections, kept from the garbage collector in a forked child.
+_inherited: list["Link"] = []
 
 
 class Reply:
@@ -85,7 +88,7 @@ class Link:
         self.awaits_standby = False
         self._warnings: list[str] = []
         self._wire.notice_handler = functools.partial(_keep_warning, self._warnings)
-        _links.add(self)
+        reset_in_child(self._disown)
         self._wire.enter_pipeline_mode()
         settings = _session_settings(address) | settings
         # Not set_config: a query would take the transaction's snapshot too early.
@@ -170,6 +173,14 @@ class Link:
         if not self.closed:
             self.closed = True
             self._connection.close()
+
+    def _disown(self) -> None:
+        """Closing would end the parent's session, and a child's open socket would outlive it."""
+        if not self.closed:
+            self.closed = True
+            _inherited.append(self)
+            with open(os.devnull, "rb") as nothing:
+                os.dup2(nothing.fileno(), self._socket, inheritable=False)
 
     def _transmit(self) -> collections.deque[Reply]:
         wire, replies = self._wire, collections.deque[Reply]()
@@ -285,20 +296,3 @@ def _failure(result: PGresult) -> ServerFailure:
     message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
     code = result.error_field(pq.DiagnosticField.SQLSTATE)
     return ServerFailure(message.decode(errors="replace"), code.decode() if code else None)
-
-
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
-_inherited: list[Link] = []
-
-
-def _disown_in_child() -> None:
-    """Closing a connection would end the parent's session, and keeping it would outlive it."""
-    with open(os.devnull, "rb") as nothing:
-        for link in _links:
-            if not link.closed:
-                link.closed = True
-                os.dup2(nothing.fileno(), link._socket, inheritable=False)
-                _inherited.append(link)
-
-
-os.register_at_fork(after_in_child=_disown_in_child)

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.forks import reset_in_child
 from wal_gateway.records import kinds
 from wal_gateway.store import leases
 from wal_gateway.store.database import Database
@@ -54,9 +54,9 @@ class PostgresDatabase(Database):
         self._key_file = key_file
         self.place = address.shown
         self.namespace = f'"{address.schema}"'
-        self.presence = self._heartbeat = Heartbeat(self.renew_lease, address.lease_seconds)
+        self.presence = Heartbeat(self.renew_lease, address.lease_seconds)
         self._start_afresh()
-        _databases.add(self)
+        reset_in_child(self._start_afresh)
         try:
             self._find_or_create(create)
             with self.read() as view:
@@ -82,7 +82,6 @@ class PostgresDatabase(Database):
         self._reading = threading.local()
         self._writer: Link | None = None
         self._transaction: Transaction | None = None
-        self._heartbeat.forget_owners()
 
     def key_file(self) -> Path:
         if self._key_file is None:
@@ -256,14 +255,3 @@ def _sign_in_origin(
             "or a restore, and had no synchronous standby"
         )
     return None
-
-
-_databases: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
-
-
-def _start_afresh_in_child() -> None:
-    for database in _databases:
-        database._start_afresh()
-
-
-os.register_at_fork(after_in_child=_start_afresh_in_child)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.forks import reset_in_child
+from wal_gateway.periodic import Periodic
 from wal_gateway.store import leases
 from wal_gateway.store.database import Life
 from wal_gateway.store.schema import Connection
@@ -16,26 +18,30 @@ class Heartbeat:
     def __init__(self, renew: Callable[[str, float], bool], seconds: float) -> None:
         self._renew = renew
         self._seconds = seconds
-        self.forget_owners()
+        self._forget_owners()
+        reset_in_child(self._forget_owners)
 
-    def forget_owners(self) -> None:
+    def _forget_owners(self) -> None:
         """A forked child that renewed these would make its dead parent look alive."""
         self._owners: set[str] = set()
-        self._mutex = threading.Condition()
-        self._beating = False
+        self._mutex = threading.Lock()
+        self._renewer: Periodic | None = None
 
     def hold(self, db: Connection, owner: str) -> None:
         leases.grant(db, owner, self._seconds)
         with self._mutex:
             self._owners.add(owner)
-            if not self._beating:
-                threading.Thread(target=self._beat, name="wal-gateway-lease", daemon=True).start()
-                self._beating = True
+            if self._renewer is None:
+                renewer = Periodic("lease", self._seconds / _RENEWALS_PER_LEASE, self._renew_all)
+                renewer.start()
+                self._renewer = renewer
 
     def release(self, owner: str) -> None:
         with self._mutex:
             self._owners.discard(owner)
-            self._mutex.notify()
+            if not self._owners and self._renewer is not None:
+                self._renewer.stop(timeout=0)
+                self._renewer = None
 
     def remove(self, owner: str) -> None:
         self.release(owner)
@@ -43,16 +49,9 @@ class Heartbeat:
     def probe(self, owner: str) -> Life:
         return "vanished"
 
-    def _beat(self) -> None:
-        while owners := self._await_next_beat():
-            for owner in owners:
-                # An owner that was given up on gets a new lease when it is announced again.
-                with contextlib.suppress(LogUnavailable):
-                    if owner in self._owners:
-                        self._renew(owner, self._seconds)
-
-    def _await_next_beat(self) -> list[str]:
-        with self._mutex:
-            self._mutex.wait_for(lambda: not self._owners, self._seconds / _RENEWALS_PER_LEASE)
-            self._beating = bool(self._owners)
-            return list(self._owners)
+    def _renew_all(self) -> None:
+        for owner in self._owners.copy():
+            # An owner that was given up on gets a new lease when it is announced again.
+            with contextlib.suppress(LogUnavailable):
+                if owner in self._owners:
+                    self._renew(owner, self._seconds)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.forks import pause_for_fork, reset_in_child
 from wal_gateway.records import kinds
 from wal_gateway.store import format_1, leases, migration, moved_marker
 from wal_gateway.store.clock import local_clock
@@ -307,34 +308,25 @@ def _inode(path: str) -> tuple[int, int]:
 
 _databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 _registry_mutex = threading.RLock()
-_paused: list[SqliteDatabase] = []
 
 
-def _before_fork() -> None:
+@contextlib.contextmanager
+def _disconnected() -> Iterator[None]:
     """A connection carried into a child makes it lose synced commits when the parent closes."""
-    _registry_mutex.acquire()
-    for database in list(_databases):
-        database.write_mutex.acquire()
-        database._read_mutex.acquire()
-        _paused.append(database)
-        database._disconnect()
+    with _registry_mutex, contextlib.ExitStack() as held:
+        for database in list(_databases):
+            held.enter_context(database.write_mutex)
+            held.enter_context(database._read_mutex)
+            database._disconnect()
+        yield
 
 
-def _after_fork() -> None:
-    while _paused:
-        database = _paused.pop()
-        database._read_mutex.release()
-        database.write_mutex.release()
-    _registry_mutex.release()
-
-
-def _after_fork_in_child() -> None:
+def _make_mutexes_afresh() -> None:
     global _registry_mutex
-    while _paused:
-        _paused.pop()._make_mutexes()
     _registry_mutex = threading.RLock()
+    for database in _databases:
+        database._make_mutexes()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-)
+pause_for_fork(_disconnected)
+reset_in_child(_make_mutexes_afresh)
