@@ -17,7 +17,7 @@ from sites import Site, die
 from support import ROOT, wait_for
 
 from wal_gateway import Applied, GatewayError, Journal, NotApplied
-from wal_gateway.cli.observe import render
+from wal_gateway.cli import render
 from wal_gateway.observe.event import MalformedEvent
 from wal_gateway.observe.journal import CURRENT, segments
 from wal_gateway.observe.replay import replay

@@ -1,23 +1,47 @@
 """The commands, in the order in which --help lists them."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from wal_gateway.cli import (
+    accept_loss,
+    approvals,
+    archive,
+    backup,
     checkpoint,
+    claim,
     console,
+    copy,
+    create,
+    demo,
+    erase,
+    events,
+    export,
+    hold,
     init,
+    keys,
+    log,
+    metrics,
     migrate,
-    observe,
     policy,
+    prove,
     proxy,
+    pseudonym,
     recover,
-    retention,
+    reindex,
+    replay,
+    resolve,
     serve,
+    show,
     status,
+    token,
+    trace,
+    tree,
     verify,
 )
+from wal_gateway.cli.options import with_common_options
 
 app = typer.Typer(
     help="A write-ahead policy gateway for AI agents' tool calls.\n\n"
@@ -48,15 +72,35 @@ def _options(
     pass
 
 
-app.add_typer(init.commands)
-app.add_typer(status.commands)
-app.add_typer(recover.commands)
-app.add_typer(console.commands)
-app.add_typer(policy.commands, name="policy")
-app.add_typer(observe.commands)
-app.add_typer(proxy.commands)
-app.add_typer(serve.commands)
-app.add_typer(verify.commands)
-app.add_typer(checkpoint.commands)
-app.add_typer(retention.commands)
-app.add_typer(migrate.commands)
+def _add(
+    *commands: Callable[..., None], name: str | None = None, help: str | None = None, **more: Any
+) -> None:
+    """Without a `name`, the commands stand at the top level."""
+    group = typer.Typer(help=help, no_args_is_help=True)
+    for command in commands:
+        group.command(**more)(with_common_options(command))
+    app.add_typer(group, name=name)
+
+
+_add(init.init, demo.demo, status.status, log.log, show.show, approvals.approvals)
+_add(recover.recover, resolve.resolve, recover.rollback, approvals.approve, approvals.reject)
+_add(console.console)
+_add(
+    policy.check,
+    policy.test,
+    policy.explain,
+    policy.diff,
+    policy.suggest,
+    policy.schema,
+    name="policy",
+    help="Check, test, explain and draft rule files.",
+)
+_add(events.events, events.tail, metrics.metrics, replay.replay)
+_add(tree.tree, trace.trace, pseudonym.pseudonym)
+# The server's own options are never taken for ours, with or without the `--`.
+_add(proxy.proxy, context_settings={"allow_interspersed_args": False})
+_add(serve.serve, token.token, token.revoke)
+_add(verify.verify, export.export, checkpoint.checkpoint, prove.prove)
+_add(keys.public, keys.rotate, name="keys", help="Print the verifier key, or rotate keys.")
+_add(erase.erase, archive.archive, hold.hold, backup.backup, claim.claim, reindex.reindex)
+_add(create.create, migrate.migrate, copy.copy, accept_loss.accept_loss)

@@ -1,4 +1,4 @@
-"""The console command."""
+"""`wal-gateway console`."""
 
 import contextlib
 from typing import TYPE_CHECKING, Annotated
@@ -12,14 +12,12 @@ from wal_gateway.errors import GatewayError
 if TYPE_CHECKING:
     from wal_gateway.store import Store
 
-commands = typer.Typer()
 
 NoBrowser = Annotated[
     bool, typer.Option("--no-browser", help="Print the console's link, and do not open it.")
 ]
 
 
-@commands.command()
 def console(
     port: Annotated[
         int,
@@ -47,15 +45,10 @@ def console(
 
 
 def require_the_extra() -> None:
-    try:
+    with o.server_extra("The console"):
         import uvicorn  # noqa: F401
 
         import wal_gateway.console  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise GatewayError(
-            f"The console needs {error.name}. Install wal-gateway with its `server` extra, as in: "
-            'pip install ".[server]"'
-        ) from None
 
 
 def serve(store: "Store", *, port: int, by: str, opens_browser: bool) -> None:

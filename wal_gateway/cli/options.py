@@ -2,14 +2,19 @@
 
 import contextlib
 import datetime
+import functools
 import importlib
+import inspect
 import json
 import os
+import re
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import attrs
 import typer
 
 from wal_gateway.errors import GatewayError
@@ -61,6 +66,61 @@ APP_OPTION = typer.Option(
     "--app", metavar="MODULE:GATEWAY", help="The program's gateway, with its tools and hooks."
 )
 App = Annotated[str | None, APP_OPTION]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="Show at most so many.")]
+AGE_HELP = "An age such as 30d, or a time such as 2026-03-01."
+
+
+@attrs.frozen
+class Common:
+    """The options that nearly every command takes."""
+
+    log: Log = None
+    policies: Policies = None
+    keys: KeyFile = None
+    json: AsJson = False
+
+    def open_store(self) -> "Store":
+        return open_store(self.log, self.keys)
+
+    def open_desk(self) -> contextlib.closing["QueryClient"]:
+        return open_desk(self.log, self.keys)
+
+
+def with_common_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `Common` in place of a parameter `common`, with --json last."""
+    parameters = list(inspect.signature(command).parameters.values())
+    names = [each.name for each in parameters]
+    if "common" not in names:
+        return command
+    shared, at = inspect.signature(Common).parameters, names.index("common")
+    *places, as_json = shared.values()
+    shown = [*parameters[:at], *places, *parameters[at + 1 :], as_json]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        common = Common(**{name: given.pop(name) for name in shared})
+        command(**given, common=common)
+
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in shown])
+    vars(run)["__signature__"] = signature
+    run.__annotations__ = {each.name: each.annotation for each in shown}
+    return run
+
+
+def option(metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, **more)
+
+
+@contextlib.contextmanager
+def server_extra(needed_by: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise GatewayError(
+            f"{needed_by} needs {error.name}. Install wal-gateway with its `server` extra, "
+            'as in: pip install ".[server]"'
+        ) from None
 
 
 def policies_path(given: str | None) -> Path:
@@ -143,6 +203,32 @@ def parse_time(text: str | None, option: str) -> int | None:
             f"90s, 1h30m or 7d, not {text!r}."
         ) from None
     return int(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() * 1e6)
+
+
+def parse_seconds(text: str, option: str, least: float = 0) -> float:
+    seconds = parse_duration(text)
+    if seconds is None or not least <= seconds <= 1e9:
+        floor = f", of at least {least:g}s" if least else ""
+        raise GatewayError(f"{option} takes a time such as 30s, 1h30m or 7d{floor}, not {text!r}.")
+    return seconds
+
+
+def refuse_minutes(age: str | None, option: str) -> None:
+    """Whoever writes 6m for how long to keep something means months, and would lose them all."""
+    if age and re.match(r"\s*[\d.]+\s*m(?![a-z])", age, re.IGNORECASE):
+        raise GatewayError(
+            f"{option} {age} could mean minutes or months. Give days, as in 180d, or seconds, as "
+            "in 900s."
+        )
+
+
+def parse_cutoff(older_than: str | None) -> int | None:
+    refuse_minutes(older_than, "--older-than")
+    before = parse_time(older_than, "--older-than")
+    # A slip in the year would otherwise take everything.
+    if before is not None and before > now_microseconds():
+        raise GatewayError(f"--older-than {older_than} is in the future. For everything, give 0s.")
+    return before
 
 
 def selection(

@@ -14,22 +14,20 @@ if TYPE_CHECKING:
     from wal_gateway.policy import Policy
     from wal_gateway.policy_tools.known_tools import KnownTools
 
-commands = typer.Typer(help="Check, test, explain and draft rule files.", no_args_is_help=True)
 
 RuleFiles = Annotated[
-    str | None,
-    typer.Argument(metavar="[PATH]", help="The same as --policies.", show_default=False),
+    str | None, typer.Argument(metavar="[PATH]", help="The same as --policies.", show_default=False)
 ]
+
+
 _MAX_LISTED_IDS = 20
 
 
-@commands.command()
 def check(
     path: RuleFiles = None,
     app: o.App = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
+    *,
+    common: o.Common,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
     other_tool: Annotated[
         list[str] | None,
@@ -37,7 +35,6 @@ def check(
             metavar="GLOB", help="Tools in the log that --app is not meant to have. Repeatable."
         ),
     ] = None,
-    json: o.AsJson = False,
 ) -> None:
     """Show every error and warning. With --app or --log, check names against the real tools.
 
@@ -46,19 +43,19 @@ def check(
     from wal_gateway.policy import InvalidPolicy
     from wal_gateway.policy_tools.check import check as warnings_for
 
-    tools = _known_tools(app, log, keys)
+    tools = _known_tools(app, common.log, common.keys)
     in_log = None
     try:
-        policy = _load(path or policies, app)
+        policy = _load(path or common.policies, app)
     except InvalidPolicy as invalid:
         problems = invalid.problems
     else:
         problems = warnings_for(policy, tools)
         if app is not None:
-            in_log = deploy_check.check_log(app, policy, log, keys, other_tool or ())
+            in_log = deploy_check.check_log(app, policy, common.log, common.keys, other_tool or ())
     errors = sum(problem.severity == "error" for problem in problems)
     warnings = len(problems) - errors + (len(in_log["missing_tools"]) if in_log else 0)
-    if json:
+    if common.json:
         listed = [
             {
                 **{name: getattr(problem.position, name) for name in ("file", "line", "column")},
@@ -79,21 +76,15 @@ def check(
     raise typer.Exit(output.FINDING if errors or (strict and warnings) else 0)
 
 
-@commands.command()
-def test(
-    path: RuleFiles = None,
-    app: o.App = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
-) -> None:
+def test(path: RuleFiles = None, app: o.App = None, *, common: o.Common) -> None:
     """Run the files' tests, and list the rules that no test reaches."""
     from wal_gateway.policy_tools.test_runner import run_tests
 
-    report = run_tests(_load(path or policies, app), _known_tools(app, log, keys))
+    report = run_tests(
+        _load(path or common.policies, app), _known_tools(app, common.log, common.keys)
+    )
     passed = len(report.results) - len(report.failures)
-    if json:
+    if common.json:
         failures = [
             {"name": each.name, "position": str(each.position), "failure": each.failure}
             for each in report.failures
@@ -110,28 +101,21 @@ def test(
     raise typer.Exit(output.FINDING if report.failures else 0)
 
 
-@commands.command()
 def explain(
     action_id: Annotated[
         int | None, typer.Argument(metavar="[ACTION_ID]", help="A recorded action.")
     ] = None,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Or a call to try.")] = None,
-    args: Annotated[str, typer.Option(metavar="JSON", help="Its arguments.")] = "{}",
+    tool: Annotated[str | None, o.option("NAME", "Or a call to try.")] = None,
+    args: Annotated[str, o.option("JSON", "Its arguments.")] = "{}",
     principal: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its principal. [default: the OS user]")
+        str | None, o.option("NAME", "Its principal. [default: the OS user]")
     ] = None,
-    target: Annotated[str | None, typer.Option(metavar="TEXT", help="Its target.")] = None,
-    label: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A label on its run. Repeatable.")
-    ] = None,
-    trusted: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Trusted context. Repeatable.")
-    ] = None,
+    target: Annotated[str | None, o.option("TEXT", "Its target.")] = None,
+    label: Annotated[list[str] | None, o.option("NAME", "A label on its run. Repeatable.")] = None,
+    trusted: Annotated[list[str] | None, o.option("TEXT", "Trusted context. Repeatable.")] = None,
     app: o.App = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
+    *,
+    common: o.Common,
 ) -> None:
     """Show a decision, its rule, and which part of each other rule failed."""
     from wal_gateway.authority.credentials import os_user
@@ -147,14 +131,14 @@ def explain(
                 "A recorded action is explained as it was made. To try other arguments, "
                 "another principal or other facts, give --tool NAME in place of the id."
             )
-        with o.open_desk(log, keys) as desk:
+        with common.open_desk() as desk:
             found = desk.ask("policy_explain", action_id=action_id)
         hint = "This is the policy of its day; `wal-gateway policy diff` tries today's."
     else:
-        given, policy = o.parse_json(args, "--args"), _load(policies, app)
+        given, policy = o.parse_json(args, "--args"), _load(common.policies, app)
         if not isinstance(given, dict):
             raise GatewayError("--args is a JSON object of names and values.")
-        schemas = (_known_tools(app, log, keys) or {}).get(tool)
+        schemas = (_known_tools(app, common.log, common.keys) or {}).get(tool)
         call = make_call(
             policy, tool, given, principal=principal or os_user(), target=target, schemas=schemas
         )
@@ -162,7 +146,7 @@ def explain(
         found = decision_detail.explained(call, policy.explain(call, history))
         named = {glob for rule in policy.contents.rules for glob in rule.tools.patterns}
         hint = did_you_mean(tool, named, "Add one to allow it.")
-    if json:
+    if common.json:
         output.print_json(found)
     else:
         _print_explanation(found, hint)
@@ -194,26 +178,23 @@ def _result(finding: dict[str, Any], found: dict[str, Any]) -> str:
     return f"{words}, for {finding['principal']}" if is_outer else words
 
 
-@commands.command()
 def diff(
     path: RuleFiles = None,
     recorded: Annotated[
         bool, typer.Option("--recorded", help="Use each decision's own policy, as a check.")
     ] = False,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
+    *,
+    common: o.Common,
 ) -> None:
     """Decide the log's history again under these rule files, and list what would change."""
     if recorded and path:
         raise GatewayError("Give either rule files or --recorded, which uses those in the log.")
     sources = None
     if not recorded:
-        sources = {each.name: each.text for each in _load(path or policies, None).sources}
-    with o.open_desk(log, keys) as desk, output.progress("Deciding again") as report:
+        sources = {each.name: each.text for each in _load(path or common.policies, None).sources}
+    with common.open_desk() as desk, output.progress("Deciding again") as report:
         found = desk.ask("policy_diff", sources=sources, base_dir=os.getcwd(), progress=report)
-    if json:
+    if common.json:
         output.print_json(found)
     else:
         _print_diff(found)
@@ -254,20 +235,16 @@ def _print_diff(found: dict[str, Any]) -> None:
         say(f"Cannot decide {more:,} more.", colour="yellow")
 
 
-@commands.command()
-def suggest(
-    log: o.Log = None, policies: o.Policies = None, keys: o.KeyFile = None, json: o.AsJson = False
-) -> None:
+def suggest(common: o.Common) -> None:
     """Print a least-privilege policy, with tests, drafted from the log's calls."""
-    with o.open_desk(log, keys) as desk, output.progress("Drafting") as report:
+    with common.open_desk() as desk, output.progress("Drafting") as report:
         found = desk.ask("policy_suggest", base_dir=os.getcwd(), progress=report)
-    if json:
+    if common.json:
         output.print_json(found)
     else:
         say_lines(found["policy"].removesuffix("\n"))
 
 
-@commands.command()
 def schema(log: o.Log = None, policies: o.Policies = None, json: o.AsJson = False) -> None:
     """Print the JSON Schema of a rule file, for editors."""
     from wal_gateway.policy_tools.schema import json_schema

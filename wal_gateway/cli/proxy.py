@@ -1,4 +1,4 @@
-"""The MCP proxy's command."""
+"""`wal-gateway proxy`."""
 
 import os
 import re
@@ -14,11 +14,7 @@ if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.proxy.peers import Link
 
-commands = typer.Typer()
 
-
-# The server's own options are never taken for ours, with or without the `--`.
-@commands.command(context_settings={"allow_interspersed_args": False})
 def proxy(
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="Rules know each tool as NAME.TOOL.")
@@ -30,19 +26,15 @@ def proxy(
         str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server instead.")
     ] = None,
     header: Annotated[
-        list[str] | None,
-        typer.Option(metavar="'NAME: VALUE'", help="For --url. $VAR is read from the environment."),
+        list[str] | None, o.option("'NAME: VALUE'", "For --url. $VAR is read from the environment.")
     ] = None,
     run: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="Share a run's labels and limits. [default: a new run]"),
+        str | None, o.option("ID", "Share a run's labels and limits. [default: a new run]")
     ] = None,
     principal: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whom it acts for. [default: the OS user]")
+        str | None, o.option("NAME", "Whom it acts for. [default: the OS user]")
     ] = None,
-    root: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where relative paths and patterns start.")
-    ] = None,
+    root: Annotated[str | None, o.option("DIR", "Where relative paths and patterns start.")] = None,
     log: o.Log = None,
     policies: o.Policies = None,
     keys: o.KeyFile = None,

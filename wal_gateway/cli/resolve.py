@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from wal_gateway.authority.messages import Value
     from wal_gateway.queries import QueryClient
 
+
 Action = dict[str, Any]
+
 
 # By an action's `plan`.
 _FATES = {"resolve": "resolved", "correct": "corrected", "leave": "unchanged", "refuse": "refused"}
@@ -30,8 +32,7 @@ def resolve(
         bool, typer.Option("--not-applied", help="It had no effect, and may be made again.")
     ] = False,
     result: Annotated[
-        str | None,
-        typer.Option(metavar="JSON", help="With --applied and one id: what a repeat returns."),
+        str | None, o.option("JSON", "With --applied and one id: what a repeat returns.")
     ] = None,
     run: o.OfRun = None,
     principal: o.OfPrincipal = None,
@@ -43,10 +44,8 @@ def resolve(
     ] = False,
     by: o.By = None,
     reason: o.Reason = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
+    *,
+    common: o.Common,
 ) -> None:
     """Say what became of unknown or failed actions, once you have checked.
 
@@ -67,7 +66,7 @@ def resolve(
     if result is not None:
         answer["result"] = _result(result, applied, ids)
     is_one = len(ids) == 1
-    with o.open_desk(log, keys) as desk:
+    with common.open_desk() as desk:
         found = _taken(desk, ids, selection, applied)
         if dry_run:
             told = [action | {"fate": _FATES[action["plan"]]} for action in found]
@@ -77,9 +76,9 @@ def resolve(
                 told.append(_resolved(desk, action, answer, is_typed=bool(ids)))
                 if is_one and told[0]["fate"] == "refused":
                     raise GatewayError(told[0]["error"])
-                if not json:
+                if not common.json:
                     _tell(told[-1], applied)
-    if json:
+    if common.json:
         output.print_json(told[0] if is_one else told)
     elif not told:
         say("No action that waits for an operator matches.")

@@ -1,16 +1,34 @@
-"""One action's records, in words."""
+"""`wal-gateway show`."""
 
 import datetime
 from collections.abc import Mapping
 from typing import Any
 
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output
 from wal_gateway.cli.output import as_text, count, say, table
 from wal_gateway.queries.describe import deliberate, is_hold, narrate
 
 Fields = Mapping[str, Any]
 
 
-def tell(story: Fields) -> None:
+def show(action_id: o.ActionId, *, common: o.Common) -> None:
+    """Tell one action's story, with its arguments and result."""
+    from wal_gateway.store.keyfile import MissingKeys
+
+    with common.open_desk() as desk:
+        try:
+            story = desk.ask("show", action_id=action_id)
+        except MissingKeys as error:
+            output.complain(f"Values are left out. {error}")
+            story = desk.ask("show", action_id=action_id, with_values=False)
+    if common.json:
+        output.print_json(story)
+    else:
+        _print_action(story)
+
+
+def _print_action(story: Fields) -> None:
     say(f"Action {story['id']}: {story['tool']}", bold=True)
     standing = [story["state"], story["outcome"], story["disposition"]]
     facts = {

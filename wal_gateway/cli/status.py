@@ -1,40 +1,24 @@
-"""Commands that only read: status, log, show and approvals."""
+"""`wal-gateway status`."""
 
 import datetime
-import enum
-import sys
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.output import as_text, count, say
-from wal_gateway.cli.show import tell
-
-commands = typer.Typer()
-
-_PAGE = 5000
+from wal_gateway.cli.output import count, say
 
 
-class State(enum.StrEnum):
-    not_started = enum.auto()
-    started_unknown = enum.auto()
-    completed = enum.auto()
-
-
-@commands.command()
-def status(
-    log: o.Log = None, policies: o.Policies = None, keys: o.KeyFile = None, json: o.AsJson = False
-) -> None:
+def status(common: o.Common) -> None:
     """Say what needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
-    with o.open_desk(log, keys) as desk:
+    with common.open_desk() as desk:
         found = desk.ask("status")
     needs_attention = any(
         found[name]
         for name in ("unknown", "holding", "awaiting_approval", "stale_policy", "signs_of_loss")
     )
-    if json:
+    if common.json:
         output.print_json(found)
     else:
         _print_status(found)
@@ -84,90 +68,3 @@ def _print_status(found: dict[str, Any]) -> None:
             say()
             say(heading)
             output.action_table(found[name])
-
-
-@commands.command("log")
-def list_actions(
-    run: o.OfRun = None,
-    principal: o.OfPrincipal = None,
-    tool: o.OfTools = None,
-    state: Annotated[State | None, typer.Option(help="Only this state.")] = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(min=0, help="The newest so many; 0 for all. [default: 100; all with --json]"),
-    ] = None,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
-) -> None:
-    """List actions, oldest first."""
-    newest = (100 if limit is None and not json else limit) or sys.maxsize
-    wanted = o.selection(run, principal, tool, since, until) | {"state": state and state.value}
-    found: list[dict[str, Any]] = []
-    with o.open_desk(log, keys) as desk:
-        while size := min(newest - len(found), _PAGE):
-            before = found[-1]["id"] if found else None
-            page = desk.ask("list_actions", **wanted, before_id=before, newest=size)
-            found += reversed(page)
-            if len(page) < size:
-                break
-    found.reverse()
-    if json:
-        output.print_json(found)
-    elif not found:
-        say("No action matches.")
-    else:
-        output.action_table(found)
-        if len(found) == newest:
-            say(f"These are the newest {newest}. `--limit 0` lists all.")
-
-
-@commands.command()
-def show(
-    action_id: o.ActionId,
-    log: o.Log = None,
-    policies: o.Policies = None,
-    keys: o.KeyFile = None,
-    json: o.AsJson = False,
-) -> None:
-    """Tell one action's story, with its arguments and result."""
-    from wal_gateway.store.keyfile import MissingKeys
-
-    with o.open_desk(log, keys) as desk:
-        try:
-            story = desk.ask("show", action_id=action_id)
-        except MissingKeys as error:
-            output.complain(f"Values are left out. {error}")
-            story = desk.ask("show", action_id=action_id, with_values=False)
-    if json:
-        output.print_json(story)
-    else:
-        tell(story)
-
-
-@commands.command()
-def approvals(
-    log: o.Log = None, policies: o.Policies = None, keys: o.KeyFile = None, json: o.AsJson = False
-) -> None:
-    """List the calls that wait for approval, with their arguments."""
-    with o.open_desk(log, keys) as desk:
-        waiting = desk.ask("approvals")
-    if json:
-        output.print_json(waiting)
-        return
-    for request in waiting:
-        say(f"Action {request['id']}: {request['tool']}", bold=True)
-        say(f"  asked by   {request['principal']}, in the run {request['run_id']}")
-        say(f"  arguments  {as_text(request['args'])}")
-        say(f"  rule       {request['rule'] or 'none matched, and the default is to ask'}")
-        approvers = " and ".join(map(" or ".join, request["approvers"])) or "any operator"
-        say(f"  approver   {approvers}{'' if request['self_approval'] else ', not the requester'}")
-        say(f"  expires    {output.short_time(request['expires_at'])} UTC")
-        say()
-    if waiting:
-        say("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
-    else:
-        say("No call is waiting for approval.")

@@ -1,0 +1,95 @@
+"""`wal-gateway events` and `tail`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output, render
+
+if TYPE_CHECKING:
+    from wal_gateway.queries import QueryClient
+
+
+_PAGE = 1000
+
+
+_POLL_SECONDS = 0.2
+
+
+def events(
+    after: Annotated[int, typer.Option(min=0, metavar="ID", help="Only later events.")] = 0,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new events.")] = False,
+    show_names: Annotated[
+        bool, typer.Option("--show-names", help="Show tool names and rule ids as they are.")
+    ] = False,
+    *,
+    common: o.Common,
+) -> None:
+    """Print the event stream, which is safe to share, as JSON Lines."""
+    query = "list_named_events" if show_names else "list_observability_events"
+    endings = [KeyboardInterrupt] if follow else []
+    with common.open_desk() as desk, contextlib.suppress(*endings):
+        for page in event_pages(desk, query, after, follow):
+            _print_lines(page)
+
+
+def tail(
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", min=0, metavar="N", help="Begin so many events back.")
+    ] = 20,
+    follow: Annotated[bool, typer.Option(help="Wait for new events.")] = True,
+    show_names: Annotated[
+        bool, typer.Option("--show-names", help="Show names and ids, and not their pseudonyms.")
+    ] = False,
+    *,
+    common: o.Common,
+) -> None:
+    """Watch events as they happen, until Ctrl-C."""
+    query = "list_named_events" if show_names else "list_observability_events"
+    ticker = render.Ticker()
+    with common.open_desk() as desk, contextlib.suppress(KeyboardInterrupt):
+        after = max(desk.ask("newest_event")["head"] - lines, 0)
+        for page in event_pages(
+            desk, query, after, follow, **({"ids": True} if show_names else {})
+        ):
+            if common.json:
+                _print_lines(page)
+            else:
+                _mention_missing(page)
+                ticker.show(page["events"])
+
+
+def event_pages(
+    desk: "QueryClient", query: str, after: int, follow: bool, **arguments: Any
+) -> Iterator[dict[str, Any]]:
+    """Without `follow`, as far as the log went at first."""
+    page = desk.ask(query, after=after, limit=_PAGE, **arguments)
+    last = page["head"]
+    if after > last:
+        output.complain(f"The newest event is {last}. Is {after} an id from another log?")
+    yield page
+    while follow or page["next"] < last:
+        if page["next"] >= page["head"]:
+            time.sleep(_POLL_SECONDS)
+        limit = _PAGE if follow else min(_PAGE, last - page["next"])
+        page = desk.ask(query, after=page["next"], limit=limit, **arguments)
+        yield page
+
+
+def _print_lines(page: dict[str, Any]) -> None:
+    from wal_gateway.observe.record_to_event import line_of
+
+    _mention_missing(page)
+    sys.stdout.buffer.writelines(map(line_of, page["events"]))
+    sys.stdout.buffer.flush()
+
+
+def _mention_missing(page: dict[str, Any]) -> None:
+    if missing := page["missing"]:
+        why = page["needs"] or "Retention has removed them."
+        output.complain(f"Events {missing['first']} to {missing['last']} are missing. {why}")

@@ -1,0 +1,81 @@
+"""`wal-gateway hold`."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output
+from wal_gateway.cli.output import say
+from wal_gateway.errors import GatewayError
+
+
+def hold(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's id. [default: list the holds]")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="End the hold.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Which of the run's holds. [default: yours]"),
+    ] = None,
+    reason: o.Reason = None,
+    dry_run: o.DryRun = False,
+    by: o.By = None,
+    *,
+    common: o.Common,
+) -> None:
+    """Exempt a run, and the runs inside it, from erase and archive."""
+    if run is None and (release or reason is not None or name is not None):
+        raise GatewayError("Name the run, as in `wal-gateway hold ticket-42`.")
+    with common.open_desk() as desk:
+        if run is None:
+            done = desk.ask("list_holds")
+        else:
+            change = {"name": name, "release": release, "reason": reason, "dry_run": dry_run}
+            with _pointing_to_status(run):
+                done = desk.ask("hold", run_id=run, by=o.operator(by), **change)
+    if common.json:
+        output.print_json(done)
+    elif run is not None:
+        whose = f"named {done['name']}"
+        if not done["changed"]:
+            say(f"The run {run} {'has no' if release else 'already has a'} hold {whose}.")
+            if reason:
+                say("This reason was not recorded.", colour="yellow")
+        elif release:
+            say(f"{'Would release' if dry_run else 'Released'} the hold {whose} on the run {run}.")
+        else:
+            say(f"{'Would hold' if dry_run else 'Holding'} the run {run}.")
+        if others := ", ".join(done["other_holds"]):
+            say(f"These holds on it stand: {others}. --name releases another's.")
+        for outer in done["held_through"]:
+            say(f"It is inside the run {outer}, whose hold covers it.")
+    elif done:
+        output.table(
+            ("RUN", "NAME", "SINCE (UTC)", "BY", "REASON"),
+            (
+                (it["run_id"], it["name"], output.short_time(it["since"]), it["by"], it["reason"])
+                for it in done
+            ),
+        )
+    else:
+        say("No run is held.")
+
+
+@contextlib.contextmanager
+def _pointing_to_status(run: str) -> Iterator[None]:
+    """A refusal says that an action holds a call, so people try `hold` with that action's id."""
+    try:
+        yield
+    except GatewayError as error:
+        if not (re.fullmatch(r"#?[0-9]+", run) and "has no run" in str(error)):
+            raise
+        raise GatewayError(
+            f"This log has no run {run!r}, and `hold` only exempts a run from retention. If a call "
+            f"was held, `wal-gateway status` lists what holds it, and `wal-gateway show "
+            f"{run.lstrip('#')}` says what to do."
+        ) from None

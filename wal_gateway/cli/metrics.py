@@ -1,0 +1,33 @@
+"""`wal-gateway metrics`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output, render
+from wal_gateway.errors import GatewayError
+
+
+def metrics(
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Print Prometheus's text format.")
+    ] = False,
+    *,
+    common: o.Common,
+) -> None:
+    """Print the counts and latencies that the log proves."""
+    if prometheus and common.json:
+        raise GatewayError("Give --prometheus or --json, not both.")
+    with common.open_desk() as desk, output.progress("Indexing") as report:
+        found = desk.ask("metrics", progress=report)["metrics"]
+    if prometheus:
+        from wal_gateway.observe.metrics import Metrics
+        from wal_gateway.observe.prometheus import exposition
+
+        sys.stdout.buffer.write(exposition(Metrics.from_json(found)))
+    elif common.json:
+        output.print_json(found)
+    else:
+        render.metrics(found)

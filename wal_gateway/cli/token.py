@@ -1,0 +1,110 @@
+"""`wal-gateway token` and `revoke`."""
+
+import enum
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output
+
+
+class Role(enum.StrEnum):
+    agent = enum.auto()
+    orchestrator = enum.auto()
+    observer = enum.auto()
+    operator = enum.auto()
+
+
+def token(
+    role: Annotated[Role, typer.Option(help="What its bearer may do.", show_default=False)],
+    run: Annotated[str | None, o.option("ID", "An agent's run. [default: a new one]")] = None,
+    principal: Annotated[
+        list[str] | None,
+        o.option("NAME", "An agent's principal, or, repeated, an orchestrator's globs."),
+    ] = None,
+    tools: Annotated[list[str] | None, o.option("GLOB", "Only these tools. Repeatable.")] = None,
+    root: Annotated[
+        str | None, o.option("DIR", "Where relative path patterns start, on its bearer's host.")
+    ] = None,
+    ttl: Annotated[str, o.option("TIME", "How long it lasts.")] = "1h",
+    name: Annotated[
+        str | None, o.option("NAME", "Whom approvals are recorded under. [default: the OS user]")
+    ] = None,
+    trust_context: Annotated[
+        bool, typer.Option("--trust-context", help="Let an agent declare context trusted.")
+    ] = False,
+    *,
+    common: o.Common,
+) -> None:
+    """Print a token for the log service. Through a service, that takes an orchestrator."""
+    import attrs
+
+    from wal_gateway.client.endpoint import service_at
+
+    if role is Role.agent and not principal:
+        principal = [o.operator(None)]
+    order: dict[str, Any] = {
+        "role": role.value,
+        "name": name,
+        "run": run,
+        "principals": principal or [],
+        "tools": tools,
+        "trust_context": trust_context,
+        "root": root and os.path.abspath(os.path.expanduser(root)),
+        "ttl_seconds": o.parse_seconds(ttl, "--ttl"),
+    }
+    if service_at(common.log):
+        with common.open_desk() as desk:
+            issued = desk.ask("issue_token", **order)
+    else:
+        with o.server_extra("The log service"):
+            from wal_gateway.service.tokens import Order
+
+        issued = attrs.asdict(_with_tokens("issue", Order(**order), common.log, common.keys))
+    if common.json:
+        output.print_json(issued)
+        return
+    typer.echo(issued["token"])
+    if sys.stderr.isatty():
+        in_run = f", for the run {issued['run']}" if issued["run"] else ""
+        output.complain(f"`wal-gateway revoke {issued['id']}` revokes this token{in_run}.")
+
+
+def revoke(
+    token: Annotated[
+        str, typer.Argument(metavar="TOKEN", help="A token's id, the token, or - to read it.")
+    ],
+    *,
+    common: o.Common,
+) -> None:
+    """Revoke a token, and all that it issued."""
+    from wal_gateway.client.endpoint import service_at
+
+    given = sys.stdin.readline() if token == "-" else token
+    if service_at(common.log):
+        with common.open_desk() as desk:
+            token_id = desk.ask("revoke_token", token=given)["id"]
+    else:
+        token_id = _with_tokens("revoke", given, common.log, common.keys)
+    if common.json:
+        output.print_json({"id": token_id})
+    else:
+        output.say(f"The token {token_id} is revoked.")
+
+
+def _with_tokens(verb: str, subject: object, log: str | None, keys: str | None) -> Any:
+    with o.server_extra("The log service"):
+        from wal_gateway.service.tokens import Tokens
+    from wal_gateway.io_mode import SYNC, run_sync
+    from wal_gateway.store import Store, missing_log
+    from wal_gateway.store.location import key_file
+
+    # A deployment may want its tokens before it first starts the service.
+    with Store(o.store_place(log), key_file(keys), create=verb == "issue") as store:
+        if verb == "issue" and store.is_new():
+            missing_log.announce(store.place)
+        act = getattr(Tokens(store), verb)
+        return run_sync(store.transact(lambda t: act(t, subject, o.operator(None)), SYNC))

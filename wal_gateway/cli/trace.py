@@ -1,0 +1,42 @@
+"""`wal-gateway trace`."""
+
+from typing import Annotated
+
+import typer
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli import output, render
+from wal_gateway.errors import GatewayError
+
+
+def trace(
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The id given to add_context.")
+    ] = None,
+    hash: Annotated[
+        str | None, typer.Option("--hash", metavar="H", help="The content's SHA-256.")
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="F", help="A file that holds the content.")
+    ] = None,
+    action: Annotated[
+        int | None, typer.Option("--action", metavar="ID", help="Trace back from this action.")
+    ] = None,
+    limit: o.Limit = 1000,
+    *,
+    common: o.Common,
+) -> None:
+    """Say where content came in and what followed, or what an action had in context."""
+    if [id, hash, file, action].count(None) != 3:
+        raise GatewayError("Give one of --id, --hash, --file and --action.")
+    from wal_gateway.observe.content_hashes import hashes_of_file
+
+    hashes = hash if file is None else hashes_of_file(file)
+    with common.open_desk() as desk, output.progress("Indexing") as report:
+        found = desk.ask("trace", id=id, hash=hashes, action=action, limit=limit, progress=report)
+    if common.json:
+        output.print_json(found)
+    elif action is None:
+        render.spread(found)
+    else:
+        render.background(found)
