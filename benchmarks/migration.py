@@ -17,7 +17,7 @@ sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 from postgres_server import PostgresServer  # noqa: E402
 
 from wal_gateway.store import Store  # noqa: E402
-from wal_gateway.store.location import log_place  # noqa: E402
+from wal_gateway.store.location import log_location  # noqa: E402
 
 FILL = """
 import asyncio, contextlib, sys
@@ -47,7 +47,7 @@ with Gateway(sys.argv[1], "policy.yaml", "keys.json") as gateway:
 def measure(folder: Path, log: str, calls: int) -> str:
     env = {**os.environ, "PYTHONPATH": str(folder)}
     subprocess.run([sys.executable, "-c", FILL, log, str(calls)], cwd=folder, env=env, check=True)
-    with Store(log_place(log), folder / "keys.json", takes_over=True) as store:
+    with Store(log_location(log), folder / "keys.json", takes_over=True) as store:
         began, worked = time.perf_counter(), time.process_time()
         if not store.migrate():
             raise SystemExit("The log was not of format 1.")

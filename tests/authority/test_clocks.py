@@ -9,7 +9,7 @@ from support import cli_json
 
 from wal_gateway import AlreadyDone, Denied, LimitExceeded, NotApplied, OutcomeUnknown
 from wal_gateway.retention.erase import Selection, erase
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 from wal_gateway.store.postgres_url import Address
 
 pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
@@ -36,7 +36,7 @@ def set_clock(monkeypatch, site):
         draft = file.with_suffix(".new")
         draft.write_text(str(seconds))
         draft.rename(file)
-        if isinstance(address := log_place(site.log), Address):
+        if isinstance(address := log_location(site.log), Address):
             import psycopg
 
             with psycopg.connect(site.log.partition("?")[0]) as db:

@@ -28,7 +28,7 @@ from benchmarks.crashes.ledger import Ledger
 from benchmarks.crashes.shop import Broken, Declined
 from wal_gateway import Applied, GatewayError, LogUnavailable, NotApplied, current_call
 from wal_gateway.authority import messages
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 EXAMPLES = int(os.environ.get("WAL_GATEWAY_TEST_EXAMPLES", "15"))
 KINDS = ["reconciled", "idempotent", "compensated", "plain", "read"]
@@ -258,7 +258,7 @@ class Machine(RuleBasedStateMachine):
 
     def end_leases(self):
         if self.server:
-            self.server.sql(f'UPDATE "{log_place(self.site.log).schema}".leases SET micros = 0')
+            self.server.sql(f'UPDATE "{log_location(self.site.log).schema}".leases SET micros = 0')
 
     @contextlib.contextmanager
     def agent(self, fate, request="arrived"):

@@ -176,7 +176,7 @@ def test_old_evidence_verifies_and_a_rebuild_agrees(old):
 
 def shape(site):
     if isinstance(site.log, str):
-        schema = site.store().place.partition("log=")[2].partition("&")[0]
+        schema = site.store().name.partition("log=")[2].partition("&")[0]
         queries = [
             "SELECT table_name, column_name, ordinal_position, data_type, collation_name, "
             "is_nullable, column_default FROM information_schema.columns WHERE table_schema = '{}'",
@@ -277,11 +277,11 @@ def test_a_copy_on_read_only_storage_is_read_and_verified(old):
 @pytest.mark.parametrize("was_cut_off", [False, True])
 def test_copy_moves_it_also_if_the_first_release_had_begun_to(old, server, was_cut_off):
     from wal_gateway.store import moved_marker
-    from wal_gateway.store.location import log_place
+    from wal_gateway.store.location import log_location
 
     folder, url = type(old)(old.folder / "embedded", None), server.url()
     if was_cut_off:
-        moved_marker.close_to_writers(mock.Mock(execute=folder.sql), log_place(url).shown)
+        moved_marker.close_to_writers(mock.Mock(execute=folder.sql), log_location(url).shown)
         assert "has been moved" in cli("migrate", *folder.options, expect=2).stderr
         assert folder.version() == 1
         cli("verify", *folder.options, *folder.trust)

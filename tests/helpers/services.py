@@ -22,7 +22,7 @@ from wal_gateway import Gateway
 from wal_gateway.cli import main
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.store import Store
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 LEASE_SECONDS = 1
 # What `--providers services:PROVIDERS` finds. A service is forked, so it inherits this.
@@ -98,7 +98,7 @@ class Replica:
 def issue(site, role, **order):
     from wal_gateway.service.tokens import Order, Tokens
 
-    with Store(log_place(site.log), site.keys, create=True) as store:
+    with Store(log_location(site.log), site.keys, create=True) as store:
         tokens, wanted = Tokens(store), Order(role, **order)
         return run_sync(
             store.transact(lambda transaction: tokens.issue(transaction, wanted, "test"), SYNC)

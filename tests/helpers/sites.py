@@ -13,7 +13,7 @@ from wal_gateway.audit.verify import verify
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.records import kinds
 from wal_gateway.store import Store
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 
 def die():
@@ -103,7 +103,7 @@ class Site:
         return in_child(work)
 
     def store(self):
-        return Store(log_place(self.log), self.keys)
+        return Store(log_location(self.log), self.keys)
 
     def records(self, kind=None):
         with self.store() as store:

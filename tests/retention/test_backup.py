@@ -7,13 +7,12 @@ import pytest
 from sample_log import Log
 
 from wal_gateway import AlreadyDone, GatewayError
-from wal_gateway.audit import expected_indexes
 from wal_gateway.audit.problems import Problem
 from wal_gateway.records.kinds import ClockJumped
 from wal_gateway.retention import batches, claim
 from wal_gateway.retention.backup import accept_loss, backup
 from wal_gateway.retention.reindex import reindex
-from wal_gateway.store import ArchiveNeeded
+from wal_gateway.store import ArchiveNeeded, rebuild
 from wal_gateway.store.schema import INDEX_TABLES
 
 
@@ -147,10 +146,10 @@ def test_every_index_is_rebuilt_through_archives(shop, small_steps):
 def test_calls_made_during_the_rebuilding_are_in_the_new_indexes(shop, monkeypatch):
     shop.refund("run", "A-1")
     shop.change("UPDATE runs SET root = 'other'")
-    differences = expected_indexes.Rebuilt.differences
+    differences = rebuild.Rebuilt.differences
     with monkeypatch.context() as patch:
         patch.setattr(
-            expected_indexes.Rebuilt,
+            rebuild.Rebuilt,
             "differences",
             lambda *arguments: shop.refund("second", "A-2") and differences(*arguments),
         )

@@ -10,7 +10,7 @@ from support import cli
 from wal_gateway import GatewayError
 from wal_gateway.records.retention_kinds import Archiving
 from wal_gateway.retention import batches
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 
 def contents(shelf):
@@ -54,7 +54,7 @@ def test_a_copy_is_refused(make_shop, kind, way, is_claimed):
 def test_a_copy_in_postgres_is_refused(make_shop):
     shop, other = make_shop("postgres"), make_shop("postgres")
     archived(shop)
-    ours, theirs = log_place(shop.log), log_place(other.log)
+    ours, theirs = log_location(shop.log), log_location(other.log)
     dump = subprocess.check_output(["pg_dump", "-n", ours.schema, ours.url])
     dump = dump.replace(ours.schema.encode(), theirs.schema.encode())
     subprocess.run(["psql", "-qX", theirs.url], input=dump, check=True, capture_output=True)
@@ -66,7 +66,7 @@ def test_a_copy_in_postgres_is_refused(make_shop):
 
 def test_a_claim_in_postgres_needs_no_superuser(make_shop):
     shop = make_shop("postgres")
-    role = f"owner_{log_place(shop.log).log}"
+    role = f"owner_{log_location(shop.log).log}"
     shop.server.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
     shop.server.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
     shop.log = shop.server.url(user=role)

@@ -82,7 +82,7 @@ def test_unsettled_actions_keep_theirs_until_they_are_settled(shop):
 def test_an_expired_request_is_erased_and_cannot_be_resumed(shop, monkeypatch):
     [asked] = shop.refund("run", "A-1", amount=5000)
     year = 365 * 86400
-    monkeypatch.setattr("wal_gateway.store.leases.clock", lambda db: now() + year * 10**6)
+    monkeypatch.setattr("wal_gateway.store.leases.Leases.clock", lambda db: now() + year * 10**6)
     assert shop.erase()["payloads"] == 2
     gateway, _ = shop.open()
     gateway.approve(asked.action_id, by="olga")

@@ -11,7 +11,7 @@ from sites import status_of
 from support import cli
 
 from wal_gateway import Gateway, LogUnavailable, testing
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 FIRST_RELEASE = Path(__file__).parent.parent / "formats" / "v1" / "log"
 
@@ -28,7 +28,7 @@ def shop(shop, monkeypatch):
 
 def lose(shop):
     if shop.server:
-        shop.server.sql(f'DROP SCHEMA "{log_place(shop.log).schema}" CASCADE')
+        shop.server.sql(f'DROP SCHEMA "{log_location(shop.log).schema}" CASCADE')
     else:
         shutil.rmtree(shop.log)
 

@@ -10,7 +10,6 @@ from wal_gateway.records.keys import DamagedPayload, Keys
 from wal_gateway.records.record import Record
 from wal_gateway.store import View
 from wal_gateway.store.archive.reader import Archive, ArchiveNeeded, DamagedArchive
-from wal_gateway.store.index import retention
 
 
 class PayloadCheck:
@@ -18,11 +17,11 @@ class PayloadCheck:
 
     def __init__(self, view: View, archive: Archive, keys: Keys | None) -> None:
         self._archive, self._keys = archive, keys
-        self._rows = iter(view.db.execute("SELECT seq, data FROM payloads ORDER BY seq"))
+        self._rows = view.tables.payloads()
         self._row = next(self._rows, None)
-        self._ranges = iter(view.db.execute("SELECT * FROM erased ORDER BY first_seq"))
+        self._ranges = view.index.retention.erased_ranges()
         self._erased = next(self._ranges, None)
-        self._segments = {segment.id: segment for segment in retention.segments(view.index.db)}
+        self._segments = {segment.id: segment for segment in view.index.retention.segments()}
         self._archived: Mapping[int, bytes] = {}
         # A fault that a wrong index would explain as well, so it waits until those are checked.
         self._suspected: GatewayError | None = None

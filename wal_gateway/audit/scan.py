@@ -21,7 +21,7 @@ _MENTION = f'"kind":"{Archived.kind}"'.encode()
 
 def walk(view: View, archive: Archive, chain: Chain) -> Iterator[Record]:
     """Every record in order, once `chain` has had it."""
-    stored = view.scan()
+    stored = view.tables.records()
     row = next(stored, None)
     # The actions whose intents are archived and still in the store, as all their records must be.
     kept: set[int] = set()
@@ -64,8 +64,7 @@ def check_stored_hash(seq: int, stored_hash: bytes, raw: bytes) -> None:
 def _recorded_segments(view: View) -> list[SegmentRow]:
     """The records that describe segments never leave the store."""
     found: list[SegmentRow] = []
-    query = "SELECT seq, hash, CAST(body AS BLOB) FROM records WHERE action_id IS NULL ORDER BY seq"
-    for seq, stored_hash, raw in view.db.execute(query):
+    for seq, stored_hash, raw in view.tables.records_outside_actions():
         if _MENTION in raw and isinstance(body := decoded(seq, raw).body, Archived):
             check_stored_hash(seq, stored_hash, raw)
             if body.first != (first := found[-1].last_seq + 1 if found else 1):

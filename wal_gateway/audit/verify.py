@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wal_gateway.audit.chain import Chain
-from wal_gateway.audit.expected_indexes import Rebuilt
 from wal_gateway.audit.offline import require_checkpoints, summary
 from wal_gateway.audit.payloads import PayloadCheck
-from wal_gateway.audit.problems import Problem, Progress, unreported
+from wal_gateway.audit.problems import Problem, Progress, bad_record, unreported
 from wal_gateway.audit.scan import walk
 from wal_gateway.audit.signed_notes import Checkpoint, Verifier
 from wal_gateway.errors import LogUnavailable
@@ -16,6 +15,7 @@ from wal_gateway.records.keys import Keys
 from wal_gateway.store import Store
 from wal_gateway.store.index.checksums import DamagedIndex
 from wal_gateway.store.keyfile import MissingKeys
+from wal_gateway.store.rebuild import Rebuilt
 
 __all__ = ["Problem", "verify"]
 
@@ -32,7 +32,7 @@ def verify(
     require_checkpoints(checkpoints, verifiers)
     chain, archive = Chain(checkpoints), store.archive.uncached()
     keys, wrong_keys = _keys(store)
-    with _as_problem(), store.read() as view, contextlib.closing(Rebuilt()) as rebuilt:
+    with _as_problem(), store.read() as view, contextlib.closing(Rebuilt(bad_record)) as rebuilt:
         payloads, total = PayloadCheck(view, archive, keys), view.last_seq()
         for record in walk(view, archive, chain):
             payloads.add(record)

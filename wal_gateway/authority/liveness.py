@@ -5,7 +5,7 @@ might be that restart waits until the owner renews its lease, or the lease lapse
 """
 
 from wal_gateway.authority.callers import AccessScope
-from wal_gateway.store import Transaction, leases
+from wal_gateway.store import Transaction
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.holds import Search
 from wal_gateway.store.index.rows import ActionRow, EntryRow
@@ -20,7 +20,7 @@ def twin_of_the_silent(
     """
     if transaction.index.owners().keys() <= {caller.owner}:
         return None
-    for silent in leases.silent_since(transaction.db, caller.entered_at) - {caller.owner}:
+    for silent in transaction.leases.silent_since(caller.entered_at) - {caller.owner}:
         if twin := search.match_if_cut_off(silent):
             return twin
     return None
@@ -34,5 +34,5 @@ def count_silent(
     return sum(
         any(access.has_entry(transaction, entry) for entry in index.open_entries(owner))
         or any(access.has_action(transaction, each) for each in index.watched(rows.OPEN, owner))
-        for owner in leases.silent_since(transaction.db, since) - {asker}
+        for owner in transaction.leases.silent_since(since) - {asker}
     )

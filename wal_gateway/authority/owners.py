@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from wal_gateway.records import kinds, states
-from wal_gateway.store import Transaction, leases
+from wal_gateway.store import Transaction
 from wal_gateway.store.database import Presence
 from wal_gateway.store.index import rows
 
@@ -31,11 +31,11 @@ class Owners:
         if owner in transaction.index.owners():
             return
         if lease is None:
-            self._presence.hold(transaction.db, owner)
+            self._presence.hold(transaction.leases, owner)
             transaction.append(kinds.OwnerOpened(owner, os.getpid(), os.uname().nodename))
         else:
             transaction.append(kinds.OwnerOpened(owner, lease.pid, lease.host))
-            leases.grant(transaction.db, owner, lease.seconds)
+            transaction.leases.grant(owner, lease.seconds)
 
     def notice_losses(self, transaction: Transaction, asker: str | None) -> None:
         """Record what every dead owner left behind. Owners are probed once a commit."""
@@ -43,11 +43,11 @@ class Owners:
             return
         transaction.memo["probed"] = True
         others = [owner for owner in transaction.index.owners() if owner != asker]
-        leased = leases.holders(transaction.db) if others else set()
+        leased = transaction.leases.holders() if others else set()
         for owner in others:
             if owner in leased or (life := self._presence.probe(owner)) == "alive":
                 continue
-            if leases.revoke_if_lapsed(transaction.db, owner):
+            if transaction.leases.revoke_if_lapsed(owner):
                 self.close(transaction, owner, life, cut_off=True)
 
     def may_be_restart(self, transaction: Transaction, owner: str) -> bool:
@@ -56,7 +56,7 @@ class Owners:
             return False
         self.notice_losses(transaction, owner)
         opened_at = transaction.index.owners()[owner].opened_at - transaction.now + transaction.wall
-        if leases.silent_since(transaction.db, opened_at) - {owner}:
+        if transaction.leases.silent_since(opened_at) - {owner}:
             return True
         transaction.after_commit.append(lambda: self._established.add(owner))
         return False
@@ -80,7 +80,7 @@ class Owners:
             left = kinds.RunLeft(entry.id, "finished" if finished else "owner_gone")
             transaction.append(left, entry.run_id)
         transaction.append(kinds.OwnerClosed(owner, ending))
-        leases.revoke(transaction.db, owner)
+        transaction.leases.revoke(owner)
         self._established.discard(owner)
         if ending != "vanished":
             transaction.after_commit.append(lambda: self._presence.remove(owner))

@@ -23,7 +23,7 @@ from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.reports import digest_result
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
-from wal_gateway.store import Transaction, leases
+from wal_gateway.store import Transaction
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
 
@@ -41,7 +41,7 @@ def survey(
     owners.notice_losses(transaction, request.owner)
     for action in transaction.index.watched(rows.OPEN):
         approvals.let_lapse(transaction, action)
-    since = request.since or leases.clock(transaction.db)
+    since = request.since or transaction.leases.clock()
     return Surveyed(since, liveness.count_silent(transaction, since, request.owner, access))
 
 

@@ -14,7 +14,6 @@ import attrs
 
 from wal_gateway.policy.trust import occurs_whole, words_in
 from wal_gateway.store import View
-from wal_gateway.store.index import retention
 from wal_gateway.store.index.lookups import Index
 
 # In characters searched. Reading one text costs as much as searching so many.
@@ -88,7 +87,7 @@ class TrustSearch:
             self.indexes.catch_up(view, run_id)
 
     def trusts(self, view: View, index: Index, runs: Sequence[str], value: str) -> bool:
-        if value in self._found and not retention.is_erased(view.db, self._found[value]):
+        if value in self._found and not view.index.retention.is_erased(self._found[value]):
             return True
         is_in_view = self._budget is None
         if value not in self._searched:

@@ -25,11 +25,15 @@ def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
     from wal_gateway.authority.owners import Owners
     from wal_gateway.retention import claim
     from wal_gateway.store import Store
-    from wal_gateway.store.location import key_file, log_place
+    from wal_gateway.store.location import key_file, log_location
     from wal_gateway.store.postgres import importer
     from wal_gateway.store.postgres_url import Address
 
-    address, folder, writers = _address(url, "The destination"), log_place(common.log), writer or []
+    address, folder, writers = (
+        _address(url, "The destination"),
+        log_location(common.log),
+        writer or [],
+    )
     if isinstance(folder, Address):
         raise GatewayError("copy moves a log out of a folder. Name the folder with --log.")
     try:
@@ -61,10 +65,10 @@ def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
 
 
 def _address(given: str | None, what: str) -> "Address":
-    from wal_gateway.store.location import log_place
+    from wal_gateway.store.location import log_location
     from wal_gateway.store.postgres_url import Address
 
-    place = log_place(given)
+    place = log_location(given)
     if not isinstance(place, Address):
         raise GatewayError(f"{what} must be a URL such as postgresql://HOST/DATABASE?log=NAME.")
     return place

@@ -26,8 +26,8 @@ def create(
         store.keys()
         is_new = store.is_new()
     if common.json:
-        output.print_json({"log": store.place, "keys": str(store.key_file), "new": is_new})
+        output.print_json({"log": store.name, "keys": str(store.key_file), "new": is_new})
     elif is_new:
-        say(f"The log {store.place} is new. Back up its key file, {store.key_file}.")
+        say(f"The log {store.name} is new. Back up its key file, {store.key_file}.")
     else:
-        say(f"There is already a log at {store.place}. It is left as it is.")
+        say(f"There is already a log at {store.name}. It is left as it is.")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.queries import QueryClient
     from wal_gateway.store import Store
-    from wal_gateway.store.location import Place
+    from wal_gateway.store.location import Location
 
 Log = Annotated[
     str | None,
@@ -135,16 +135,16 @@ def open_store(log: str | None, keys: str | None) -> "Store":
     return Store(store_place(log), key_file(keys))
 
 
-def store_place(log: str | None) -> "Place":
+def store_place(log: str | None) -> "Location":
     from wal_gateway.client.endpoint import service_at
-    from wal_gateway.store.location import log_place
+    from wal_gateway.store.location import log_location
 
     if service := service_at(log):
         raise GatewayError(
             f"This needs the store itself, and {service} is a log service. Run it where the "
             "service runs, with the service's own --log."
         )
-    return log_place(log)
+    return log_location(log)
 
 
 def open_desk(log: str | None, keys: str | None) -> contextlib.closing["QueryClient"]:

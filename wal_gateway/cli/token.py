@@ -105,6 +105,6 @@ def _with_tokens(verb: str, subject: object, log: str | None, keys: str | None) 
     # A deployment may want its tokens before it first starts the service.
     with Store(o.store_place(log), key_file(keys), create=verb == "issue") as store:
         if verb == "issue" and store.is_new():
-            missing_log.announce(store.place)
+            missing_log.announce(store.name)
         act = getattr(Tokens(store), verb)
         return run_sync(store.transact(lambda t: act(t, subject, o.operator(None)), SYNC))

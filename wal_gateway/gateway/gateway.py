@@ -40,7 +40,7 @@ from wal_gateway.observe.metrics import Metrics
 from wal_gateway.policy.model import Effect
 from wal_gateway.policy.templates import Template
 from wal_gateway.records import states, values
-from wal_gateway.store.location import StrPath, key_file, log_place, pinned
+from wal_gateway.store.location import StrPath, key_file, log_location, pinned
 
 Names = str | Iterable[str]
 _Matcher = type[BaseException] | Callable[[Any], bool]
@@ -76,7 +76,7 @@ class Gateway:
                 "Use Gateway.connect(url, token=...) for it."
             )
         setup = Setup(
-            log_place(log),
+            log_location(log),
             _policies_path(policies),
             key_file(keys),
             dict(providers or {}),
@@ -374,7 +374,7 @@ class Gateway:
         self._runs.opener = Opener(
             attrs.evolve(
                 setup,
-                log=(service_at(log) or log_place(log)) if log else setup.log,
+                log=(service_at(log) or log_location(log)) if log else setup.log,
                 policies=pinned(policies) if policies else setup.policies,
                 keys=key_file(keys) if keys else setup.keys,
                 journal=None,

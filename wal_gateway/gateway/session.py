@@ -27,7 +27,7 @@ from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.journal import Journal
 from wal_gateway.store import Store, missing_log
-from wal_gateway.store.location import Place
+from wal_gateway.store.location import Location
 
 if TYPE_CHECKING:
     from wal_gateway.observe.source import Source
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Setup:
-    log: Place | Endpoint
+    log: Location | Endpoint
     policies: Path
     keys: Path | None
     providers: Mapping[str, Provider]
@@ -61,7 +61,7 @@ class Session:
                 stats = store.commit_stats
                 self.has_new_log = setup.announces_new_log and store.is_new()
                 if self.has_new_log:
-                    missing_log.announce(store.place)
+                    missing_log.announce(store.name)
             self.observers = Observers(source, setup.journal, counters, stats)
         except BaseException:
             self.authority.close()

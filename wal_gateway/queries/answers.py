@@ -12,7 +12,7 @@ from wal_gateway.queries import action_status
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import View, clock
-from wal_gateway.store.index import retention, rows
+from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
 
 MAX_LISTED = 10_000
@@ -33,7 +33,7 @@ def expiry(view: View, action: ActionRow) -> str | None:
 def clock_jump(view: View) -> Answer | None:
     """The last time that the clock was set, if that was lately or it has yet to be put right."""
     seq, now = view.index.mark(kinds.ClockJumped.kind), view.reading()
-    if seq is None or seq <= retention.archived_through(view.db):
+    if seq is None or seq <= view.index.retention.archived_through():
         return None
     record = view.record(seq)
     assert isinstance(record.body, kinds.ClockJumped)

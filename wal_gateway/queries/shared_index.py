@@ -14,7 +14,7 @@ from wal_gateway.store.derived_index import Absorb, Progress, derived_index
 
 def require_in_place(store: Store) -> None:
     """SQLite goes on reading a file that has lost its name, though no call can be recorded."""
-    if os.path.isabs(place := store.place) and not os.path.isdir(place):
+    if os.path.isabs(place := store.name) and not os.path.isdir(place):
         raise LogUnavailable(f"{place} was deleted or moved while the log was open. Put it back.")
 
 

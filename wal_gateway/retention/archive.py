@@ -24,8 +24,6 @@ from wal_gateway.retention.evict import Eviction, Row, stored_rows
 from wal_gateway.store import Store
 from wal_gateway.store.archive import segments
 from wal_gateway.store.archive.reader import digest_of
-from wal_gateway.store.clock import Dating
-from wal_gateway.store.index import retention
 
 # An idle log gains only these, and each segment would add more.
 _HOUSEKEEPING = ("retention.", "checkpoint.")
@@ -51,7 +49,7 @@ def archive(
     """Archive the records that were written before `before`, on the wall clock."""
     location = archive_files.checked_location(location)
     if "://" not in location and Path(location).resolve().is_relative_to(
-        Path(store.place).resolve()
+        Path(store.name).resolve()
     ):
         raise GatewayError(
             f"{location} is inside the log, so restoring a backup would remove the archive. Name "
@@ -62,7 +60,7 @@ def archive(
     with store.reclaimer.alone():
         claim.require_all(store, dry_run=dry_run)
         with store.read() as view:
-            through, total = retention.archived_through(view.db), view.last_seq()
+            through, total = view.index.retention.archived_through(), view.last_seq()
         if not dry_run:
             rewrite.abandon_draft(store)
         eviction = Eviction(store, dry_run)
@@ -97,8 +95,8 @@ def archive(
 def _cuts(store: Store, after: int, last: int, before: int) -> Iterator[_Cut]:
     """Raises `Problem` if the chain is broken, which an archive must not preserve as sound."""
     with store.read() as view:
-        previous = retention.segment_of(view.index.db, after)
-        dating = Dating.of(view.index.db, view.reading())
+        previous = view.index.retention.segment_of(after)
+        dating = view.dating()
 
     def is_old(row: Row) -> bool:
         return dating.time_of(row.seq, row.record.time) < before

@@ -1,10 +1,8 @@
 """A consistent copy of an embedded log, taken while calls go on."""
 
-import contextlib
 import json
 import os
 import shutil
-import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +13,9 @@ from wal_gateway.records.retention_kinds import BackedUp
 from wal_gateway.retention import batches
 from wal_gateway.store import Store, Transaction
 from wal_gateway.store.gitignore import ignore_folder
-from wal_gateway.store.index import retention
 from wal_gateway.store.locks import sync_path
 from wal_gateway.store.schema import FORMAT_VERSION
-from wal_gateway.store.sqlite.folder import DATABASE, KEY_FILE
+from wal_gateway.store.sqlite.folder import KEY_FILE
 
 
 def backup(
@@ -28,20 +25,20 @@ def backup(
     with store.read() as view:
         # A record would migrate the log, and a backup is what one takes before that.
         is_recorded = not dry_run and view.version == FORMAT_VERSION
-        if not isinstance(view.db, sqlite3.Connection):
-            raise GatewayError(
-                "backup copies an embedded log. Back up one in PostgreSQL with pg_dump, or with "
-                "the server's own backups."
-            )
+    if not isinstance(store.location, Path):
+        raise GatewayError(
+            "backup copies an embedded log. Back up one in PostgreSQL with pg_dump, or with the "
+            "server's own backups."
+        )
     folder = folder.resolve()
-    if folder.is_relative_to(Path(store.place).resolve()):
+    if folder.is_relative_to(Path(store.name).resolve()):
         raise GatewayError(f"{folder} is inside the log. Name a folder elsewhere.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise GatewayError(
             f"{folder} is not an empty folder, and is left as it is. Name a new one."
         )
     store.keys()
-    with_keys = with_keys and store.key_file == Path(store.place, KEY_FILE)
+    with_keys = with_keys and store.key_file == Path(store.name, KEY_FILE)
     # Alone, or the copy could take a segment that is being written for one that was abandoned.
     with store.reclaimer.alone():
         found = _describe(store) if dry_run else _copy(store, folder, with_keys)
@@ -53,10 +50,10 @@ def backup(
 def accept_loss(store: Store, by: str, reason: str | None = None) -> tuple[int, list[str]]:
     """Let a log that has gone back take calls. Gives the record's seq, and the signs of a loss."""
     payload = None if reason is None else json.dumps({"text": reason}).encode()
-    store.witness.expect_loss()
+    store.high_water_mark.expect_loss()
 
     def accept(transaction: Transaction) -> tuple[int, list[str]]:
-        accepted = store.witness.accept(transaction, by, payload)
+        accepted = store.high_water_mark.accept(transaction, by, payload)
         return transaction.seq, accepted.signs
 
     return batches.commit(store, accept)
@@ -68,7 +65,7 @@ def _describe(store: Store) -> dict[str, Any]:
         return {
             "records": last,
             "head": leaf_hash(view.record(last).raw).hex(),
-            "archived_through": retention.archived_through(view.db),
+            "archived_through": view.index.retention.archived_through(),
         }
 
 
@@ -78,18 +75,13 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
         shutil.rmtree(draft, ignore_errors=True)  # of a backup that was killed
         draft.mkdir(mode=0o700, parents=True)
         ignore_folder(draft)
-        with contextlib.closing(sqlite3.connect(draft / DATABASE)) as copy, store.read() as view:
-            assert isinstance(view.db, sqlite3.Connection)
-            try:
-                view.db.backup(copy)
-            except sqlite3.OperationalError as error:  # or it would be blamed on the log
-                raise _unwritable(folder, str(error)) from error
+        store.copy_database(draft)
         if with_keys:  # after the database, so that it has every key that the copy needs
             shutil.copy(store.key_file, draft / KEY_FILE)
         with Store(draft) as copied:
             found = _describe(copied)
             with copied.read() as view:
-                copied.witness.mark_backup(draft, view.db)
+                copied.high_water_mark.mark_backup(draft, view)
             for problem in copied.file_problems():
                 raise Problem(f"No backup was made, as the database file is damaged: {problem}.")
         for path in (*draft.iterdir(), draft):
@@ -97,14 +89,10 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
         os.replace(draft, folder)
         sync_path(folder.parent)
     except OSError as error:
-        raise _unwritable(folder, error.strerror) from error
+        raise GatewayError(
+            f"The backup {folder} cannot be written: {error.strerror}. Check the free space, and "
+            f"that this user may make a folder in {folder.parent}."
+        ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return found
-
-
-def _unwritable(folder: Path, cause: str | None) -> GatewayError:
-    return GatewayError(
-        f"The backup {folder} cannot be written: {cause}. Check the free space, and that this "
-        f"user may make a folder in {folder.parent}."
-    )

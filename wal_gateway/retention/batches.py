@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from wal_gateway.io_mode import SYNC, run_sync
@@ -36,14 +36,6 @@ def _without_collection() -> Iterator[None]:
 
 def append(store: Store, body: Body) -> None:
     commit(store, lambda transaction: transaction.append(body))
-
-
-def last_within(sizes: Sequence[tuple[int, int]], most_bytes: int) -> int:
-    """Given (seq, bytes) in order, the seq at which they come to `most_bytes`, or the last."""
-    for seq, size in sizes:
-        if (most_bytes := most_bytes - size) <= 0:
-            return seq
-    return sizes[-1][0]
 
 
 def stretches(seqs: Iterable[int], chosen: set[int]) -> Iterator[list[int]]:

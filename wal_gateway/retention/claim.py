@@ -5,31 +5,23 @@ the log that writes it is stored in terms that do not go with a copy.
 """
 
 import contextlib
-import hashlib
 import json
-import os
 import shlex
-import sqlite3
-from pathlib import Path
 from typing import Any
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.records.retention_kinds import DRAFT, Archiving
 from wal_gateway.retention import archive_files
-from wal_gateway.store import Store, missing_log, moved_marker
+from wal_gateway.store import Store, missing_log
 from wal_gateway.store.archive.blob_store import BlobStore, BlobStoreFailure
-from wal_gateway.store.index import retention
-from wal_gateway.store.sqlite.folder import DATABASE, instance_of
 
 CLAIM = "claim.json"
-
-_POSTGRES = "SELECT system_identifier, 'head'::regclass::oid::bigint FROM pg_control_system()"
 
 
 class NotClaimed(GatewayError):
     def __init__(self, store: Store, folder: str) -> None:
         super().__init__(
-            f"The archive {folder} is not claimed by the log {store.place}, which may be a copy, "
+            f"The archive {folder} is not claimed by the log {store.name}, which may be a copy, "
             "and is left as it is. If the original is in use, run this command on that. If this "
             f"log was restored or moved to replace it, run `wal-gateway claim {_place(folder)}`."
         )
@@ -41,7 +33,7 @@ def require(store: Store, folder: str, *, dry_run: bool = False) -> None:
         data, names = BlobStore(folder).read(CLAIM), BlobStore(folder).names()
     if data is not None:
         instance, places = _parsed(data)
-        if instance != _instance(store) or places.isdisjoint(missing_log.names_of(store.location)):
+        if instance != store.instance() or places.isdisjoint(missing_log.names_of(store.location)):
             raise NotClaimed(store, folder)
     elif any(name[0].isdigit() for name in names) and not _is_in_use(store):
         raise NotClaimed(store, folder)
@@ -63,11 +55,8 @@ def require_all(store: Store, *, dry_run: bool = False) -> None:
 def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -> dict[str, Any]:
     """Take the log's archives, and one more place, from whichever copy has them."""
     with store.reclaimer.alone():
-        with store.read() as view:
-            if isinstance(view.db, sqlite3.Connection) and (
-                place := moved_marker.destination(view.db)
-            ):
-                raise GatewayError(f"The log {store.place} has been moved to {place}. Name that.")
+        if (moved_to := store.moved_to()) is not None:
+            raise GatewayError(f"The log {store.name} has been moved to {moved_to}. Name that.")
         named = (
             []
             if location is None
@@ -81,7 +70,7 @@ def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -
                 instance, places = _parsed(BlobStore(folder).read(CLAIM) or b"")
             if not dry_run:
                 # One store may go by several names, as a server does.
-                _write(store, folder, places if instance == _instance(store) else set())
+                _write(store, folder, places if instance == store.instance() else set())
             claimed.append(folder)
     return {"dry_run": dry_run, "claimed": claimed}
 
@@ -97,21 +86,11 @@ def hand_over(source: Store, destination: Store) -> None:
 
 def folders_of(store: Store) -> list[str]:
     with store.read() as view:
-        locations = [segment.location for segment in retention.segments(view.index.db)]
+        locations = [segment.location for segment in view.index.retention.segments()]
         seq = view.index.mark(DRAFT)
         if seq and isinstance(draft := view.record(seq).body, Archiving):
             locations.append(draft.location)
     return [*dict.fromkeys(each for place in locations for each in store.archive.folders(place))]
-
-
-def _instance(store: Store) -> str:
-    """It differs in a copy, even one that has the same path or URL on another machine."""
-    if isinstance(store.location, Path):
-        parts = [instance_of(store.location), os.stat(store.location / DATABASE).st_ino]
-    else:
-        with store.read() as view:
-            parts = [*view.db.execute(_POSTGRES).fetchone()]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def _is_in_use(store: Store) -> bool:
@@ -130,7 +109,7 @@ def _parsed(data: bytes) -> tuple[str | None, set[str]]:
 def _write(store: Store, folder: str, other_places: set[str]) -> None:
     places = sorted(missing_log.names_of(store.location) | other_places)
     archive_files.put(
-        folder, CLAIM, json.dumps({"instance": _instance(store), "places": places}).encode()
+        folder, CLAIM, json.dumps({"instance": store.instance(), "places": places}).encode()
     )
     archive_files.remove(folder, f"{CLAIM}.")  # what a crash in an earlier write has left
 

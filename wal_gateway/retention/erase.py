@@ -22,10 +22,9 @@ from wal_gateway.retention import archive_files, batches, claim, rewrite
 from wal_gateway.retention.exemptions import Exemptions, runs_of
 from wal_gateway.retention.hold import require_run
 from wal_gateway.store import ArchiveNeeded, Store, Transaction, View
-from wal_gateway.store.clock import Dating
 from wal_gateway.store.index import retention
 from wal_gateway.store.index.rows import SegmentRow
-from wal_gateway.store.schema import RUNS
+from wal_gateway.store.tables import last_within
 
 _MAX_NAMED_ACTIONS = 100
 
@@ -89,8 +88,8 @@ class _Erasure:
         self._dry_run, self._progress = dry_run, progress
         self._archive = store.archive.uncached()
         with store.read() as view:
-            self._last, self._dating = view.last_seq(), Dating.of(view.index.db, view.reading())
-            self._segments = retention.segments(view.index.db)
+            self._last, self._dating = view.last_seq(), view.dating()
+            self._segments = view.index.retention.segments()
             self._runs = _selected_runs(view, selection)
         # Where to look, in order; None for everywhere.
         self._seqs = None if self._runs is None else seqs_of_runs(store, self._runs, progress)
@@ -135,31 +134,25 @@ class _Erasure:
 
     def _in_store(self, first: int, last: int) -> _Step | None:
         with self._store.read() as view:
-            rows = view.db.execute(
-                "SELECT seq, length(data), "
-                "(SELECT CAST(body AS BLOB) FROM records WHERE records.seq = payloads.seq) "
-                f"FROM payloads WHERE seq BETWEEN ? AND ? ORDER BY seq LIMIT {batches.STEP_ROWS}",
-                (first, last),
-            ).fetchall()
-        if not rows:
-            return None
-        last = batches.last_within([row[:2] for row in rows], batches.STEP_BYTES)
-        records = [decoded(seq, raw or b"") for seq, _, raw in rows if seq <= last]
-        return _Step(records, {record.seq for record in records})
+            rows = view.tables.records_with_payloads(
+                first, last, batches.STEP_ROWS, batches.STEP_BYTES
+            )
+        return _Step([decoded(*row) for row in rows], {seq for seq, _ in rows}) if rows else None
 
     def _in_segment(self, first: int, segment: SegmentRow) -> _Step | None:
         file, last = self._archive.payloads(segment), segment.last_seq
         with self._store.read() as view:
-            query = "SELECT seq, length(data) FROM payloads WHERE seq BETWEEN ? AND ?"
-            stored = dict(view.db.execute(query, (first, last)).fetchall())
-            erased = retention.seqs_in(retention.erased_between(view.db, first, last), first, last)
+            stored = view.tables.payload_sizes(first, last)
+            erased = retention.seqs_in(
+                view.index.retention.erased_between(first, last), first, last
+            )
         archived = {seq for seq in file.sealed if first <= seq <= last} - erased
         # A restored backup does not know of what was erased from the file since.
         forgotten = retention.seqs_in(file.erased, first, last) - erased
         seqs = sorted({*stored, *archived, *forgotten})[: batches.STEP_ROWS]
         if not seqs:
             return None
-        last = batches.last_within([(seq, stored.get(seq, 0)) for seq in seqs], batches.STEP_BYTES)
+        last = last_within([(seq, stored.get(seq, 0)) for seq in seqs], batches.STEP_BYTES)
         raws = self._archive.records(segment)
         records = [decoded(seq, raws[seq - segment.id]) for seq in seqs if seq <= last]
         return _Step(records, set(stored), archived, segment)
@@ -181,7 +174,7 @@ class _Erasure:
             selection = attrs.asdict(self._selection, filter=lambda _, value: value is not None)
             in_segments = None if step.segment is None else [step.segment.id]
             transaction.append(Erased(self._by, selection, count, ranges, in_segments))
-            self._store.reclaimer.remove_payloads(transaction.db, sorted(seqs & step.stored))
+            self._store.remove_payloads(transaction, sorted(seqs & step.stored))
             return True
 
         if free and not self._dry_run and not batches.commit(self._store, remove):
@@ -207,17 +200,12 @@ def _selected_runs(view: View, selection: Selection) -> set[str] | None:
     if selection.run is not None:
         found.append(set(view.index.run_and_descendants(require_run(view, selection.run))))
     if (name := selection.principal) is not None:
-        query = "SELECT DISTINCT root FROM entries WHERE principal = ?"
-        roots = view.db.execute(query, (name,)).fetchall() if name.isprintable() else []
-        if not roots:
+        found.append(view.index.runs_under(name) if name.isprintable() else set())
+        if not found[-1]:
             raise GatewayError(
                 f"This log has no run of the principal {name!r}. `wal-gateway log --json` shows "
                 "each action's."
             )
-        trees = (
-            run for root in roots for run in RUNS.select(view.index.db, "WHERE root = ?", root)
-        )
-        found.append({run.id for run in trees if name in (run.principal, *run.outer_principals)})
     return set.intersection(*found) if found else None
 
 
@@ -227,7 +215,7 @@ def _scrub(store: Store, failures: list[GatewayError]) -> None:
     with store.read() as view:
         if view.index.mark(UNSCRUBBED) is None:
             return
-        stale = [segment for segment in retention.segments(view.index.db) if segment.stale]
+        stale = [segment for segment in view.index.retention.segments() if segment.stale]
     # This comes first, as it outlasts every reader that could count on the old payload files.
     store.reclaimer.scrub()
     for segment in stale:

@@ -11,7 +11,6 @@ from wal_gateway.records.retention_kinds import Archived
 from wal_gateway.retention import batches
 from wal_gateway.retention.exemptions import Exemptions
 from wal_gateway.store import Store, Transaction, View
-from wal_gateway.store.index import retention
 
 
 class Row(NamedTuple):
@@ -23,16 +22,8 @@ class Row(NamedTuple):
 
 def stored_rows(view: View, after: int, last: int, most_rows: int, most_bytes: int) -> list[Row]:
     """The store's next rows. They end with the one at which they come to `most_bytes`."""
-    query = (
-        "SELECT seq, {}, (SELECT {} FROM payloads WHERE payloads.seq = records.seq) "
-        f"FROM records WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {most_rows}"
-    )
-    sizes = view.db.execute(query.format("length(body)", "length(data)"), (after, last)).fetchall()
-    if not sizes:
-        return []
-    last = batches.last_within([(seq, a + (b or 0)) for seq, a, b in sizes], most_bytes)
-    found = view.db.execute(query.format("hash, CAST(body AS BLOB)", "data"), (after, last))
-    return [Row(seq, leaf, decoded(seq, raw), data) for seq, leaf, raw, data in found.fetchall()]
+    found = view.tables.records_and_payloads(after + 1, last, most_rows, most_bytes)
+    return [Row(seq, leaf, decoded(seq, raw), data) for seq, leaf, raw, data in found]
 
 
 class Eviction:
@@ -81,8 +72,8 @@ class Eviction:
             if not exemptions.still_free(transaction, [row.record for row in free]):
                 return False
             with_payloads = [row.seq for row in free if row.sealed is not None]
-            self._store.reclaimer.remove_payloads(transaction.db, with_payloads)
-            transaction.db.executemany("DELETE FROM records WHERE seq BETWEEN ? AND ?", ranges)
+            self._store.remove_payloads(transaction, with_payloads)
+            transaction.tables.remove_records(ranges)
             return True
 
         return batches.commit(self._store, remove)
@@ -93,7 +84,7 @@ class Eviction:
         for row in rows:
             if segment is None or row.seq > segment.last_seq:
                 with self._store.read() as view:
-                    segment = retention.segment_of(view.index.db, row.seq)
+                    segment = view.index.retention.segment_of(row.seq)
                 assert segment is not None
             if self._archive.records(segment)[row.seq - segment.id] != row.record.raw:
                 raise bad_record(row.seq, "the store's copy differs from the archive's")
@@ -115,5 +106,4 @@ def _is_in_use(view: View, row: Row) -> bool:
     if row.record.run_id is None:
         return True
     # A trusted context, which rules may read while its run is open.
-    query = "SELECT 1 FROM entries WHERE root = ? AND state = 'open' LIMIT 1"
-    return bool(view.db.execute(query, (view.index.run(row.record.run_id).root,)).fetchall())
+    return view.index.has_open_entry(view.index.run(row.record.run_id).root)

@@ -1,7 +1,7 @@
 """What neither `erase` nor `archive` takes out of the store."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from wal_gateway.audit.scan import decoded
 from wal_gateway.authority.approvals import has_lapsed
@@ -9,9 +9,6 @@ from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
 from wal_gateway.retention.hold import held_runs
 from wal_gateway.store import View
-from wal_gateway.store.index import rows
-from wal_gateway.store.index.lookups import marks
-from wal_gateway.store.schema import SEGMENTS
 
 Reason = Literal["held", "unsettled"]
 
@@ -27,7 +24,9 @@ class Exemptions:
         self._last = view.last_seq()
         self._watched = _watched(view, records)
         ids = _action_ids(records) if self._holds else set()
-        self._given = self._given_to_held(view, [*_stored(view, ids, 0), *_archived(view, ids)])
+        self._given = self._given_to_held(
+            view, [*view.stored_of(ids).items(), *_archived(view, ids)]
+        )
         self._now = view.reading().time
 
     def of(self, record: Record) -> Reason | None:
@@ -47,7 +46,7 @@ class Exemptions:
         ids = _action_ids(records) if self._holds else set()
         return (
             held_runs(later).keys() <= self._holds.keys()
-            and not self._given_to_held(later, _stored(later, ids, self._last))
+            and not self._given_to_held(later, later.stored_of(ids, self._last).items())
             and _watched(later, records).items() <= self._watched.items()
         )
 
@@ -80,21 +79,9 @@ def _action_ids(records: Iterable[Record]) -> set[int]:
     return {record.action_id for record in records if record.action_id is not None}
 
 
-def _stored(view: View, ids: set[int], after: int) -> list[tuple[int, bytes]]:
-    """The records of these actions that are in the store and come after a seq."""
-    if not ids:
-        return []
-    # `seq + 0` has the query use the index by action.
-    return view.db.execute(
-        f"SELECT seq, CAST(body AS BLOB) FROM records WHERE action_id IN {marks(ids)} "
-        "AND seq + 0 > ?",
-        (*ids, after),
-    ).fetchall()
-
-
 def _archived(view: View, ids: set[int]) -> Iterator[tuple[int, bytes]]:
     """The replays in the segments that have records of these actions."""
-    found = SEGMENTS.select(view.index.db, "WHERE last_seq >= ?", (min(ids),)) if ids else []
+    found = view.index.retention.segments_from(min(ids)) if ids else []
     for segment in found:
         earlier = map(int, filter(None, segment.earlier.split(",")))
         if any(segment.id <= each <= segment.last_seq for each in ids) or ids & {*earlier}:
@@ -102,13 +89,8 @@ def _archived(view: View, ids: set[int]) -> Iterator[tuple[int, bytes]]:
             yield from (record for record in records if _REPLAYED in record[1])
 
 
-def _watched(view: View, records: Iterable[Record]) -> dict[int, Any]:
+def _watched(view: View, records: Iterable[Record]) -> dict[int, object]:
     """Where each of these records' actions stands, if it is open or unsettled."""
     ids = _action_ids(records)
-    # `id + 0` has the query use the index of watched actions, which are few.
-    found = view.db.execute(
-        "SELECT id, phase, detail FROM actions "
-        f"WHERE watch > 0 AND watch IN ({rows.OPEN}, {rows.UNSETTLED}) AND id + 0 BETWEEN ? AND ?",
-        (min(ids, default=0), max(ids, default=0)),
-    )
-    return {action_id: state for action_id, *state in found.fetchall() if action_id in ids}
+    found = view.index.unsettled_between(min(ids, default=0), max(ids, default=0))
+    return {action_id: state for action_id, state in found.items() if action_id in ids}

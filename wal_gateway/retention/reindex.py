@@ -5,13 +5,12 @@ from typing import Any
 
 from wal_gateway.audit import merkle_cache, run_records
 from wal_gateway.audit.chain import Chain
-from wal_gateway.audit.expected_indexes import Rebuilt
-from wal_gateway.audit.problems import Progress, unreported
+from wal_gateway.audit.problems import Progress, bad_record, unreported
 from wal_gateway.audit.scan import decoded, walk
 from wal_gateway.records.retention_kinds import Reindexed
 from wal_gateway.retention import batches
 from wal_gateway.store import Store, Transaction, View
-from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.rebuild import Rebuilt
 from wal_gateway.store.vacuum import SqliteReclaimer
 
 _BATCH_RECORDS = 1000
@@ -31,15 +30,13 @@ def reindex(
 
     def refill(transaction: Transaction) -> None:
         catch_up(transaction)
-        store.reclaimer.empty_indexes(transaction.db)
-        rebuilt.copy_to(transaction.db)
+        rebuilt.replace_indexes(transaction, store.reclaimer)
 
     def replace(transaction: Transaction) -> None:
         refill(transaction)
-        transaction.index = Index(transaction.db)
         transaction.append(Reindexed(by, repaired))
 
-    with store.reclaimer.alone(), contextlib.closing(Rebuilt()) as rebuilt:
+    with store.reclaimer.alone(), contextlib.closing(Rebuilt(bad_record)) as rebuilt:
         with store.read() as view:
             total = view.last_seq()
             for record in walk(view, store.archive.uncached(), chain):

@@ -27,7 +27,7 @@ def abandon_draft(store: Store) -> None:
 def require_no_strays(store: Store) -> None:
     """A restored log does not know of later segments, which may hold what it has just erased."""
     with store.read() as view:
-        known = retention.segments(view.index.db)
+        known = view.index.retention.segments()
     names = {plain_name(segment.name) for segment in known}
     for folder in claim.folders_of(store):
         with archive_files.explained(folder):
@@ -47,7 +47,7 @@ def rewrite_payloads(store: Store, segment: SegmentRow) -> None:
     archive = store.archive.uncached()
     old = archive.payloads(segment)
     with store.read() as view:
-        erased = retention.erased_between(view.db, segment.id, segment.last_seq)
+        erased = view.index.retention.erased_between(segment.id, segment.last_seq)
         generation = view.last_seq()
     gone = retention.seqs_in(erased, segment.id, segment.last_seq)
     sealed = {seq: data for seq, data in old.sealed.items() if seq not in gone}

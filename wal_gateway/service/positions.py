@@ -17,7 +17,7 @@ class Positions:
     """Those that this replica gave out need no look-up, since its store vouches for them."""
 
     def __init__(self, store: Store) -> None:
-        self._witness = store.witness
+        self._high_water_mark = store.high_water_mark
         self._given: set[Position] = set()
 
     def claim(self, header: str) -> "Claim":
@@ -31,7 +31,7 @@ class Positions:
         return Claim([each for each in claimed if each not in self._given])
 
     def give(self) -> str:
-        position = self._witness.last
+        position = self._high_water_mark.last
         if len(self._given) >= _REMEMBERED:
             self._given.clear()
         self._given.add(position)
@@ -47,6 +47,6 @@ class Claim:
     is_confirmed: bool = False
 
     def check(self, view: View) -> None:
-        if self.unknown and (lost := lost_among(view.db, self.unknown)):
+        if self.unknown and (lost := lost_among(view, self.unknown)):
             raise Outlived(str(rewound("of the service", lost)))
         self.is_confirmed |= isinstance(view, Transaction)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.io_mode import ASYNC
-from wal_gateway.store import Store, Transaction, leases
+from wal_gateway.store import Store, Transaction
 
 MIN_FREE_BYTES = 2**20
 
@@ -73,6 +73,6 @@ def _write(transaction: Transaction, rows: int) -> None:
     """Leases are no part of the log, and nobody sees one that ends in its own transaction."""
     owners = [os.urandom(512).hex() for _ in range(rows)]
     for owner in owners:
-        leases.grant(transaction.db, owner, 0)
+        transaction.leases.grant(owner, 0)
     for owner in owners:
-        leases.revoke(transaction.db, owner)
+        transaction.leases.revoke(owner)

@@ -16,7 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import states
 from wal_gateway.service.state import Service
-from wal_gateway.store import Store, leases
+from wal_gateway.store import Store
 from wal_gateway.store.index import rows
 
 MAX_CONNECTIONS = 8192
@@ -122,7 +122,7 @@ class Server(uvicorn.Server):
 
 def _permits_out(store: Store) -> set[tuple[int, int]]:
     with store.read() as view:
-        holders = leases.holders(view.db)
+        holders = view.leases.holders()
         return {
             (action.id, action.attempt)
             for action in view.index.watched(rows.OPEN)

@@ -13,13 +13,13 @@ from wal_gateway.queries.log_source import StoreSource
 from wal_gateway.service.readiness import Readiness
 from wal_gateway.service.tokens import Tokens
 from wal_gateway.store import Store, missing_log
-from wal_gateway.store.location import Place
+from wal_gateway.store.location import Location
 
 
 class Service:
     def __init__(
         self,
-        log: Place,
+        log: Location,
         policies: Path,
         keys: Path | None,
         providers: Mapping[str, Provider],
@@ -31,7 +31,7 @@ class Service:
         watcher = PolicyWatcher(policies, base_dir="")
         self.store = Store(log, keys, create=True, takes_over=True)
         if self.store.is_new():
-            missing_log.announce(self.store.place)
+            missing_log.announce(self.store.name)
         self.owner = f"service-{os.urandom(8).hex()}"
         self.authority = Authority(self.store, providers, enforcing)
         self.authority.adopt(watcher)

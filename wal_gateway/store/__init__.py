@@ -1,22 +1,25 @@
 """Durable storage of records, payloads and the indexes over them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.io_mode import IOMode
-from wal_gateway.store import format_1, gitignore, leases, migration, missing_log
+from wal_gateway.store import format_1, gitignore, migration, missing_log
 from wal_gateway.store.archive.reader import Archive, ArchiveNeeded, Fetched, NotFetched
 from wal_gateway.store.database import Database
 from wal_gateway.store.group_commit import GroupCommit
-from wal_gateway.store.index import retention
 from wal_gateway.store.index.lookups import Index
-from wal_gateway.store.location import Place
-from wal_gateway.store.schema import FORMAT_VERSION, Connection
+from wal_gateway.store.location import Location
+from wal_gateway.store.schema import FORMAT_VERSION
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite.database import SqliteDatabase
-from wal_gateway.store.sqlite.folder import KEY_FILE, NoLog
+from wal_gateway.store.sqlite.folder import DATABASE, KEY_FILE, NoLog
 from wal_gateway.store.transaction import Transaction, View
 from wal_gateway.store.vacuum import Reclaimer, SqliteReclaimer
 
@@ -38,7 +41,7 @@ class Store:
 
     def __init__(
         self,
-        place: Place,
+        place: Location,
         key_file: Path | None = None,
         *,
         create: bool = False,
@@ -50,11 +53,12 @@ class Store:
         self._database, self.reclaimer = _open_unless_lost(place, key_file, create, afresh)
         self._committer = GroupCommit(self._database)
         self.log_id = self._database.identity.log_id
-        self.place = self._database.place
+        self.name = self._database.name
         self.cache_folder = self._database.cache_folder
         self.owner_locks = self._database.presence
-        self.witness = self._database.witness
+        self.high_water_mark = self._database.high_water_mark
         self.signs_of_loss = self._database.signs_of_loss
+        self.moved_to = self._database.moved_to
         self.commit_stats = self._committer.stats
         self.archive = Archive(self.log_id)
         self.keys = self._database.keys
@@ -92,7 +96,7 @@ class Store:
             try:
                 yield view
             except ArchiveNeeded as needed:
-                needed.first_available_seq = retention.archived_through(view.db) + 1
+                needed.first_available_seq = view.index.retention.archived_through() + 1
                 raise
 
     def _adapt(self, view: View) -> None:
@@ -114,7 +118,7 @@ class Store:
 
         def check(db: Connection) -> None:
             if not self._takes_over:
-                migration.require_no_owner(self.place, self._old_index(db), self.owner_locks.probe)
+                migration.require_no_owner(self.name, self._old_index(db), self.owner_locks.probe)
             prepare(db)
 
         is_migrated = not self._is_current and self._database.migrate(check, refill)
@@ -125,7 +129,7 @@ class Store:
         """As `GroupCommit.transact`. No archive is read under the log's lock: work that needs one
         is undone, and run again once that has been fetched."""
         if not self._is_current and await io_mode.offload(self.migrate):
-            migration.announce(self.place)
+            migration.announce(self.name)
         fetched = Fetched()
 
         def job(transaction: Transaction) -> T:
@@ -152,8 +156,8 @@ class Store:
             with self.read() as view:
                 batch = view.stored_after(seq, count)
                 is_whole = len(batch) == count and batch[-1][0] == seq + count
-                segment = None if is_whole else retention.segment_of(view.index.db, seq + 1)
-                archived = retention.archived_through(view.db) if segment else 0
+                segment = None if is_whole else view.index.retention.segment_of(seq + 1)
+                archived = view.index.retention.archived_through() if segment else 0
             if segment is not None:
                 try:
                     records = self.archive.records(segment)
@@ -167,13 +171,32 @@ class Store:
             yield batch
             seq = batch[-1][0]
 
+    def instance(self) -> str:
+        """It differs in a copy of the log. Its callers have the lock for retention."""
+        return hashlib.sha256(json.dumps(self._database.instance()).encode()).hexdigest()[:32]
+
+    def remove_payloads(self, transaction: Transaction, seqs: Sequence[int]) -> None:
+        self.reclaimer.remove_payloads(transaction.db, seqs)
+
+    def copy_database(self, folder: Path) -> None:
+        """Of an embedded log. Raises `OSError` if the copy cannot be written."""
+        with contextlib.closing(sqlite3.connect(folder / DATABASE)) as copy, self.read() as view:
+            assert isinstance(view.db, sqlite3.Connection)
+            try:
+                view.db.backup(copy)
+            except sqlite3.OperationalError as error:
+                failure = OSError(None, str(error))
+            else:
+                return
+        raise failure  # only here, or it would be blamed on the log
+
     def is_alive(self, owner: str) -> bool:
         with self.read() as view:
-            return leases.is_held(view.db, owner) or self.owner_locks.probe(owner) == "alive"
+            return view.leases.is_held(owner) or self.owner_locks.probe(owner) == "alive"
 
     async def renew_lease(self, owner: str, seconds: float, io_mode: IOMode) -> bool:
         """Make the lease last `seconds` from now. False once the owner has been given up on."""
-        if self.witness.has_stopped:
+        if self.high_water_mark.has_stopped:
             return False
         return await io_mode.offload(lambda: self._database.renew_lease(owner, seconds))
 
@@ -188,11 +211,11 @@ class Store:
         self._committer.close()
         self._database.close()
         with self._database.write_mutex:
-            self.witness.close()
+            self.high_water_mark.close()
 
 
 def _open_unless_lost(
-    place: Place, key_file: Path | None, create: bool, afresh: bool
+    place: Location, key_file: Path | None, create: bool, afresh: bool
 ) -> tuple[Database, Reclaimer]:
     keys = key_file or (place / KEY_FILE if isinstance(place, Path) else None)
     # Asked first: another process may make the log and note it at any moment.
@@ -204,7 +227,7 @@ def _open_unless_lost(
         raise missing_log.LostLog(place, keys) from None
 
 
-def _open(place: Place, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:
+def _open(place: Location, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:
     if isinstance(place, Path):
         database = SqliteDatabase(place.absolute(), key_file, create=create)
         return database, SqliteReclaimer(database)

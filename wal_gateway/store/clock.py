@@ -11,7 +11,7 @@ import attrs
 
 from wal_gateway.records.kinds import ClockJumped
 from wal_gateway.records.record import Record
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 
 # A smaller step is an ordinary correction, and is absorbed without a record.
 JUMP = 60 * 10**6

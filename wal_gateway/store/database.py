@@ -5,24 +5,24 @@ import contextlib
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.records.keys import Keys
 from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.keyfile import read_keys
+from wal_gateway.store.leases import Leases
+from wal_gateway.store.locks import Life
 from wal_gateway.store.migration import Refill
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.transaction import Transaction, View
-
-Life = Literal["alive", "died", "vanished"]
 
 
 class Presence(Protocol):
     """How the owners in this process show that they are alive."""
 
-    def hold(self, db: Connection, owner: str) -> None:
+    def hold(self, leases: Leases, owner: str) -> None:
         """Start, in the transaction that announces the owner."""
 
     def release(self, owner: str) -> None: ...
@@ -36,10 +36,10 @@ class Presence(Protocol):
 
 class Database(abc.ABC):
     # Where the log is, without a password.
-    place: str
+    name: str
     identity: kinds.LogCreated
     presence: Presence
-    witness: HighWaterMark
+    high_water_mark: HighWaterMark
     cache_folder: Path
     # What SQL calls the schema that has the log's tables.
     namespace: str
@@ -54,7 +54,7 @@ class Database(abc.ABC):
             if keys.check != self.identity.key_check:
                 raise LogUnavailable(
                     f"The key file {self.key_file()} is the wrong one: it does not belong to the "
-                    f"log {self.place}. Name the log's own with keys= or WAL_GATEWAY_KEYS. If the "
+                    f"log {self.name}. Name the log's own with keys= or WAL_GATEWAY_KEYS. If the "
                     "log is empty and was made with another key file by mistake, remove it."
                 )
             self._keys = keys
@@ -62,7 +62,15 @@ class Database(abc.ABC):
 
     def signs_of_loss(self) -> list[str]:
         """Why a commit would be refused until a loss is accepted."""
-        return self.witness.signs(self.read)
+        return self.high_water_mark.signs(self.read)
+
+    @abc.abstractmethod
+    def instance(self) -> list[object]:
+        """It differs in a copy, even one that has the same path or URL on another machine."""
+
+    def moved_to(self) -> str | None:
+        """Where the log is now, if it has been moved."""
+        return None
 
     @abc.abstractmethod
     def key_file(self) -> Path: ...
@@ -81,7 +89,7 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def begin(self) -> Transaction:
-        """Take the lock on the log's head, and have the witness check it."""
+        """Take the lock on the log's head, and check it against the high-water mark."""
 
     @abc.abstractmethod
     def commit(self, transaction: Transaction) -> None: ...

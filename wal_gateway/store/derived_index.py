@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.record import leaf_hash
-from wal_gateway.store.index import retention
 
 if TYPE_CHECKING:
     from wal_gateway.store import Store
@@ -90,7 +89,7 @@ def _covered(db: sqlite3.Connection, store: "Store", schema: str) -> int:
 
 def _hash_of(store: "Store", seq: int) -> bytes | None:
     with store.read() as view:
-        segment = retention.segment_of(view.index.db, seq)
+        segment = view.index.retention.segment_of(seq)
     if segment is not None and segment.last_seq == seq:
         return bytes.fromhex(segment.head)
     batch = next(store.batches_after(seq - 1, seq), None)

@@ -15,9 +15,11 @@ from wal_gateway.records.record import ascii_json
 from wal_gateway.store import schema
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.checksums import UNCHECKED
-from wal_gateway.store.schema import ACTIONS, Connection, Cursor, Table
+from wal_gateway.store.schema import ACTIONS, Table
+from wal_gateway.store.sql import Connection, Cursor
 
 _SCHEMA = """
+CREATE INDEX records_by_action ON records (action_id) WHERE action_id IS NOT NULL;
 CREATE TABLE actions (id INTEGER PRIMARY KEY, run_id TEXT, principal TEXT, tool TEXT,
     fingerprint BLOB, created_at INTEGER, entry INTEGER, phase TEXT, disposition TEXT,
     watch INTEGER, owner TEXT, request TEXT, changed_at INTEGER, detail TEXT);
@@ -157,7 +159,8 @@ def _kept(table: str, row: Sequence[Any]) -> object:
 
 def reshape(db: Connection, define: Callable[[str], object]) -> None:
     """Give the tables today's shape, with a default in all that is new."""
-    old, new = _statements(_SCHEMA, "INDEX"), _statements(schema.INDEX_SCHEMA, "INDEX")
+    old = _statements(_SCHEMA, "INDEX")
+    new = _statements(schema.LOG_SCHEMA + schema.INDEX_SCHEMA, "INDEX")
     # It is quicker to make an index again than to keep it up while every row changes.
     kept = {name for name, sql in old.items() if new.get(name) == sql and " ON actions " not in sql}
     for name in old.keys() - kept:

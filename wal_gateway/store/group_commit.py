@@ -79,7 +79,7 @@ class GroupCommit:
             with contextlib.suppress(ValueError):
                 self._queue.remove(job)
             raise LogUnavailable(
-                f"The log {self._database.place} has not finished a commit in "
+                f"The log {self._database.name} has not finished a commit in "
                 f"{STALL_SECONDS:g} seconds. Check its disk or its server, then try again."
             )
         if job.error is not None:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, Self
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.retention_kinds import LOSS, LossAccepted
-from wal_gateway.store.schema import Connection
 from wal_gateway.store.transaction import Transaction, View
 
 _HASH_BYTES = 16
@@ -85,9 +84,9 @@ def rewound(place: str, position: Position) -> LogRewound:
     )
 
 
-def lost_among(db: Connection, positions: Sequence[Position]) -> Position | None:
+def lost_among(view: View, positions: Sequence[Position]) -> Position | None:
     query = "SELECT (SELECT max(seq) FROM records)" + f", {_HASH_AT}" * len(positions)
-    last, *hashes = db.execute(query, [each.seq for each in positions]).fetchone()
+    last, *hashes = view.db.execute(query, [each.seq for each in positions]).fetchone()
     pairs = zip(positions, hashes, strict=True)
     return next((each for each, stored in pairs if each.is_lost(stored, last)), None)
 
@@ -147,7 +146,7 @@ class HighWaterMark:
             return [
                 note.sign(path)
                 for path, note in notes.items()
-                if note and note.losses >= losses and lost_among(view.db, [note.position])
+                if note and note.losses >= losses and lost_among(view, [note.position])
             ]
 
     def suspect(self, sign: str) -> None:
@@ -179,9 +178,9 @@ class HighWaterMark:
         transaction.append(accepted, payload=reason)
         return accepted
 
-    def mark_backup(self, folder: Path, db: Connection) -> None:
-        """Have the copy in `folder`, which `db` reads, take no calls until a loss is accepted."""
-        (last_loss,) = db.execute(f"SELECT {_LAST_LOSS}").fetchone()
+    def mark_backup(self, folder: Path, view: View) -> None:
+        """Have the copy in `folder`, which `view` reads, take no calls until a loss is accepted."""
+        (last_loss,) = view.db.execute(f"SELECT {_LAST_LOSS}").fetchone()
         (folder / self._name).write_bytes(_Note(_BACKUP, _number_of(last_loss)).encode())
 
     def close(self) -> None:

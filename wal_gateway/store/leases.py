@@ -4,7 +4,7 @@ Each store gives SQL two functions: `now_micros()`, the database's clock, and `s
 Nobody could renew while the database was down, so every lease starts afresh when it comes back.
 """
 
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 
 _LIVE = (
     "(renewed_at + micros > now_micros() "
@@ -12,54 +12,54 @@ _LIVE = (
 )
 
 
-def grant(db: Connection, owner: str, seconds: float) -> None:
-    revoke(db, owner)
-    db.execute("INSERT INTO leases VALUES (?, now_micros(), ?)", (owner, int(seconds * 1e6)))
+class Leases:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
 
+    def grant(self, owner: str, seconds: float) -> None:
+        self.revoke(owner)
+        self._db.execute(
+            "INSERT INTO leases VALUES (?, now_micros(), ?)", (owner, int(seconds * 1e6))
+        )
 
-def renew(db: Connection, owner: str, seconds: float) -> bool:
-    """A lease that has lapsed can be renewed until someone notices."""
-    db.execute(
-        "UPDATE leases SET renewed_at = now_micros(), micros = ? WHERE owner = ?",
-        (int(seconds * 1e6), owner),
-    )
-    return _exists(db, owner)
+    def renew(self, owner: str, seconds: float) -> bool:
+        """A lease that has lapsed can be renewed until someone notices."""
+        self._db.execute(
+            "UPDATE leases SET renewed_at = now_micros(), micros = ? WHERE owner = ?",
+            (int(seconds * 1e6), owner),
+        )
+        return self._exists(owner)
 
+    def restart(self) -> None:
+        """The clock has been set, so it says nothing about how long anyone has been silent."""
+        self._db.execute("UPDATE leases SET renewed_at = now_micros()")
 
-def restart(db: Connection) -> None:
-    """The clock has been set, so it says nothing about how long anyone has been silent."""
-    db.execute("UPDATE leases SET renewed_at = now_micros()")
+    def revoke(self, owner: str) -> None:
+        self._db.execute("DELETE FROM leases WHERE owner = ?", (owner,))
 
+    def revoke_if_lapsed(self, owner: str) -> bool:
+        """False if a renewal came first: renewals do not wait for the log's lock."""
+        self._db.execute(f"DELETE FROM leases WHERE owner = ? AND NOT {_LIVE}", (owner,))
+        return not self._exists(owner)
 
-def revoke(db: Connection, owner: str) -> None:
-    db.execute("DELETE FROM leases WHERE owner = ?", (owner,))
+    def holders(self) -> set[str]:
+        return {
+            owner
+            for (owner,) in self._db.execute(f"SELECT owner FROM leases WHERE {_LIVE}").fetchall()
+        }
 
+    def is_held(self, owner: str) -> bool:
+        query = f"SELECT 1 FROM leases WHERE owner = ? AND {_LIVE}"
+        return bool(self._db.execute(query, (owner,)).fetchall())
 
-def revoke_if_lapsed(db: Connection, owner: str) -> bool:
-    """False if a renewal came first: renewals do not wait for the log's lock."""
-    db.execute(f"DELETE FROM leases WHERE owner = ? AND NOT {_LIVE}", (owner,))
-    return not _exists(db, owner)
+    def _exists(self, owner: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM leases WHERE owner = ?", (owner,)).fetchall())
 
+    def clock(self) -> int:
+        return int(self._db.execute("SELECT now_micros()").fetchall()[0][0])
 
-def holders(db: Connection) -> set[str]:
-    return {owner for (owner,) in db.execute(f"SELECT owner FROM leases WHERE {_LIVE}").fetchall()}
-
-
-def is_held(db: Connection, owner: str) -> bool:
-    query = f"SELECT 1 FROM leases WHERE owner = ? AND {_LIVE}"
-    return bool(db.execute(query, (owner,)).fetchall())
-
-
-def _exists(db: Connection, owner: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM leases WHERE owner = ?", (owner,)).fetchall())
-
-
-def clock(db: Connection) -> int:
-    return int(db.execute("SELECT now_micros()").fetchall()[0][0])
-
-
-def silent_since(db: Connection, moment: int) -> set[str]:
-    """Nobody is silent since a moment that the clock has been set back from."""
-    query = "SELECT owner FROM leases WHERE renewed_at < ?1 AND ?1 <= now_micros()"
-    found = db.execute(query, (moment,))
-    return {owner for (owner,) in found.fetchall()}
+    def silent_since(self, moment: int) -> set[str]:
+        """Nobody is silent since a moment that the clock has been set back from."""
+        query = "SELECT owner FROM leases WHERE renewed_at < ?1 AND ?1 <= now_micros()"
+        found = self._db.execute(query, (moment,))
+        return {owner for (owner,) in found.fetchall()}

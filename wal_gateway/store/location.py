@@ -8,10 +8,10 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.store.postgres_url import SCHEMES, Address, parse_address
 
 StrPath = str | os.PathLike[str]
-Place = Path | Address
+Location = Path | Address
 
 
-def log_place(given: StrPath | None) -> Place:
+def log_location(given: StrPath | None) -> Location:
     log = given or os.environ.get("WAL_GATEWAY_LOG") or "wal"
     if os.fspath(log).lstrip().lower().startswith(SCHEMES):
         return parse_address(os.fspath(log))

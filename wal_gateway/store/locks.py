@@ -10,15 +10,14 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from filelock import lock_descriptor, unlock_descriptor
 
 from wal_gateway.forks import reset_in_child
+from wal_gateway.store.leases import Leases
 
-if TYPE_CHECKING:
-    from wal_gateway.store.database import Life
-    from wal_gateway.store.schema import Connection
+Life = Literal["alive", "died", "vanished"]
 
 OWNERS_FOLDER = "owners"
 _POLL_SECONDS = 0.001
@@ -58,7 +57,7 @@ class OwnerLocks:
     def __init__(self, folder: Path) -> None:
         self._folder = folder / OWNERS_FOLDER
 
-    def hold(self, db: "Connection", owner: str) -> None:
+    def hold(self, leases: Leases, owner: str) -> None:
         path = self._path(owner)
         if path in _held and path.exists():
             return
@@ -78,7 +77,7 @@ class OwnerLocks:
         with contextlib.suppress(OSError):
             self._path(owner).unlink()
 
-    def probe(self, owner: str) -> "Life":
+    def probe(self, owner: str) -> Life:
         try:
             descriptor = os.open(self._path(owner), os.O_RDONLY)
         except FileNotFoundError:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds, values
 from wal_gateway.records.digests import Digests
-from wal_gateway.store import leases
-from wal_gateway.store.index import retention, rows
+from wal_gateway.store.index import rows
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import ActionRow
+from wal_gateway.store.leases import Leases
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.transaction import Transaction
 
@@ -27,7 +27,7 @@ _log = logging.getLogger("wal_gateway")
 
 
 def require_no_owner(place: str, index: Index, probe: Callable[[str], str]) -> None:
-    leased = leases.holders(index.db)
+    leased = Leases(index.db).holders()
     for owner in index.owners().values():
         if owner.id in leased or probe(owner.id) == "alive":
             raise LogUnavailable(
@@ -76,7 +76,7 @@ def _cut_off_runs(transaction: Transaction) -> None:
 def _digest(transaction: Transaction, action: ActionRow) -> None:
     db, keys = transaction.db, transaction.keys
     found = db.execute("SELECT data FROM payloads WHERE seq = ?", (action.id,)).fetchall()
-    if not found or retention.is_erased(db, action.id):
+    if not found or transaction.index.retention.is_erased(action.id):
         return
     digests = Digests.of(values.load(keys.unseal(action.id, found[0][0])), keys)
     transaction.note(

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.store import keyfile
-from wal_gateway.store.location import Place
+from wal_gateway.store.location import Location
 from wal_gateway.store.locks import sync_path
 
 NEW_LOG_LOGGER = "wal_gateway.new_log"
 
 
 class LostLog(LogUnavailable):
-    def __init__(self, place: Place, key_file: Path) -> None:
+    def __init__(self, place: Location, key_file: Path) -> None:
         super().__init__(
             f"The log {place} has gone: the key file {key_file} has served one there. A new log "
             "would let earlier calls run again. Put the log back, or name its new place. To start "
@@ -34,7 +34,7 @@ def announce(place: str) -> None:
     )
 
 
-def names_of(place: Place) -> set[str]:
+def names_of(place: Location) -> set[str]:
     """Hashes of the ways to name a place. Neither a user nor the order of hosts is part of it."""
     if isinstance(place, Path):
         names = {os.path.abspath(place), os.path.realpath(place)}
@@ -50,7 +50,7 @@ def names_of(place: Place) -> set[str]:
     return {hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names}
 
 
-def has_served(key_file: Path, place: Place) -> bool:
+def has_served(key_file: Path, place: Location) -> bool:
     try:
         identity, served = keyfile.places_served(key_file)
     except LogUnavailable:  # whoever needs the keys says what is wrong with them
@@ -58,7 +58,7 @@ def has_served(key_file: Path, place: Place) -> bool:
     return any(name in served or os.path.exists(_note(identity, name)) for name in names_of(place))
 
 
-def remember(key_file: Path, place: Place) -> None:
+def remember(key_file: Path, place: Location) -> None:
     """Only once the log is there, so that a crash never leaves a note of one that was not."""
     identity, served = keyfile.places_served(key_file)
     names = names_of(place) - served

@@ -8,7 +8,7 @@ import re
 import sqlite3
 
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 
 _MARK = re.compile(r"moved to ([0-9a-f]+)")
 

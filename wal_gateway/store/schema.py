@@ -2,21 +2,24 @@
 
 import json
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
 
 import attrs
 
 from wal_gateway.records.record import ascii_json
 from wal_gateway.store.index.checksums import UNCHECKED, DamagedIndex, LinkedTable, checksum
 from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow, SegmentRow
+from wal_gateway.store.sql import Connection
 
 FORMAT_VERSION = 2
 _BATCH_ROWS = 1000
 
-RECORDS_BY_ACTION = (
-    "CREATE INDEX records_by_action ON records (action_id) WHERE action_id IS NOT NULL"
-)
+# An action's id is its intent's seq, so the records just after that are found with no index.
+# A call that runs alone then writes no page of this one.
+NEAR_RECORDS = 7
+IS_FAR = f"seq > action_id + {NEAR_RECORDS}"
+RECORDS_BY_ACTION = f"CREATE INDEX records_by_action ON records (action_id) WHERE {IS_FAR}"
 
 LOG_SCHEMA = f"""
 CREATE TABLE records (seq INTEGER PRIMARY KEY, action_id INTEGER, hash BLOB NOT NULL,
@@ -86,27 +89,6 @@ INDEX_TABLES = {
     "segments": "id",
     "erased": "first_seq",
 }
-
-
-class Glob(str):
-    """The parameter of a GLOB, which PostgreSQL must be given as a regular expression."""
-
-
-class Cursor(Protocol):
-    def fetchone(self) -> Any: ...
-    def fetchall(self) -> list[Any]: ...
-    def __iter__(self) -> Iterator[Any]: ...
-
-
-class Connection(Protocol):
-    """As much of a database connection as the store's logic uses.
-
-    SQL is written for SQLite, and must mean the same after `postgres.dialect` has translated it.
-    Fetch a query's rows before the next statement; iterate instead to stream a whole table.
-    """
-
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
 Row = TypeVar("Row", ActionRow, RunRow, EntryRow, OwnerRow, SegmentRow)

@@ -1,6 +1,6 @@
 """Reading the log, and appending to it under its lock."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 from wal_gateway.errors import LogUnavailable
@@ -14,17 +14,16 @@ from wal_gateway.records.record import (
     encode,
     leaf_hash,
 )
-from wal_gateway.store import clock, leases
+from wal_gateway.store import clock
 from wal_gateway.store.archive.reader import Archive, Source
 from wal_gateway.store.clock import Reading, local_clock
-from wal_gateway.store.index import retention
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.projection import project
 from wal_gateway.store.index.rows import ActionRow
-from wal_gateway.store.schema import FORMAT_VERSION, Connection
-
-# Bytes are read as bytes even if someone's edit has turned them into text.
-_BODY = "CAST(body AS BLOB)"
+from wal_gateway.store.leases import Leases
+from wal_gateway.store.schema import FORMAT_VERSION, IS_FAR, NEAR_RECORDS
+from wal_gateway.store.sql import Connection, placeholders
+from wal_gateway.store.tables import BODY, Tables
 
 
 class DamagedRecord(LogUnavailable):
@@ -49,6 +48,8 @@ class View:
     def __init__(self, db: Connection, keys: Callable[[], Keys]) -> None:
         self.db = db
         self.index = Index(db)
+        self.leases = Leases(db)
+        self.tables = Tables(db)
         self._keys = keys
 
     def last_seq(self) -> int:
@@ -56,44 +57,53 @@ class View:
 
     def reading(self) -> Reading:
         """The time as a writer would reckon it now."""
-        return self._reading(self.record(self.last_seq()), leases.clock(self.db))[1]
+        return self._reading(self.record(self.last_seq()), self.leases.clock())[1]
+
+    def dating(self) -> clock.Dating:
+        return clock.Dating.of(self.index.db, self.reading())
 
     def _reading(self, head: Record, wall: int) -> tuple[int | None, Reading]:
         """With the first record of a fast spell, if one has just ended."""
         if wall < head.wall - clock.JUMP:
-            oldest = retention.archived_through(self.db) + 1
+            oldest = self.index.retention.archived_through() + 1
             if spell := clock.end_of_fast_spell(head, wall, oldest, self.record):
                 return spell
         return None, Reading.of(head).at(wall)
 
     def record(self, seq: int) -> Record:
-        found = self._query(f"SELECT {_BODY} FROM records WHERE seq = ?", seq)
-        if not found and (segment := retention.segment_of(self.index.db, seq)):
+        found = self._query(f"SELECT {BODY} FROM records WHERE seq = ?", seq)
+        if not found and (segment := self.index.retention.segment_of(seq)):
             return _decode_stored(seq, self.archive.records(segment)[seq - segment.id])
         return _decode_stored(seq, found[0][0] if found else b"")
 
     def records_of(self, action_id: int) -> list[Record]:
-        query = f"SELECT seq, {_BODY} FROM records WHERE action_id = ? ORDER BY seq"
-        found = dict(self._query(query, action_id))
+        found = self.stored_of([action_id])
         # An intent that is still in the store has all the records of its action there with it.
         if action_id not in found:
             mention = b'"action_id":%d' % action_id
-            for segment in retention.segments_of_action(self.index.db, action_id):
+            for segment in self.index.retention.segments_of_action(action_id):
                 records = enumerate(self.archive.records(segment), segment.id)
                 found.update(record for record in records if mention in record[1])
         decoded = (_decode_stored(seq, found[seq]) for seq in sorted(found))
         return [record for record in decoded if record.action_id == action_id]
 
+    def stored_of(self, actions: Collection[int], after: int = 0) -> dict[int, bytes]:
+        """By seq, the records of these actions that are in the store and come after a seq."""
+        if not actions:
+            return {}
+        near = {action + step for action in actions for step in range(NEAR_RECORDS + 1)}
+        # `seq + 0` keeps each half of the query to its own index.
+        select = (
+            f"SELECT seq, {BODY} FROM records WHERE seq + 0 > ? "
+            f"AND action_id IN {placeholders(actions)} AND "
+        )
+        query = f"{select}{IS_FAR} UNION ALL {select}seq IN {placeholders(near)}"
+        return dict(self._query(query, after, *actions, after, *actions, *near))
+
     def stored_after(self, seq: int, limit: int) -> list[tuple[int, bytes]]:
         """The store's own next records as (seq, stored bytes). See `Store.batches_after`."""
-        query = f"SELECT seq, {_BODY} FROM records WHERE seq > ? ORDER BY seq LIMIT ?"
+        query = f"SELECT seq, {BODY} FROM records WHERE seq > ? ORDER BY seq LIMIT ?"
         return self._query(query, seq, limit)
-
-    def scan(self) -> Iterator[tuple[int, int | None, bytes, bytes]]:
-        """Every row of the records table as (seq, action id, leaf hash, stored bytes)."""
-        return iter(
-            self.db.execute(f"SELECT seq, action_id, hash, {_BODY} FROM records ORDER BY seq")
-        )
 
     def payload(self, seq: int | None) -> bytes | None:
         """None if the record has none, or it was erased."""
@@ -109,8 +119,8 @@ class View:
         return int(found[0][0]) if found else len(self._archived_payload(seq) or b"")
 
     def _archived_payload(self, seq: int) -> bytes | None:
-        segment = retention.segment_of(self.index.db, seq)
-        if segment is None or not segment.payloads or retention.is_erased(self.db, seq):
+        segment = self.index.retention.segment_of(seq)
+        if segment is None or not segment.payloads or self.index.retention.is_erased(seq):
             return None
         return self.archive.payload(segment, seq)
 
@@ -142,7 +152,7 @@ class Transaction(View):
         return self._hash
 
     def begin(self, wall_clock: Callable[[], int] = local_clock) -> None:
-        head = self._query(f"SELECT seq, hash, {_BODY} FROM records ORDER BY seq DESC LIMIT 1")
+        head = self._query(f"SELECT seq, hash, {BODY} FROM records ORDER BY seq DESC LIMIT 1")
         if head and head[0][:2] != (self.seq, self._hash):
             self.seq, self._hash, raw = head[0]
             self._head = _decode_stored(self.seq, raw)
@@ -163,7 +173,7 @@ class Transaction(View):
         elif (step := min(step, self._drifts[-1] - self._drifts[0])) < clock.JUMP:
             return
         self.append(kinds.ClockJumped(step, fast_since))
-        leases.restart(self.db)
+        self.leases.restart()
 
     def append(
         self,

@@ -6,16 +6,15 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from filelock import lock_descriptor, unlock_descriptor
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, RECORDS_BY_ACTION, Connection
+from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, RECORDS_BY_ACTION
+from wal_gateway.store.sql import Connection
+from wal_gateway.store.sqlite.database import SqliteDatabase
 from wal_gateway.store.sqlite.folder import LOCK_WAIT_SECONDS
-
-if TYPE_CHECKING:
-    from wal_gateway.store.sqlite.database import SqliteDatabase
 
 # How long scrubbing waits for readers that began before the erasure.
 READER_WAIT_SECONDS = 30.0
@@ -77,7 +76,7 @@ def readers_remain(place: str) -> GatewayError:
 
 
 class SqliteReclaimer(Reclaimer):
-    def __init__(self, database: "SqliteDatabase") -> None:
+    def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
 
     @contextlib.contextmanager
@@ -88,7 +87,7 @@ class SqliteReclaimer(Reclaimer):
             raise self._database.explain(error) or error from error
         try:
             if not lock_descriptor(lock, blocking=False):
-                raise busy(self._database.place)
+                raise busy(self._database.name)
             try:
                 yield
             finally:
@@ -130,8 +129,8 @@ class SqliteReclaimer(Reclaimer):
     def empty_indexes(self, db: Connection) -> None:
         for table in INDEX_TABLES:
             db.execute(f"DROP TABLE IF EXISTS {table}")
-        by_action = RECORDS_BY_ACTION.replace("INDEX", "INDEX IF NOT EXISTS")
-        for statement in (*INDEX_SCHEMA.split(";"), "REINDEX records", by_action):
+        db.execute("DROP INDEX IF EXISTS records_by_action")
+        for statement in (*INDEX_SCHEMA.split(";"), RECORDS_BY_ACTION):
             db.execute(statement)
 
     def discard_indexes(self) -> None:
@@ -158,7 +157,7 @@ class SqliteReclaimer(Reclaimer):
     def scrub(self) -> None:
         self._free_pages()
         if not self._empty_wal(READER_WAIT_SECONDS):
-            raise readers_remain(self._database.place)
+            raise readers_remain(self._database.name)
 
     def shrink(self) -> None:
         self._free_pages()

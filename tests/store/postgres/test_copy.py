@@ -61,7 +61,7 @@ def test_a_log_is_moved_once(old, site, postgres):
 def test_a_copy_that_is_killed_between_its_two_commits_is_finished_by_the_next(
     old, site, postgres, name, payer
 ):
-    from wal_gateway.store.location import log_place
+    from wal_gateway.store.location import log_location
     from wal_gateway.store.postgres import connection, importer
 
     def copy():
@@ -69,7 +69,7 @@ def test_a_copy_that_is_killed_between_its_two_commits_is_finished_by_the_next(
         connection.Link.ask = lambda self, sql, *more, **options: (
             die() if sql == "COMMIT" else ask(self, sql, *more, **options)
         )
-        importer.copy(old.store(), log_place(site.log), [], lambda _: None, lambda: None)
+        importer.copy(old.store(), log_location(site.log), [], lambda _: None, lambda: None)
 
     old.crash(copy)
     assert not has_log(postgres, name)

@@ -14,7 +14,7 @@ from support import cli, cli_json, wait_for
 
 from docs import test_manual
 from wal_gateway import Gateway, LogUnavailable, NotApplied, OutcomeNotRecorded
-from wal_gateway.store.location import log_place
+from wal_gateway.store.location import log_location
 
 pytestmark = pytest.mark.sites("postgres")
 
@@ -180,7 +180,7 @@ def test_a_killed_server_loses_nothing_and_the_gateway_carries_on(site, postgres
 
 
 def test_a_newer_schema_version_shuts_this_code_out(site, postgres, payer):
-    pay, schema = payer(site.gateway()), log_place(site.log).schema
+    pay, schema = payer(site.gateway()), log_location(site.log).schema
     pay("A")
     postgres.sql(f"UPDATE {schema}.head SET version = version + 1")
     with pytest.raises(LogUnavailable, match="Upgrade wal-gateway"):
@@ -266,7 +266,7 @@ def test_the_server_takes_the_logs_lock_from_a_stopped_process(site, postgres, n
     from wal_gateway.store import Store
 
     def stop_in_a_commit():
-        store = Store(log_place(postgres.url(name, timeout=0.2)), site.keys)
+        store = Store(log_location(postgres.url(name, timeout=0.2)), site.keys)
         run_sync(store.transact(lambda _: os.kill(os.getpid(), signal.SIGSTOP), SYNC))
 
     pay = payer(site.gateway())

@@ -8,12 +8,10 @@ between them, whatever has happened to the pages that led there.
 import bisect
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from wal_gateway.errors import LogUnavailable
-
-if TYPE_CHECKING:
-    from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 
 # Stands for the checksum in a row of format 1. No CRC is negative.
 UNCHECKED = -1
@@ -82,7 +80,7 @@ class LinkedTable:
 class Links:
     """One linked table, with a cache of the rows that have been checked or written."""
 
-    def __init__(self, db: "Connection", table: LinkedTable, *, is_checked: bool = True) -> None:
+    def __init__(self, db: Connection, table: LinkedTable, *, is_checked: bool = True) -> None:
         self._db, self._table, self._is_checked = db, table, is_checked
         self._keys: list[Key] = []
         self._links: dict[Key, Link] = {}

@@ -9,23 +9,19 @@ from wal_gateway.records.states import MAY_HAVE_APPLIED, Phase
 from wal_gateway.store import schema
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.checksums import DamagedIndex, Links
+from wal_gateway.store.index.retention import RetentionIndex
 from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow
-from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, Connection, Glob
+from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS
+from wal_gateway.store.sql import MAX_INTEGER, Connection, Glob, placeholders
 
 _MAX_CACHED_ROWS = 4096
-_MAX_ID = 2**63 - 1
 _value = operator.attrgetter("value")
-
-
-def marks(parameters: Collection[Any]) -> str:
-    """The list that follows IN."""
-    return f"({', '.join('?' * len(parameters))})"
 
 
 def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
     prints = [bytes.fromhex(digest) for digest in sorted(call.digests.equal)]
     clause = (
-        f"WHERE fingerprint IN {marks(prints)} AND tool IN {marks(call.tools)} "
+        f"WHERE fingerprint IN {placeholders(prints)} AND tool IN {placeholders(call.tools)} "
         f"AND principal = ? AND phase IN {MAY_HAVE_APPLIED}"
     )
     return clause, (*prints, *call.tools, call.principal)
@@ -41,6 +37,7 @@ class Index:
             for table in (schema.NAMES, schema.MARKS, schema.TOTALS, schema.HOLDS)
         ]
         self._names, self._marks, self.totals, self.holds = self._linked
+        self.retention = RetentionIndex(db)
         self._actions: dict[int, ActionRow] = {}
         self._runs: dict[str, RunRow] = {}
         self._entries: dict[int, EntryRow] = {}
@@ -81,7 +78,7 @@ class Index:
     # Actions
 
     def find_action(self, action_id: int) -> ActionRow | None:
-        if action_id not in self._actions and 0 < action_id <= _MAX_ID:
+        if action_id not in self._actions and 0 < action_id <= MAX_INTEGER:
             self._select_actions("WHERE id = ?", (action_id,))
         return self._actions.get(action_id)
 
@@ -160,11 +157,11 @@ class Index:
 
     def filed(self, slot: bytes, now: int) -> Iterator[int]:
         """The actions in one slot of the index of holds, from the one that lapses last."""
-        found = self.holds.between((slot, now, _MAX_ID), (slot, _MAX_ID, _MAX_ID))
+        found = self.holds.between((slot, now, MAX_INTEGER), (slot, MAX_INTEGER, MAX_INTEGER))
         return (link.key[2] for link in found)
 
     def has_filed(self, digest: str, now: int = 0) -> bool:
-        slot, until, _ = self.holds.at_most((digest.encode(), _MAX_ID, _MAX_ID)).key
+        slot, until, _ = self.holds.at_most((digest.encode(), MAX_INTEGER, MAX_INTEGER)).key
         return bool(slot == digest.encode() and until > now)
 
     def has_seen(self, digests: Collection[str]) -> bool:
@@ -174,7 +171,7 @@ class Index:
         for action in self._new_actions.values():
             if action.fingerprint in prints or action.loose_fingerprint in prints:
                 return True
-        among = marks(prints)
+        among = placeholders(prints)
         query = (
             f"SELECT 1 FROM actions WHERE fingerprint IN {among} "
             f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} LIMIT 1"
@@ -204,7 +201,7 @@ class Index:
         for column in ("fingerprint", "loose_fingerprint"):
             query = (
                 f"SELECT (SELECT max(id) FROM actions WHERE {column} = ? AND entry = e.id "
-                f"AND tool IN {marks(tools)} AND phase IN {phases}) "
+                f"AND tool IN {placeholders(tools)} AND phase IN {phases}) "
                 f"FROM entries e WHERE {condition}"
             )
             for digest in digests:
@@ -253,6 +250,17 @@ class Index:
             found = self._select_actions(clause + " AND owner = ?", (watch, owner))
         return sorted(found, key=lambda action: action.id)
 
+    def unsettled_between(self, first: int, last: int) -> dict[int, object]:
+        """The stored state of each action that is open or unsettled, for comparing."""
+        self._flush_actions()
+        # `id + 0` has the query use the index of watched actions, which are few.
+        found = self.db.execute(
+            "SELECT id, phase, detail FROM actions WHERE watch > 0 "
+            f"AND watch IN ({rows.OPEN}, {rows.UNSETTLED}) AND id + 0 BETWEEN ? AND ?",
+            (first, last),
+        )
+        return {action_id: state for action_id, *state in found.fetchall()}
+
     def action_ids(
         self,
         *,
@@ -274,7 +282,7 @@ class Index:
             "run_id = ?": run_id,
             "principal = ?": principal,
             "tool GLOB ?": None if tool is None else Glob(tool),
-            "id < ?": None if before_id is None else max(0, min(before_id, _MAX_ID)),
+            "id < ?": None if before_id is None else max(0, min(before_id, MAX_INTEGER)),
             "disposition = ?": disposition,
             "created_at >= ?": since,
             "created_at < ?": until,
@@ -282,11 +290,12 @@ class Index:
         conditions = [test for test, value in tests.items() if value is not None]
         parameters = [value for value in tests.values() if value is not None]
         if phases is not None:
-            conditions.append(f"phase IN {marks(phases)}")
+            conditions.append(f"phase IN {placeholders(phases)}")
             parameters.extend(phases)
         query = f"SELECT id FROM actions WHERE {' AND '.join(conditions) or 'TRUE'} "
         found = self.db.execute(
-            query + "ORDER BY id DESC LIMIT ?", (*parameters, _MAX_ID if newest is None else newest)
+            query + "ORDER BY id DESC LIMIT ?",
+            (*parameters, MAX_INTEGER if newest is None else newest),
         )
         return [action_id for (action_id,) in found.fetchall()][::-1]
 
@@ -325,6 +334,12 @@ class Index:
         tree = RUNS.select(self.db, "WHERE root = ?", (run.root,))
         return [run.id, *(other.id for other in tree if run.id in other.ancestors)]
 
+    def runs_under(self, principal: str) -> set[str]:
+        """A principal's runs, and the runs inside them."""
+        clause = "WHERE root IN (SELECT root FROM entries WHERE principal = ?)"
+        trees = RUNS.select(self.db, clause, (principal,))
+        return {run.id for run in trees if principal in (run.principal, *run.outer_principals)}
+
     def context_refs(self, run: RunRow) -> list[int]:
         """What has entered the run's context since its last intent."""
         if run.last_context <= run.last_intent:
@@ -337,7 +352,9 @@ class Index:
 
     def trusted_contexts(self, run_id: str, after: int = 0, most: int | None = None) -> list[int]:
         query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted = 1 AND seq > ? "
-        found = self.db.execute(query + "ORDER BY seq LIMIT ?", (run_id, after, most or _MAX_ID))
+        found = self.db.execute(
+            query + "ORDER BY seq LIMIT ?", (run_id, after, most or MAX_INTEGER)
+        )
         return [seq for (seq,) in found.fetchall()]
 
     # Entries
@@ -357,6 +374,10 @@ class Index:
         if request is None:
             return sorted(self._select_entries(clause, (owner,)), key=lambda entry: entry.id)
         return self._select_entries(clause + " AND request = ?", (owner, request))
+
+    def has_open_entry(self, root: str) -> bool:
+        query = "SELECT 1 FROM entries WHERE root = ? AND state = 'open' LIMIT 1"
+        return bool(self.db.execute(query, (root,)).fetchall())
 
     def entries_between(self, first: int, last: int) -> list[EntryRow]:
         return self._select_entries("WHERE id BETWEEN ? AND ?", (first, last))

@@ -11,7 +11,7 @@ import attrs
 from wal_gateway.records import kinds, retention_kinds, states
 from wal_gateway.records.digests import short
 from wal_gateway.records.record import Record
-from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, retention, rows
+from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, rows
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
@@ -30,7 +30,7 @@ def project(index: Index, record: Record) -> None:
         name, stands = body.mark
         index.set_mark(name, record.seq if stands else None)
         if isinstance(body, retention_kinds.Erased):
-            retention.note_erased(index.db, body)
+            index.retention.note_erased(body)
         elif isinstance(body, kinds.ClockJumped):
             clock_jumps.project_jump(index, record, body)
     elif isinstance(body, kinds.Intent):
@@ -372,10 +372,10 @@ def _project_owner(index: Index, record: Record) -> None:
                 (policy.policy_digest, record.seq),
             )
         case retention_kinds.Archived() as archived:
-            retention.note_archived(index.db, record.seq, archived)
+            index.retention.note_archived(record.seq, archived)
             index.set_mark(retention_kinds.DRAFT, None)
         case retention_kinds.Rewritten() as rewritten:
-            retention.note_rewritten(index.db, rewritten)
+            index.retention.note_rewritten(rewritten)
         case kinds.Reported() as reported:
             for entry in map(index.entry, reported.entries):
                 entry.unreported = 0

@@ -9,16 +9,16 @@ from pathlib import Path
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.records import kinds
-from wal_gateway.store import leases
 from wal_gateway.store.database import Database
 from wal_gateway.store.high_water_mark import HighWaterMark
+from wal_gateway.store.leases import Leases
 from wal_gateway.store.migration import Refill
 from wal_gateway.store.postgres import errors, migration, schema
 from wal_gateway.store.postgres.connection import Link, milliseconds
 from wal_gateway.store.postgres.heartbeat import Heartbeat
 from wal_gateway.store.postgres.pool import Pool
 from wal_gateway.store.postgres_url import Address
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite.folder import NoLog
 from wal_gateway.store.transaction import DamagedRecord, Transaction, View
 
@@ -52,7 +52,7 @@ class PostgresDatabase(Database):
     def __init__(self, address: Address, key_file: Path | None, *, create: bool) -> None:
         self._address = address
         self._key_file = key_file
-        self.place = address.shown
+        self.name = address.shown
         self.namespace = f'"{address.schema}"'
         self.presence = Heartbeat(self.renew_lease, address.lease_seconds)
         self._start_afresh()
@@ -71,7 +71,7 @@ class PostgresDatabase(Database):
         # The id comes from the database, which must not be able to name a folder elsewhere.
         self.cache_folder = Path(caches, "wal-gateway", first.log_id.encode().hex()[:64])
         folders = [self.cache_folder, *([key_file.parent] if key_file else [])]
-        self.witness = HighWaterMark(self.place, f"{first.log_id} {address.schema}", folders)
+        self.high_water_mark = HighWaterMark(self.name, f"{first.log_id} {address.schema}", folders)
 
     def _start_afresh(self) -> None:
         wait = 3 * self._address.timeout_seconds
@@ -83,6 +83,11 @@ class PostgresDatabase(Database):
         self._writer: Link | None = None
         self._transaction: Transaction | None = None
 
+    def instance(self) -> list[object]:
+        query = "SELECT system_identifier, 'head'::regclass::oid::bigint FROM pg_control_system()"
+        with self.read() as view:
+            return [*view.db.execute(query).fetchone()]
+
     def key_file(self) -> Path:
         if self._key_file is None:
             raise schema.no_key_file(self._address)
@@ -91,7 +96,7 @@ class PostgresDatabase(Database):
     @contextlib.contextmanager
     def read(self) -> Iterator[View]:
         reading = self._reading
-        with errors.explained(self.place, "read"):
+        with errors.explained(self.name, "read"):
             if (outer := getattr(reading, "link", None)) is not None:
                 yield View(outer, self.keys)
                 return
@@ -117,7 +122,7 @@ class PostgresDatabase(Database):
         assert self._writer is not None
         transaction.flush()
         self._writer.commit()
-        self.witness.note(transaction)
+        self.high_water_mark.note(transaction)
         self._transaction = transaction
         self._let_go()
         for follow_up in transaction.after_commit:
@@ -129,16 +134,16 @@ class PostgresDatabase(Database):
             self._let_go()
 
     def renew_lease(self, owner: str, seconds: float) -> bool:
-        if self.witness.has_stopped:  # so that others recover what it can no longer report
+        if self.high_water_mark.has_stopped:  # so that others recover what it can no longer report
             return False
         with (
-            errors.explained(self.place, "written"),
-            self._renewers.borrow(lambda link: leases.renew(link, owner, seconds)) as (_, renewed),
+            errors.explained(self.name, "written"),
+            self._renewers.borrow(lambda link: Leases(link).renew(owner, seconds)) as (_, renewed),
         ):
             return renewed
 
     def explain(self, error: BaseException, verb: str = "written") -> LogUnavailable | None:
-        return errors.explain(self.place, error, verb)
+        return errors.explain(self.name, error, verb)
 
     def file_problems(self) -> list[str]:
         """The server's files are out of reach, and it reports a bad page when one is read."""
@@ -159,7 +164,7 @@ class PostgresDatabase(Database):
         transaction, self._transaction = self._transaction, None
         if transaction is None or transaction.db is not link:
             transaction = _Transaction(link, self.keys())
-        question = self.witness.question()
+        question = self.high_water_mark.question()
         # Each statement after the lock sees all that the lock's last holder committed.
         link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
         if link.is_pooled:  # the server behind a pooler can change while the connection lasts
@@ -172,11 +177,11 @@ class PostgresDatabase(Database):
         transaction.begin(lambda: int(server.rows[0][0]))
         if not head.rows or head.rows[0][1] != self.identity.log_id:
             raise LogUnavailable(
-                f"The log {self.place} was replaced while it was open. Put it back, or restart."
+                f"The log {self.name} was replaced while it was open. Put it back, or restart."
             )
         schema.check_version(self._address, head.rows[0][0])
         schema.check_settings(self._address, link, server.rows[0][2:])
-        self.witness.check(transaction, answer.rows[0])
+        self.high_water_mark.check(transaction, answer.rows[0])
         self._check_origin(link, server.rows[0][1], *head.rows[0][2:])
         return transaction
 
@@ -195,7 +200,7 @@ class PostgresDatabase(Database):
         self, link: Link, timeline: int, oid: int, last_oid: int | None, last_timeline: int | None
     ) -> None:
         if sign := _sign_in_origin(timeline, oid, last_oid, last_timeline):
-            self.witness.suspect(sign)
+            self.high_water_mark.suspect(sign)
         origin = (oid, None if link.awaits_standby else timeline)
         if origin != (last_oid, last_timeline):
             link.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
@@ -208,7 +213,7 @@ class PostgresDatabase(Database):
 
     def _find_or_create(self, create: bool) -> None:
         address = self._address
-        with errors.explained(self.place, "opened"), self._readers.borrow(Link.sync) as (link, _):
+        with errors.explained(self.name, "opened"), self._readers.borrow(Link.sync) as (link, _):
             if not schema.exists(link, address):
                 if not create:
                     raise NoLog(

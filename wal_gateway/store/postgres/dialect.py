@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from wal_gateway.store.schema import Glob
+from wal_gateway.store.sql import Glob
 
 # The "C" collation orders text by its bytes, as SQLite does.
 _TYPES = {"INTEGER": "bigint", "BLOB": "bytea", "TEXT": 'text COLLATE "C"', "WITHOUT ROWID": ""}

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.periodic import Periodic
-from wal_gateway.store import leases
-from wal_gateway.store.database import Life
-from wal_gateway.store.schema import Connection
+from wal_gateway.store.leases import Leases
+from wal_gateway.store.locks import Life
 
 _RENEWALS_PER_LEASE = 4
 
@@ -27,8 +26,8 @@ class Heartbeat:
         self._mutex = threading.Lock()
         self._renewer: Periodic | None = None
 
-    def hold(self, db: Connection, owner: str) -> None:
-        leases.grant(db, owner, self._seconds)
+    def hold(self, leases: Leases, owner: str) -> None:
+        leases.grant(owner, self._seconds)
         with self._mutex:
             self._owners.add(owner)
             if self._renewer is None:

@@ -42,7 +42,7 @@ def copy(
         went_to = moved_marker.destination(transaction.db)
         if went_to not in (None, address.shown):
             raise GatewayError(
-                f"The log {source.place} has already been moved to {went_to}, and a second copy "
+                f"The log {source.name} has already been moved to {went_to}, and a second copy "
                 "would not know that one's calls. Use that log."
             )
         head = transaction.db.execute(_HASH_AT, (transaction.seq,)).fetchone()
@@ -75,7 +75,7 @@ def copy(
 def _require_no_owner(source: Store, view: View) -> None:
     for owner in view.index.owners().values():
         raise GatewayError(
-            f"The log {source.place} is in use by process {owner.pid} on {owner.host!r}. Stop "
+            f"The log {source.name} is in use by process {owner.pid} on {owner.host!r}. Stop "
             "every gateway and service that uses it, then copy it."
         )
 

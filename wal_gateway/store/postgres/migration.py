@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.keys import Keys
-from wal_gateway.store import format_1, leases, migration
+from wal_gateway.store import format_1, migration
+from wal_gateway.store.leases import Leases
 from wal_gateway.store.postgres import dialect, schema
 from wal_gateway.store.postgres.connection import Link, milliseconds
 from wal_gateway.store.postgres_url import Address
-from wal_gateway.store.schema import FORMAT_VERSION, Connection
+from wal_gateway.store.schema import FORMAT_VERSION
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.transaction import Transaction
 
 _OWNER = """
@@ -56,7 +58,7 @@ def migrate(
         link.ask("SELECT version FROM head FOR UPDATE")
         check(link)
         transaction = Transaction(link, keys)
-        transaction.begin(lambda: leases.clock(link))
+        transaction.begin(lambda: Leases(link).clock())
         reshape = functools.partial(_reshape, link, transaction, owner, refill)
         migration.migrate(address.shown, transaction, reshape)
         for column in ("own_oid", "timeline"):

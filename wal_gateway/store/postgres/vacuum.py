@@ -13,7 +13,8 @@ from wal_gateway.store import vacuum
 from wal_gateway.store.postgres.connection import Link
 from wal_gateway.store.postgres.errors import explained
 from wal_gateway.store.postgres_url import Address
-from wal_gateway.store.schema import INDEX_TABLES, Connection
+from wal_gateway.store.schema import INDEX_TABLES
+from wal_gateway.store.sql import Connection
 
 _PATIENCE_SECONDS = 3600.0
 _COPIED_ROWS = 2000

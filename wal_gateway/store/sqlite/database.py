@@ -12,13 +12,15 @@ from pathlib import Path
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import pause_for_fork, reset_in_child
 from wal_gateway.records import kinds
-from wal_gateway.store import format_1, leases, migration, moved_marker
+from wal_gateway.store import format_1, migration, moved_marker
 from wal_gateway.store.clock import local_clock
 from wal_gateway.store.database import Database
 from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.index.checksums import REINDEX
+from wal_gateway.store.leases import Leases
 from wal_gateway.store.locks import FolderLock, OwnerLocks
-from wal_gateway.store.schema import FORMAT_VERSION, Connection
+from wal_gateway.store.schema import FORMAT_VERSION
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite import folder as log_folder
 from wal_gateway.store.sqlite.folder import DATABASE, KEY_FILE, LOCK_WAIT_SECONDS
 from wal_gateway.store.transaction import Transaction, View
@@ -46,7 +48,7 @@ class SqliteDatabase(Database):
         self.folder = folder
         self._key_file = key_file or folder / KEY_FILE
         self._path = str(folder / DATABASE)
-        self.place = str(folder)
+        self.name = str(folder)
         self.presence = OwnerLocks(folder)
         self.cache_folder = folder / "cache"
         self._transaction: Transaction | None = None
@@ -67,7 +69,9 @@ class SqliteDatabase(Database):
             if not isinstance(first, kinds.LogCreated):
                 raise log_folder.not_a_log(folder)
             self.identity = first
-            self.witness = HighWaterMark(self.place, first.log_id, [folder, self._key_file.parent])
+            self.high_water_mark = HighWaterMark(
+                self.name, first.log_id, [folder, self._key_file.parent]
+            )
         except BaseException:
             self.close()
             raise
@@ -75,6 +79,13 @@ class SqliteDatabase(Database):
     def _make_mutexes(self) -> None:
         self.write_mutex = threading.Lock()
         self._read_mutex = threading.RLock()
+
+    def instance(self) -> list[object]:
+        return [log_folder.instance_of(self.folder), os.stat(self._path).st_ino]
+
+    def moved_to(self) -> str | None:
+        with self.read() as view:
+            return moved_marker.destination(view.db)
 
     def key_file(self) -> Path:
         return self._key_file
@@ -110,7 +121,7 @@ class SqliteDatabase(Database):
                     return False
                 check(db)
                 migration.migrate(
-                    self.place,
+                    self.name,
                     transaction,
                     lambda: refill(transaction) if refill else format_1.reshape(db, db.execute),
                 )
@@ -127,7 +138,7 @@ class SqliteDatabase(Database):
             self._transaction = Transaction(writer, self.keys())
         self._transaction.begin()
         try:
-            answer = writer.execute(*self.witness.question()).fetchone()
+            answer = writer.execute(*self.high_water_mark.question()).fetchone()
         except sqlite3.DatabaseError as error:
             # `reindex` puts back an index that is dropped or damaged.
             if not re.search("no such table|malformed|UTF-8", str(error)):
@@ -135,8 +146,8 @@ class SqliteDatabase(Database):
             # SQLite lets no transaction write that has met a damaged page.
             writer.rollback()
             writer.execute("BEGIN IMMEDIATE")
-            answer = writer.execute(*self.witness.question(has_marks=False)).fetchone()
-        self.witness.check(self._transaction, answer)
+            answer = writer.execute(*self.high_water_mark.question(has_marks=False)).fetchone()
+        self.high_water_mark.check(self._transaction, answer)
         return self._transaction
 
     def _locked_writer(self) -> sqlite3.Connection:
@@ -158,7 +169,7 @@ class SqliteDatabase(Database):
         assert self._writer is not None and self._folder_lock is not None
         transaction.flush()
         self._writer.execute("COMMIT")
-        self.witness.note(transaction)
+        self.high_water_mark.note(transaction)
         for follow_up in transaction.after_commit:
             follow_up()
         self._folder_lock.release()
@@ -186,7 +197,7 @@ class SqliteDatabase(Database):
                 if not self._lock_folder():
                     raise log_folder.locked_out(self.folder)
                 self._check_files()
-                return leases.renew(self._renewer, owner, seconds)
+                return Leases(self._renewer).renew(owner, seconds)
         finally:
             if self._folder_lock is not None:
                 self._folder_lock.release()
@@ -202,7 +213,7 @@ class SqliteDatabase(Database):
                 self.rollback()
 
     def explain(self, error: BaseException, verb: str = "written") -> LogUnavailable | None:
-        if (refusal := moved_marker.explain(self.place, error)) is not None:
+        if (refusal := moved_marker.explain(self.name, error)) is not None:
             return refusal
         if isinstance(error, OSError):
             cause, remedy = error.strerror, "Check the path, its permissions and the free space"

@@ -11,7 +11,8 @@ from wal_gateway.records import kinds
 from wal_gateway.store.gitignore import ignore_folder
 from wal_gateway.store.keyfile import ensure_key_file, read_keys
 from wal_gateway.store.locks import OWNERS_FOLDER, FolderLock, sync_path
-from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA, Connection
+from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA
+from wal_gateway.store.sql import Connection
 from wal_gateway.store.transaction import Transaction
 
 DATABASE = "log.db"

@@ -1,18 +1,20 @@
-"""The indexes as the records say they should be."""
+"""The indexes, built afresh from the records in a temporary database."""
 
 import contextlib
 import itertools
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from wal_gateway.audit.problems import bad_record
 from wal_gateway.errors import GatewayError
 from wal_gateway.records.record import Record
-from wal_gateway.store import View, format_1
+from wal_gateway.store import format_1
 from wal_gateway.store.index.checksums import DamagedIndex
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.projection import project
-from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, LINKED, Connection
+from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, LINKED
+from wal_gateway.store.sql import placeholders
+from wal_gateway.store.transaction import Transaction, View
+from wal_gateway.store.vacuum import Reclaimer
 
 _BATCH_RECORDS = 1000
 # What the indexes raise for a record that no gateway wrote.
@@ -28,9 +30,13 @@ _UNFITTING = (
 
 
 class Rebuilt:
-    """`add` each record in order. Close it afterwards."""
+    """`add` each record in order. Close it afterwards.
 
-    def __init__(self) -> None:
+    `blame` makes the error for a record that does not fit, from its seq and the reason.
+    """
+
+    def __init__(self, blame: Callable[[int, str], Exception]) -> None:
+        self._blame = blame
         # An empty name makes a temporary database that spills to disk, so memory stays flat.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(INDEX_SCHEMA)
@@ -39,7 +45,7 @@ class Rebuilt:
 
     def add(self, record: Record) -> None:
         self.seq = record.seq
-        with self._blaming_the_record():
+        with self._checked():
             project(self._index, record)
             if not record.seq % _BATCH_RECORDS:
                 self._index.flush()
@@ -64,26 +70,29 @@ class Rebuilt:
                 found[table] = None
         return found
 
-    def copy_to(self, empty: Connection) -> None:
+    def replace_indexes(self, transaction: Transaction, reclaimer: Reclaimer) -> None:
+        reclaimer.empty_indexes(transaction.db)
+        transaction.index = Index(transaction.db)
         for table in INDEX_TABLES:
             rows = self._flushed().execute(f"SELECT * FROM {table}")
-            marks = ",".join("?" * len(rows.description))
-            empty.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+            transaction.db.executemany(
+                f"INSERT INTO {table} VALUES {placeholders(rows.description)}", rows
+            )
 
     def close(self) -> None:
         self._db.close()
 
     def _flushed(self) -> sqlite3.Connection:
-        with self._blaming_the_record():
+        with self._checked():
             self._index.flush()
         return self._db
 
     @contextlib.contextmanager
-    def _blaming_the_record(self) -> Iterator[None]:
+    def _checked(self) -> Iterator[None]:
         try:
             yield
         except DamagedIndex:  # these indexes are new, so the row was never there
-            raise bad_record(self.seq, "it refers to something that no record has made") from None
+            raise self._blame(self.seq, "it refers to something that no record has made") from None
         except _UNFITTING as error:
             why = f"it cannot follow the records before it ({error})"
-            raise bad_record(self.seq, why) from None
+            raise self._blame(self.seq, why) from None
