@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import cedarpy
 
-from wal_gateway.policy import Call, Source, compile_policy
+from wal_gateway.policy import PolicyInput, Source, compile_policy
 from wal_gateway.policy_tools.simulate import MemoryHistory
 
 ROUNDS = 15
@@ -53,7 +53,9 @@ def ours(tools: int) -> Batch:
     ]
     policy = compile_policy([Source("rules.yaml", json.dumps({"rules": rules}))], base_dir="/")
     schemas = {"amount": {"type": "integer"}, "currency": {"type": "string"}}
-    calls = [Call(tool, args, who, schemas=schemas) for tool, who, args in requests_for(tools)]
+    calls = [
+        PolicyInput(tool, args, who, schemas=schemas) for tool, who, args in requests_for(tools)
+    ]
     history = MemoryHistory()
     return lambda: [policy.decide(call, history).verdict == "allow" for call in calls]
 

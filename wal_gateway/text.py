@@ -23,9 +23,22 @@ def _escape(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to add to a message, or nothing."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    folded = {choice.casefold(): choice for choice in sorted(choices)}
+    found = difflib.get_close_matches(word.casefold()[:200], folded, n=1)
+    return folded[found[0]] if found else None
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence that names the closest choice. If none is close: `otherwise`, or all of them."""
+    choices = list(choices)
+    if near := closest(word, choices):
+        return f"Did you mean `{near}`?"
+    return otherwise or f"Use {listed(choices)}."
+
+
+def listed(words: Iterable[str], conjunction: str = "or") -> str:
+    *first, last = (f"`{word}`" for word in words)
+    return f"{', '.join(first)} {conjunction} {last}" if first else last

@@ -177,8 +177,8 @@ def test_a_key_is_the_same_for_equal_numbers_and_may_be_a_function(site):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"key": "{order}"}, "Did you mean 'order_id'"),
-        ({"secret": "tokn"}, "Did you mean 'token'"),
+        ({"key": "{order}"}, "Did you mean `order_id`"),
+        ({"secret": "tokn"}, "Did you mean `token`"),
         ({"target": "{token}", "secret": "token"}, "in the clear"),
         ({"target": "{}"}, "Name a parameter"),
         ({"effect": "readonly"}, "effect= is"),

@@ -14,6 +14,7 @@ from wal_gateway.audit.chain import fields_of
 from wal_gateway.audit.problems import Problem, bad_record
 from wal_gateway.audit.signed_notes import Checkpoint, Malformed, Verifier, open_note, to_base64
 from wal_gateway.errors import GatewayError
+from wal_gateway.records.fields import exactly
 from wal_gateway.records.record import leaf_hash
 
 BUNDLE_VERSION = 1
@@ -73,7 +74,7 @@ def parse_bundle(data: bytes) -> Bundle:
         )
     try:
         fields = json.loads(data.decode(), object_pairs_hook=_unambiguous)
-        if (version := _exactly(fields["bundle_version"], int)) != BUNDLE_VERSION:
+        if (version := exactly(fields["bundle_version"], int)) != BUNDLE_VERSION:
             raise GatewayError(
                 f"The bundle has bundle_version {version}, and this wal-gateway reads "
                 f"{BUNDLE_VERSION}. Upgrade wal-gateway."
@@ -173,18 +174,15 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _exactly(value: Any, expected: type) -> Any:
-    if type(value) is not expected:
-        raise TypeError(f"expected {expected.__name__}, found {type(value).__name__}")
-    if isinstance(value, str):
-        value.encode()  # refuses lone surrogates
+def _text(value: Any, _: type) -> Any:
+    exactly(value, str).encode()  # refuses lone surrogates
     return value
 
 
 _converter = cattrs.Converter(
     detailed_validation=False, forbid_extra_keys=True, omit_if_default=True
 )
-_converter.register_structure_hook(int, _exactly)
-_converter.register_structure_hook(str, _exactly)
+_converter.register_structure_hook(int, exactly)
+_converter.register_structure_hook(str, _text)
 _converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 _converter.register_unstructure_hook(bytes, to_base64)

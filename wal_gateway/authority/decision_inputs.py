@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.policy import Call, Decision, Policy, Source, compile_policy
+from wal_gateway.policy import Decision, Policy, PolicyInput, compile_stored
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record, ascii_json
 from wal_gateway.store import View
@@ -15,7 +15,7 @@ from wal_gateway.store.index.rows import ActionRow
 
 @attrs.frozen
 class Recalled:
-    call: Call
+    call: PolicyInput
     # What the decision read of the run's history.
     read: Mapping[str, Any]
     # False for a further attempt, which limits do not count.
@@ -25,7 +25,7 @@ class Recalled:
 
 
 def facts_of(
-    call: Call, decision: Decision, action: ActionRow, *, charge: bool, base_dir: str
+    call: PolicyInput, decision: Decision, action: ActionRow, *, charge: bool, base_dir: str
 ) -> bytes:
     facts = {
         "tool": call.tool != action.tool and call.tool,
@@ -52,7 +52,7 @@ def recall(view: View, record: Record) -> Recalled | None:
         return None
     facts, action = json.loads(stored_facts), view.index.action(record.action_id)
     outer = tuple(facts.get("outer_principals", ()))
-    call = Call(
+    call = PolicyInput(
         facts.get("tool", action.tool),
         values.plain(values.load(stored_args)),
         action.principal,
@@ -71,17 +71,7 @@ def recall(view: View, record: Record) -> Recalled | None:
     )
 
 
-def policy_text(policy: Policy) -> bytes:
-    sources = [attrs.asdict(source) for source in policy.sources]
-    return json.dumps({"sources": sources, "base_dir": policy.base_dir}).encode()
-
-
 def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -> Policy | None:
     """The policy that was in force for a decision, or None if its text is gone."""
     payload = view.payload(view.index.policy_seq(decided.policy_digest))
-    if payload is None:
-        return None
-    stored = json.loads(payload)
-    sources = tuple(Source(**source) for source in stored["sources"])
-    base_dir = stored["base_dir"] if base_dir is None else base_dir
-    return compile_policy(sources, base_dir=base_dir, is_recorded=True)
+    return None if payload is None else compile_stored(payload, base_dir)

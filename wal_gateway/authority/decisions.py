@@ -15,7 +15,7 @@ from wal_gateway.authority.matching import Prepared, Release
 from wal_gateway.authority.messages import Credential, Pending, Permit, Refusal
 from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied, LimitExceeded
-from wal_gateway.policy import Call, Decision, Policy
+from wal_gateway.policy import Decision, Policy, PolicyInput
 from wal_gateway.records import kinds
 from wal_gateway.store import Store
 from wal_gateway.store.index.rows import ActionRow, EntryRow
@@ -26,7 +26,7 @@ Start = Permit | Pending | Refusal | NeedsSecret
 class SlowDecision(Exception):
     """It undoes the transaction's job, which is tried again after `rehearse`."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: PolicyInput) -> None:
         self._call = call
 
     def rehearse(self, store: Store, policy: Policy, search: TrustSearch) -> None:
@@ -125,7 +125,7 @@ class Decider:
         scopes = self.context.scopes(self.caller)
         if request.from_stored_arguments:
             scopes = [*scopes, *transaction.index.entry(action.entry).scopes]
-        call = Call(
+        call = PolicyInput(
             request.tool,
             self.call.plain_args,
             action.principal,

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import attrs
 
-from wal_gateway.authority.decision_inputs import policy_text
 from wal_gateway.errors import GatewayError, PolicyError
 from wal_gateway.periodic import Periodic
-from wal_gateway.policy import Policy, Source, compile_policy, read_sources
+from wal_gateway.policy import Policy, Source, compile_policy, policy_text, read_sources
 from wal_gateway.records import kinds
 from wal_gateway.store import Transaction
 

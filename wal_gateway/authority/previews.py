@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.messages import Preview
 from wal_gateway.authority.trust_search import TrustSearch
-from wal_gateway.policy import Call, Policy
+from wal_gateway.policy import Policy, PolicyInput
 from wal_gateway.store import View
 
 
@@ -19,7 +19,7 @@ def verdicts(
     scopes = tuple(map(tuple, [*entry.scopes, *(() if access is None else [access])]))
     effect = policy.settings(request.tool).effect or "write"
     calls = (
-        Call(
+        PolicyInput(
             request.tool,
             each.args,
             run.principal,

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import attrs
 import typer
 
+from wal_gateway import durations
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -183,17 +184,11 @@ def now_microseconds() -> int:
     return int(time.time() * 1e6)
 
 
-def parse_duration(text: str) -> float | None:
-    from wal_gateway.policy.durations import seconds_in
-
-    return seconds_in(text)
-
-
 def parse_time(text: str | None, option: str) -> int | None:
     """Microseconds since the epoch, from an ISO time (UTC unless it says) or an age."""
     if text is None:
         return None
-    if (age := parse_duration(text)) is not None:
+    if (age := durations.seconds_in(text)) is not None:
         return max(now_microseconds() - int(age * 1e6), 0)
     try:
         moment = datetime.datetime.fromisoformat(text)
@@ -206,7 +201,7 @@ def parse_time(text: str | None, option: str) -> int | None:
 
 
 def parse_seconds(text: str, option: str, least: float = 0) -> float:
-    seconds = parse_duration(text)
+    seconds = durations.seconds_in(text)
     if seconds is None or not least <= seconds <= 1e9:
         floor = f", of at least {least:g}s" if least else ""
         raise GatewayError(f"{option} takes a time such as 30s, 1h30m or 7d{floor}, not {text!r}.")

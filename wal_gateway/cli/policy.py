@@ -119,9 +119,9 @@ def explain(
 ) -> None:
     """Show a decision, its rule, and which part of each other rule failed."""
     from wal_gateway.authority.credentials import os_user
-    from wal_gateway.policy.diagnostics import did_you_mean
     from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
     from wal_gateway.queries import decision_detail
+    from wal_gateway.text import did_you_mean
 
     if (action_id is None) == (tool is None):
         raise GatewayError("Give either an action's id, or --tool NAME with --args JSON.")

@@ -5,6 +5,7 @@ import datetime
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from wal_gateway import durations
 from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say
 
@@ -232,9 +233,7 @@ def _counts(counts: Mapping[str, float]) -> str:
 
 
 def _duration(millis: int | None) -> str | None:
-    if millis is None:
-        return None
-    return f"{millis} ms" if millis < 1000 else f"{millis / 1000:,.1f} s"
+    return None if millis is None else durations.describe(millis)
 
 
 def _short(name: object) -> object:

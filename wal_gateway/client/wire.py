@@ -8,6 +8,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from wal_gateway import errors
 from wal_gateway.authority import messages as m
+from wal_gateway.records.fields import exactly
 from wal_gateway.store.high_water_mark import LogRewound
 
 T = TypeVar("T")
@@ -73,8 +74,8 @@ _ERRORS: dict[str, type[errors.GatewayError]] = {
 _ERROR_DETAILS = ("action_id", "rule", "error_type", "hold", "for_model")
 
 
-def _exactly(value: Any, kind: type) -> Any:
-    if (type(value) is int and abs(value) > 2**62) or type(value) is not kind:
+def _integer(value: Any, _: type) -> Any:
+    if abs(exactly(value, int)) > 2**62:
         raise ValueError
     return value
 
@@ -87,17 +88,18 @@ def _number(value: Any, _: type) -> float:
 
 def _make_converter(*, strict: bool) -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=strict)
-    for kind in (str, int, bool):
-        converter.register_structure_hook(kind, _exactly)
+    for kind in (str, bool):
+        converter.register_structure_hook(kind, exactly)
+    converter.register_structure_hook(int, _integer)
     converter.register_structure_hook(float, _number)
     converter.register_structure_hook(
         int | str | None,
-        lambda value, _: value if _is_text_or_none(value) else _exactly(value, int),
+        lambda value, _: value if _is_text_or_none(value) else _integer(value, int),
     )
     # cattrs would take a string for a list of its letters.
     converter.register_structure_hook_func(
         lambda kind: kind == list[str],
-        lambda value, _: [_exactly(each, str) for each in _exactly(value, list)],
+        lambda value, _: [exactly(each, str) for each in exactly(value, list)],
     )
     converter.register_structure_hook(
         str | list[str] | None,
@@ -136,10 +138,10 @@ to_json = _requests.unstructure
 
 def read_request(body: Any, kind: type[T]) -> T:
     try:
-        return _requests.structure(_exactly(body, dict), kind)
+        return _requests.structure(exactly(body, dict), kind)
     except cattrs.BaseValidationError as error:
         problems = "; ".join(cattrs.transform_error(error)[:5])[:1000]
-    except ValueError:
+    except TypeError:
         problems = "the body is not a JSON object"
     raise errors.BadArguments(f"The request is malformed: {problems}. See /openapi.json.")
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 import jinja2
 from markupsafe import Markup
 
+from wal_gateway import durations
 from wal_gateway.console import markup
 from wal_gateway.queries import describe
 from wal_gateway.text import visible
@@ -30,7 +31,6 @@ _BADGES = {
         for word in ("approved", "starting", "running", "recovering", "open")
     },
 }
-_UNITS = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"))
 
 
 def _badge(word: str) -> tuple[str, str]:
@@ -44,15 +44,12 @@ def _moment(when: str | int) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(when / 1000, datetime.UTC)
 
 
-def _duration(millis: float) -> str:
-    size, unit = next((each for each in _UNITS if millis >= 1.5 * each[0]), (1, "ms"))
-    return f"{millis / size:,.{int(millis / size < 100)}f}".removesuffix(".0") + f" {unit}"
-
-
 def _from_now(when: str | int) -> str:
     """console.js keeps this current, in the same words."""
     millis = (_moment(when) - datetime.datetime.now(datetime.UTC)).total_seconds() * 1000
-    size, unit = next((each for each in _UNITS if abs(millis) >= 2 * each[0]), _UNITS[-1])
+    size, unit = next(
+        (each for each in durations.UNITS if abs(millis) >= 2 * each[0]), durations.UNITS[-1]
+    )
     span = f"{round(abs(millis) / size)} {unit}"
     return f"in {span}" if millis > 0 else f"{span} ago"
 
@@ -98,7 +95,7 @@ TEMPLATES.filters.update(
     amount=_amount,
     badge=_badge,
     counted=_counted,
-    duration=_duration,
+    duration=durations.describe,
     from_now=_from_now,
     moment=_moment,
     narrate=describe.narrate,

@@ -79,8 +79,8 @@ class Parameters:
             for name in given:
                 if name not in parameters and not self.takes_any_keyword:
                     raise ValueError(
-                        f"{option}= names {name!r}, and {tool} has no such parameter."
-                        + did_you_mean(name, self.names)
+                        f"{option}= names {name!r}, and {tool} has no such parameter. "
+                        + did_you_mean(name, self.names, "Correct it, or remove it.")
                     )
         receiver = [name for name in self.names[:1] if name in ("self", "cls")]
         self._ignore, self._secret = frozenset((*ignore, *receiver)), frozenset(secret)

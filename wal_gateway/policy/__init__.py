@@ -5,15 +5,21 @@ from wal_gateway.policy.diagnostics import InvalidPolicy, Position, Problem
 from wal_gateway.policy.engine import Explanation, Finding, Policy
 from wal_gateway.policy.globs import in_scope
 from wal_gateway.policy.history_reads import NotRecorded, recorded_history
-from wal_gateway.policy.loader import compile_policy, load_policy
+from wal_gateway.policy.loader import (
+    compile_policy,
+    compile_stored,
+    compile_stored_cached,
+    load_policy,
+    policy_text,
+)
 from wal_gateway.policy.model import (
     ApprovalTerms,
-    Call,
     Charge,
     CredentialSpec,
     Decision,
     Effect,
     History,
+    PolicyInput,
     Source,
     ToolSettings,
     Verdict,
@@ -22,7 +28,6 @@ from wal_gateway.policy.sources import read_sources
 
 __all__ = [
     "ApprovalTerms",
-    "Call",
     "Charge",
     "CredentialSpec",
     "Decision",
@@ -33,15 +38,19 @@ __all__ = [
     "InvalidPolicy",
     "NotRecorded",
     "Policy",
+    "PolicyInput",
     "Position",
     "Problem",
     "Source",
     "ToolSettings",
     "Verdict",
     "compile_policy",
+    "compile_stored",
+    "compile_stored_cached",
     "in_scope",
     "load_policy",
     "may_approve",
+    "policy_text",
     "read_sources",
     "recorded_history",
 ]

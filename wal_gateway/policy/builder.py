@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wal_gateway.policy import language
-from wal_gateway.policy.diagnostics import Problems, did_you_mean
+from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
 from wal_gateway.policy.globs import Globs, is_literal
@@ -15,6 +15,7 @@ from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings
 from wal_gateway.policy.rules import ArgumentTest, Rule
 from wal_gateway.policy.shapes import Entry
 from wal_gateway.policy.tools import Claim, Claims, Tools
+from wal_gateway.text import did_you_mean
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression

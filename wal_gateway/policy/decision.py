@@ -7,18 +7,18 @@ import attrs
 from wal_gateway.policy.globs import in_scope
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.limits import Limit
-from wal_gateway.policy.model import ApprovalTerms, Call, Charge, Decision, Verdict
-from wal_gateway.policy.rules import Outcome, Rule
+from wal_gateway.policy.model import ApprovalTerms, Charge, Decision, PolicyInput, Verdict
+from wal_gateway.policy.rules import Rule, RuleResult
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 _OPENINGS = {"deny": "The call to {} was denied", "ask": "The call to {} needs approval"}
 _DEFAULT_TERMS = ApprovalTerms(None)
 
-_Hit = tuple[Rule | Limit, Outcome]
+_Hit = tuple[Rule | Limit, RuleResult]
 
 
 @attrs.frozen
-class Decider:
+class RuleSet:
     """Each list is in order of id, so that the order of the files never shows."""
 
     denies: tuple[Rule, ...]
@@ -27,7 +27,7 @@ class Decider:
     limits: tuple[Limit, ...]
     default: Verdict
 
-    def decide(self, call: Call, facts: Facts, *, charge: bool) -> Decision:
+    def decide(self, call: PolicyInput, facts: Facts, *, charge: bool) -> Decision:
         errors: dict[str, str] = {}
         if call.scopes and not in_scope(call.tool, call.scopes):
             message = f"{_opening('deny', call)}: it is not among the tools given to this run."
@@ -43,7 +43,7 @@ class Decider:
         decision.errors, decision.facts = errors, facts.read
         return decision
 
-    def _by_rules(self, call: Call, facts: Facts, errors: dict[str, str]) -> Decision:
+    def _by_rules(self, call: PolicyInput, facts: Facts, errors: dict[str, str]) -> Decision:
         unreadable: list[_Hit] = []
         if self.denies and (hits := _hits(self.denies, call, facts, errors, unreadable)):
             return _refusal("deny", hits, call)
@@ -61,7 +61,9 @@ class Decider:
                 doubts.append((rule, outcome))
         return self._by_default(call, doubts, unreadable)
 
-    def _by_default(self, call: Call, doubts: list[_Hit], unreadable: list[_Hit]) -> Decision:
+    def _by_default(
+        self, call: PolicyInput, doubts: list[_Hit], unreadable: list[_Hit]
+    ) -> Decision:
         message = f"{_opening(self.default, call)}: no rule allows it."
         for rule, outcome in doubts[:3]:
             message += f" The rule '{rule.id}' could not be evaluated: {outcome.cause}."
@@ -71,7 +73,7 @@ class Decider:
         )
 
     def _within_limits(
-        self, decision: Decision, call: Call, facts: Facts, errors: dict[str, str]
+        self, decision: Decision, call: PolicyInput, facts: Facts, errors: dict[str, str]
     ) -> Decision:
         """A denied call has charges too, as it starts all the same in observe mode."""
         charges: list[Charge] = []
@@ -90,7 +92,11 @@ class Decider:
 
 
 def _hits(
-    rules: Sequence[Rule], call: Call, facts: Facts, errors: dict[str, str], unreadable: list[_Hit]
+    rules: Sequence[Rule],
+    call: PolicyInput,
+    facts: Facts,
+    errors: dict[str, str],
+    unreadable: list[_Hit],
 ) -> list[_Hit]:
     hits: list[_Hit] = []
     for rule in rules:
@@ -102,7 +108,7 @@ def _hits(
     return hits
 
 
-def _refusal(verdict: Verdict, hits: list[_Hit], call: Call) -> Decision:
+def _refusal(verdict: Verdict, hits: list[_Hit], call: PolicyInput) -> Decision:
     """A rule that plainly matched explains more than one that could not be evaluated."""
     decider, outcome = next((hit for hit in hits if hit[1].status == "matched"), hits[0])
     terms = tuple(each.terms for each, _ in hits) if verdict == "ask" else ()
@@ -127,5 +133,5 @@ def _stricter(first: Decision, second: Decision) -> Decision:
     return second if _STRICTNESS[second.verdict] > _STRICTNESS[first.verdict] else first
 
 
-def _opening(verdict: Verdict, call: Call) -> str:
+def _opening(verdict: Verdict, call: PolicyInput) -> str:
     return _OPENINGS[verdict].format(call.tool)

@@ -1,6 +1,5 @@
 """What is wrong with a rule file, and where, in the manner of a compiler."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -9,16 +8,12 @@ from typing import Literal
 import attrs
 
 from wal_gateway.errors import PolicyError
+from wal_gateway.text import visible
 
 _SHOWN_AROUND = 100
 _SHOWN_PROBLEMS = 200
 # Spaces, dashes, quotes, and the full-width forms of ASCII.
 _LOOK_ALIKE = re.compile(r"[\xa0\u2000-\u201f\u202f\u2212\u3000\uff01-\uff5e]")
-
-
-def printable(text: str) -> str:
-    """With control characters escaped, so that it is safe in a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def character_name(character: str) -> str:
@@ -41,21 +36,21 @@ class Position:
     text: str = attrs.field(default="", repr=False)
 
     def __str__(self) -> str:
-        return f"{printable(self.file)}:{self.line}:{self.column}"
+        return f"{visible(self.file)}:{self.line}:{self.column}"
 
 
 @attrs.frozen(order=True)
 class Problem:
     position: Position
-    message: str = attrs.field(converter=printable)
-    suggestion: str = attrs.field(converter=printable)
+    message: str = attrs.field(converter=visible)
+    suggestion: str = attrs.field(converter=visible)
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
         at = self.position
         start = max(at.column - 1 - _SHOWN_AROUND, 0)
-        before = ("..." if start else "") + printable(at.text[start : at.column - 1])
-        after = printable(at.text[at.column - 1 :][:_SHOWN_AROUND])
+        before = ("..." if start else "") + visible(at.text[start : at.column - 1])
+        after = visible(at.text[at.column - 1 :][:_SHOWN_AROUND])
         margin = " " * len(str(at.line))
         return (
             f"{at}: {self.severity}: {self.message}\n"
@@ -87,24 +82,6 @@ class Problems(list[Problem]):
 
 class Unevaluable(Exception):
     """A rule cannot be evaluated for a call. The message says why, and holds no values."""
-
-
-def closest(word: str, choices: Iterable[str]) -> str | None:
-    folded = {choice.casefold(): choice for choice in sorted(choices)}
-    found = difflib.get_close_matches(word.casefold()[:200], folded, n=1)
-    return folded[found[0]] if found else None
-
-
-def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
-    choices = list(choices)
-    if near := closest(word, choices):
-        return f"Did you mean `{near}`?"
-    return otherwise or f"Use {listed(choices)}."
-
-
-def listed(words: Iterable[str], conjunction: str = "or") -> str:
-    *first, last = (f"`{word}`" for word in words)
-    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 def _order(problem: Problem) -> tuple[str, int, int, str, str]:

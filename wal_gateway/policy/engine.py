@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from wal_gateway.policy.decision import Decider
+from wal_gateway.policy.decision import RuleSet
 from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.history_reads import Facts, NotRecorded
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import (
-    Call,
     CredentialSpec,
     Decision,
     History,
+    PolicyInput,
     Source,
     ToolSettings,
     Verdict,
 )
-from wal_gateway.policy.rules import ArgumentTest, Outcome, Rule, Status
+from wal_gateway.policy.rules import ArgumentTest, Rule, RuleResult, Status
 from wal_gateway.policy.sources import digest_of
 from wal_gateway.policy.tools import Claims, Tools
 
@@ -66,7 +66,7 @@ class Explanation:
 
 @attrs.frozen
 class _ForTool:
-    decider: Decider
+    rule_set: RuleSet
     settings: ToolSettings
     credential: CredentialSpec | None
     path_tests: tuple[ArgumentTest, ...]
@@ -109,7 +109,7 @@ class Policy:
         ]
 
     def resolve_paths(self, tool: str, args: Mapping[str, Any], cwd: str | None) -> dict[str, Any]:
-        """What `Call.paths` must hold. This is the only step of a decision that does I/O."""
+        """What `PolicyInput.paths` must hold. This is the only step of a decision that does I/O."""
         given = self.path_values(tool, args)
         if not given:
             return {}
@@ -117,18 +117,18 @@ class Policy:
 
         return resolve_paths(given, cwd)
 
-    def decide(self, call: Call, history: History, *, charge: bool = True) -> Decision:
+    def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""
-        return self._for_tool(call.tool).decider.decide(call, Facts(history), charge=charge)
+        return self._for_tool(call.tool).rule_set.decide(call, Facts(history), charge=charge)
 
-    def explain(self, call: Call, history: History, *, charge: bool = True) -> Explanation:
-        decider, facts = self._for_tool(call.tool).decider, Facts(history)
+    def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
+        rule_set, facts = self._for_tool(call.tool).rule_set, Facts(history)
         findings = [
             _finding(rule, attrs.evolve(call, principal=principal), facts)
             for principal in dict.fromkeys((call.principal, *call.outer_principals))
-            for rule in (*decider.denies, *decider.asks, *decider.allows)
+            for rule in (*rule_set.denies, *rule_set.asks, *rule_set.allows)
         ]
-        findings += [_finding(limit, call, facts) for limit in decider.limits if charge]
+        findings += [_finding(limit, call, facts) for limit in rule_set.limits if charge]
         return Explanation(self.decide(call, history, charge=charge), tuple(findings))
 
     def _gather(self, tool: str) -> _ForTool:
@@ -137,19 +137,19 @@ class Policy:
             tuple(rule for rule in rules if rule.verb == verb) for verb in ("deny", "ask", "allow")
         )
         return _ForTool(
-            Decider(denies, asks, allows, self._limits.find(tool), contents.default),
+            RuleSet(denies, asks, allows, self._limits.find(tool), contents.default),
             contents.tools.settings(tool),
             contents.credentials.of(tool),
             tuple(test for rule in rules for test in rule.arguments if test.kind == "path"),
         )
 
 
-def _finding(tested: Rule | Limit, call: Call, facts: Facts) -> Finding:
+def _finding(tested: Rule | Limit, call: PolicyInput, facts: Facts) -> Finding:
     try:
         found = tested.test(call, facts)
     except NotRecorded:
-        found = Outcome("unevaluable", None, "it needs a fact that the decision did not record")
-    outcome = found if isinstance(found, Outcome) else found[0]
+        found = RuleResult("unevaluable", None, "it needs a fact that the decision did not record")
+    outcome = found if isinstance(found, RuleResult) else found[0]
     return Finding(
         tested.id,
         "rule" if isinstance(tested, Rule) else "limit",

@@ -6,10 +6,10 @@ from wal_gateway.policy.shapes import (
     MOMENT,
     Data,
     Key,
-    Record,
-    Several,
+    ListOf,
+    MapOf,
     Shape,
-    Table,
+    Struct,
     choice,
     text,
 )
@@ -31,11 +31,11 @@ _ONE_LINE = r"^[^\x00-\x20]([^\x00-\x1f]*[^\x00-\x20])?$"
 _ARGUMENT_NAME = r"[^|.,*\s]+(\.[^|.,*\s]+)*"
 
 
-def _some(item: Shape) -> Several:
-    return Several(item, or_one=True, may_be_empty=False)
+def _some(item: Shape) -> ListOf:
+    return ListOf(item, or_one=True, may_be_empty=False)
 
 
-def _globs(what: str, pattern: str) -> Several:
+def _globs(what: str, pattern: str) -> ListOf:
     remedy = "`*` and `?` are the only wildcards. For several names write a list: `[a, b]`."
     return _some(text(what, pattern, remedy, is_name=True))
 
@@ -43,7 +43,7 @@ def _globs(what: str, pattern: str) -> Several:
 _NAME = text(
     "a name", _ONE_LINE, "Write it on one line, with no space at either end.", is_name=True
 )
-_NAMES = Several(_NAME, or_one=True)
+_NAMES = ListOf(_NAME, or_one=True)
 _PROSE = text("text", longest=100_000)
 _PATTERNS = _some(text("a pattern", longest=4096, is_pattern=True))
 _TOOLS = _globs("a tool name or glob", f"^[^{NOT_IN_TOOL_GLOBS}]+$")
@@ -66,16 +66,16 @@ APPROVAL_KEYS = {
     "expires": Key(DURATION, "The time to answer, and then to use the answer. The default is 24h."),
 }
 
-_MATCHER = Record(
+_MATCHER = Struct(
     "a matcher",
     {
         **{kind: Key(_PATTERNS, description) for kind, description in MATCHERS.items()},
-        "except": Key(Several(_PATTERNS.item, or_one=True), "Patterns that are left out."),
+        "except": Key(ListOf(_PATTERNS.item, or_one=True), "Patterns that are left out."),
     },
     one_of=tuple(MATCHERS),
     synonyms={"glob": "text", "url": "host", "domain": "host", "not": "except"},
 )
-_ARGUMENTS = Table(
+_ARGUMENTS = MapOf(
     "argument names with matchers, such as `path: {path: [work/**]}`",
     text(
         "an argument name",
@@ -85,7 +85,7 @@ _ARGUMENTS = Table(
     ),
     _MATCHER,
 )
-_RULE = Record(
+_RULE = Struct(
     "a rule",
     {
         "id": _ID,
@@ -110,7 +110,7 @@ _RULE = Record(
         "users": "principals",
     },
 )
-_LIMIT = Record(
+_LIMIT = Struct(
     "a limit",
     {
         "id": _ID,
@@ -126,7 +126,7 @@ _LIMIT = Record(
     },
     synonyms={"window": "per", "limit": "max", "count": "max", "name": "id"},
 )
-_TOOL = Record(
+_TOOL = Struct(
     "a `tools` entry",
     {
         "tools": _FOR_TOOLS,
@@ -145,7 +145,7 @@ _TOOL = Record(
     },
     synonyms={"name": "tools", **dict.fromkeys(("was", "alias", "renamed_from"), "formerly")},
 )
-_SECRET = Record(
+_SECRET = Struct(
     "a secret",
     {
         "env": Key(_NAME, "An environment variable."),
@@ -158,7 +158,7 @@ _SECRET = Record(
     },
     one_of=SECRET_SOURCES,
 )
-_CREDENTIAL = Record(
+_CREDENTIAL = Struct(
     "a credential",
     {
         "id": _ID,
@@ -175,7 +175,7 @@ _CALL_KEYS = {
     "target": Key(text("a target", longest=16384), "The target that the tool itself declares."),
     "effect": Key(_EFFECT, "The effect that the tool itself declares. The default is write."),
 }
-_TEST = Record(
+_TEST = Struct(
     "a test",
     {
         "name": Key(_NAME, "What the test shows.", required=True),
@@ -183,24 +183,24 @@ _TEST = Record(
         "expect": Key(choice(*VERBS), "`allow`, `ask` or `deny`.", required=True),
         "rule": Key(_NAME, "The rule or limit that must decide."),
         "labels": Key(_NAMES, "Labels that are on the run."),
-        "trusted": Key(Several(_PROSE, or_one=True), "Context that was declared trusted."),
+        "trusted": Key(ListOf(_PROSE, or_one=True), "Context that was declared trusted."),
         "now": Key(MOMENT, "The time of the call. The default is the present."),
-        "after": Key(Several(Record("an earlier call", _CALL_KEYS)), "Calls that ran before."),
+        "after": Key(ListOf(Struct("an earlier call", _CALL_KEYS)), "Calls that ran before."),
     },
     synonyms={"id": "name", "arguments": "args", "decision": "expect"},
 )
 
-FILE = Record(
+FILE = Struct(
     "a rule file",
     {
         "version": Key(choice(1), "The version of the format."),
         "default": Key(
             choice("deny", "ask", remedy=_ALLOW_ALL), "What happens when no rule matches."
         ),
-        "rules": Key(Several(_RULE), "Any matching deny wins, then ask, then allow."),
-        "limits": Key(Several(_LIMIT), "Ceilings on counts and sums."),
-        "tools": Key(Several(_TOOL), "What the operator knows about tools."),
-        "credentials": Key(Several(_CREDENTIAL), "What tools act as."),
-        "tests": Key(Several(_TEST), "Calls, with the decisions that they must get."),
+        "rules": Key(ListOf(_RULE), "Any matching deny wins, then ask, then allow."),
+        "limits": Key(ListOf(_LIMIT), "Ceilings on counts and sums."),
+        "tools": Key(ListOf(_TOOL), "What the operator knows about tools."),
+        "credentials": Key(ListOf(_CREDENTIAL), "What tools act as."),
+        "tests": Key(ListOf(_TEST), "Calls, with the decisions that they must get."),
     },
 )

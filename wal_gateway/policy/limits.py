@@ -9,8 +9,8 @@ import attrs
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.globs import Globs
 from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import ApprovalTerms, Call, Charge
-from wal_gateway.policy.rules import MATCHED, Outcome
+from wal_gateway.policy.model import ApprovalTerms, Charge, PolicyInput
+from wal_gateway.policy.rules import MATCHED, RuleResult
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
@@ -21,7 +21,7 @@ MAX_DIGITS = 400
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _ONE = Decimal(1)
-_WITHIN = Outcome("unmatched", "max")
+_WITHIN = RuleResult("unmatched", "max")
 
 
 @attrs.frozen(eq=False)
@@ -37,19 +37,19 @@ class Limit:
     # As it was written, with positions.
     entry: "Entry"
 
-    def test(self, call: Call, facts: Facts) -> tuple[Outcome, list[Charge]]:
+    def test(self, call: PolicyInput, facts: Facts) -> tuple[RuleResult, list[Charge]]:
         """A limit matches a call that would pass it."""
         try:
             amount = self._amount(call, facts)
         except Unevaluable as error:
-            return Outcome("unevaluable", "sum", str(error)), []
+            return RuleResult("unevaluable", "sum", str(error)), []
         since = None if self.per_seconds is None else facts.now() - round(self.per_seconds * 1e6)
         buckets = self._buckets(call, facts)
         used = max(facts.used(self.id, bucket, since) for bucket in buckets)
         charges = [Charge(self.id, bucket, f"{amount:f}") for bucket in buckets]
         return MATCHED if _EXACT.add(used, amount) > self.max else _WITHIN, charges
 
-    def _amount(self, call: Call, facts: Facts) -> Decimal:
+    def _amount(self, call: PolicyInput, facts: Facts) -> Decimal:
         if self.sum is None:
             return _ONE
         amount = self.sum.number(call, facts)
@@ -61,7 +61,7 @@ class Limit:
             raise Unevaluable(f"the amount has more than {MAX_DIGITS} digits")
         return amount.copy_abs()
 
-    def _buckets(self, call: Call, facts: Facts) -> list[str]:
+    def _buckets(self, call: PolicyInput, facts: Facts) -> list[str]:
         if self.by == "principal":
             # A child run under another name also spends what its parents have.
             return sorted({call.principal, *call.outer_principals})

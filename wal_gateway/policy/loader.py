@@ -1,5 +1,7 @@
 """From rule files to a policy: all of it, or one error that lists every problem."""
 
+import functools
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,3 +43,22 @@ def compile_policy(
     if problems:
         raise InvalidPolicy(problems)
     return Policy(sources, os.fspath(base_dir), contents)
+
+
+def policy_text(policy: Policy) -> bytes:
+    """As a log stores it."""
+    sources = [{"name": source.name, "text": source.text} for source in policy.sources]
+    return json.dumps({"sources": sources, "base_dir": policy.base_dir}).encode()
+
+
+def compile_stored(text: bytes, base_dir: str | None = None) -> Policy:
+    """From what `policy_text` gave. `base_dir` replaces the folder that was stored."""
+    stored = json.loads(text)
+    sources = [Source(**source) for source in stored["sources"]]
+    base_dir = stored["base_dir"] if base_dir is None else base_dir
+    return compile_policy(sources, base_dir=base_dir, is_recorded=True)
+
+
+# For reading a stored policy's rules and limits. Deciding again compiles afresh, as the links in
+# path patterns may have changed.
+compile_stored_cached = functools.lru_cache(maxsize=8)(compile_stored)

@@ -51,7 +51,7 @@ class CredentialSpec:
 
 
 @attrs.define
-class Call:
+class PolicyInput:
     """A tool call as rules see it."""
 
     tool: str

@@ -8,18 +8,18 @@ import attrs
 from wal_gateway.policy.diagnostics import Position, Unevaluable
 from wal_gateway.policy.globs import Globs
 from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import ApprovalTerms, Call, Verdict
+from wal_gateway.policy.model import ApprovalTerms, PolicyInput, Verdict
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
-    from wal_gateway.policy.matchers import Matcher
+    from wal_gateway.policy.matchers import ArgumentMatcher
     from wal_gateway.policy.shapes import Entry
 
 Status = Literal["matched", "unmatched", "unevaluable", "unreadable"]
 
 
 @attrs.frozen
-class Outcome:
+class RuleResult:
     """`part` is what did not match: `principals`, `targets`, `args.NAME`, `when` or `sum`."""
 
     status: Status
@@ -27,11 +27,11 @@ class Outcome:
     cause: str | None = None
 
 
-MATCHED = Outcome("matched")
-_OTHER_PRINCIPAL = Outcome("unmatched", "principals")
-_OTHER_TARGET = Outcome("unmatched", "targets")
-_NO_TARGET = Outcome("unevaluable", "targets", "the call has no target")
-_FALSE = Outcome("unmatched", "when")
+MATCHED = RuleResult("matched")
+_OTHER_PRINCIPAL = RuleResult("unmatched", "principals")
+_OTHER_TARGET = RuleResult("unmatched", "targets")
+_NO_TARGET = RuleResult("unevaluable", "targets", "the call has no target")
+_FALSE = RuleResult("unmatched", "when")
 
 
 @attrs.frozen
@@ -40,7 +40,7 @@ class ArgumentTest:
 
     paths: tuple[tuple[str, ...], ...]
     kind: str
-    matcher: "Matcher"
+    matcher: "ArgumentMatcher"
     position: Position
 
     @property
@@ -51,10 +51,10 @@ class ArgumentTest:
         found = (value for path in self.paths for value in _below(args, path))
         return [value for value in found if value is not None]
 
-    def test(self, call: Call, *, broad: bool) -> Outcome:
+    def test(self, call: PolicyInput, *, broad: bool) -> RuleResult:
         part, given = f"args.{self.name}", self.values(call.args)
         if not given:
-            return Outcome("unevaluable", part, f"{part} is missing or null")
+            return RuleResult("unevaluable", part, f"{part} is missing or null")
         # An empty `cc` beside a full `to` names nobody, and so has no say.
         nobody: tuple[Any, ...] = ([], "") if self.kind == "email" else ([],)
         given = [value for value in given if value not in nobody] or given
@@ -62,11 +62,11 @@ class ArgumentTest:
         order = _ANY if broad else _ALL
         return min(outcomes, key=lambda outcome: order.index(outcome.status))
 
-    def _test_one(self, value: Any, part: str, call: Call, broad: bool) -> Outcome:
-        from wal_gateway.policy.matchers import CannotEvaluate, Match
+    def _test_one(self, value: Any, part: str, call: PolicyInput, broad: bool) -> RuleResult:
+        from wal_gateway.policy.matchers import CannotEvaluate, MatchResult
 
         if value is _NO_FIELDS:
-            return Outcome("unevaluable", part, f"{part} is below a value that has no fields")
+            return RuleResult("unevaluable", part, f"{part} is below a value that has no fields")
         try:
             match = self.matcher.test(
                 value,
@@ -76,12 +76,12 @@ class ArgumentTest:
                 may_change=call.effect != "read",
             )
         except CannotEvaluate as error:
-            return Outcome("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
-        if match is Match.YES:
+            return RuleResult("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
+        if match is MatchResult.YES:
             return MATCHED
-        if match is Match.NO:
-            return Outcome("unmatched", part)
-        return Outcome("unreadable", part, f"the command line in {part} cannot be read in full")
+        if match is MatchResult.NO:
+            return RuleResult("unmatched", part)
+        return RuleResult("unreadable", part, f"the command line in {part} cannot be read in full")
 
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")
@@ -122,7 +122,7 @@ class Rule:
     # As it was written, with positions.
     entry: "Entry"
 
-    def test(self, call: Call, facts: Facts) -> Outcome:
+    def test(self, call: PolicyInput, facts: Facts) -> RuleResult:
         """A part that surely fails settles it, even if another cannot be evaluated."""
         if self.principals and not self.principals.match(call.principal):
             return _OTHER_PRINCIPAL
@@ -139,8 +139,8 @@ class Rule:
         try:
             return so_far if self.when is None or self.when.holds(call, facts) else _FALSE
         except Unevaluable as error:
-            return _both(so_far, Outcome("unevaluable", "when", str(error)))
+            return _both(so_far, RuleResult("unevaluable", "when", str(error)))
 
 
-def _both(first: Outcome, second: Outcome) -> Outcome:
+def _both(first: RuleResult, second: RuleResult) -> RuleResult:
     return min(first, second, key=lambda outcome: _ALL.index(outcome.status))

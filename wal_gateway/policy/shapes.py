@@ -9,16 +9,10 @@ from typing import Any, Protocol
 
 import attrs
 
-from wal_gateway.policy import durations
-from wal_gateway.policy.diagnostics import (
-    Position,
-    Problems,
-    closest,
-    did_you_mean,
-    listed,
-    look_alike,
-)
+from wal_gateway import durations
+from wal_gateway.policy.diagnostics import Position, Problems, look_alike
 from wal_gateway.policy.document import Items, Node, Pairs, Refused, Scalar
+from wal_gateway.text import closest, did_you_mean, listed
 
 Schema = dict[str, Any]
 
@@ -29,7 +23,7 @@ _CURLY_QUOTED = re.compile(r"[\xab\u2018-\u201f]")
 _LONGEST_SECONDS = 3650 * 86400
 
 
-class Wrong(ValueError):
+class BadScalar(ValueError):
     """Its arguments are what is wrong with a scalar, and the remedy."""
 
 
@@ -42,7 +36,7 @@ class Shape(Protocol):
 
 @attrs.frozen
 class Value:
-    """A scalar. `convert` raises Wrong."""
+    """A scalar. `convert` raises BadScalar."""
 
     what: str
     json: Schema
@@ -53,7 +47,7 @@ class Value:
             return _mismatch(node, name, self.what, problems)
         try:
             return self.convert(node)
-        except Wrong as wrong:
+        except BadScalar as wrong:
             problems.add(node.position, *wrong.args)
             return None
 
@@ -62,7 +56,7 @@ class Value:
 
 
 @attrs.frozen
-class Several:
+class ListOf:
     """A list. Where `or_one`, it is never empty, and a single item may stand without brackets."""
 
     item: Shape
@@ -109,7 +103,7 @@ class Entry(dict[str, Any]):
 
 
 @attrs.frozen
-class Record:
+class Struct:
     """A mapping with fixed keys, which has exactly one of the keys in `one_of`."""
 
     what: str
@@ -170,7 +164,7 @@ class Record:
 
 
 @attrs.frozen
-class Table:
+class MapOf:
     """A mapping whose keys the author chooses."""
 
     what: str
@@ -220,21 +214,21 @@ def text(
 
     def convert(node: Scalar) -> Scalar:
         if not node.text.strip():
-            raise Wrong(f"{what} cannot be empty", "Fill it in, or remove it.")
+            raise BadScalar(f"{what} cannot be empty", "Fill it in, or remove it.")
         if len(node.text) > longest:
-            raise Wrong(f"{what} is longer than {longest:,} characters", "Shorten it.")
+            raise BadScalar(f"{what} is longer than {longest:,} characters", "Shorten it.")
         if re.search("[\0\ud800-\udfff]", node.text):
-            raise Wrong(f"{what} holds a NUL or half of a surrogate pair", "Remove the escape.")
+            raise BadScalar(f"{what} holds a NUL or half of a surrogate pair", "Remove the escape.")
         if is_name and not node.text.isprintable():
-            raise Wrong(f"`{node.text}` holds an invisible character", "Type it again.")
+            raise BadScalar(f"`{node.text}` holds an invisible character", "Type it again.")
         if (is_name or is_pattern) and node.style is None and _CURLY_QUOTED.match(node.text):
-            raise Wrong(
+            raise BadScalar(
                 f"`{node.text}` has curly quotes, which YAML takes as part of the text",
                 "Type straight quotes instead, or around them if they are meant.",
             )
         if not re.search(pattern.replace("$", r"\Z"), node.text):
             odd = look_alike(node.text)
-            raise Wrong(f"`{node.text}` is not {what}", f"Retype {odd}." if odd else remedy)
+            raise BadScalar(f"`{node.text}` is not {what}", f"Retype {odd}." if odd else remedy)
         return node
 
     # An editor takes an unquoted 404 or true for a number or a boolean. Here they are text.
@@ -249,7 +243,7 @@ def choice(*choices: Any, remedy: str | None = None) -> Value:
         if node.text.lower() not in written:
             odd = look_alike(node.text)
             advice = f"Retype {odd}." if odd else did_you_mean(node.text, written, remedy)
-            raise Wrong(f"`{node.text}` is not {listed(written)}", advice)
+            raise BadScalar(f"`{node.text}` is not {listed(written)}", advice)
         return written[node.text.lower()]
 
     return Value(listed(written), {"enum": list(choices)}, convert)
@@ -257,16 +251,16 @@ def choice(*choices: Any, remedy: str | None = None) -> Value:
 
 def _seconds(node: Scalar) -> float:
     if (seconds := durations.seconds_in(node.text)) is None:
-        raise Wrong(f"`{node.text}` is not a duration", durations.REMEDY)
+        raise BadScalar(f"`{node.text}` is not a duration", durations.REMEDY)
     if not 0.001 <= seconds <= _LONGEST_SECONDS:
-        raise Wrong(f"the duration `{node.text}` is out of range", "Use 1ms to 3650d.")
+        raise BadScalar(f"the duration `{node.text}` is out of range", "Use 1ms to 3650d.")
     return round(seconds, 3)
 
 
 def _amount(node: Scalar) -> Decimal:
     if not re.fullmatch(r"[0-9][0-9_]{0,60}(\.[0-9]{1,60})?([eE][-+]?[0-9]{1,2})?", node.text):
         remedy = "Write digits with no sign, unit or comma, such as `1500` or `99.95`."
-        raise Wrong(f"`{node.text}` is not a number of 0 or more", remedy)
+        raise BadScalar(f"`{node.text}` is not a number of 0 or more", remedy)
     return Decimal(node.text.replace("_", ""))
 
 
@@ -274,7 +268,9 @@ def _moment(node: Scalar) -> datetime.datetime:
     with contextlib.suppress(ValueError):
         if (moment := datetime.datetime.fromisoformat(node.text)).tzinfo is not None:
             return moment
-    raise Wrong(f"`{node.text}` is not a time with a zone", "Write it like `2030-01-31T09:00:00Z`.")
+    raise BadScalar(
+        f"`{node.text}` is not a time with a zone", "Write it like `2030-01-31T09:00:00Z`."
+    )
 
 
 MOMENT = Value("a time", {"type": "string", "format": "date-time"}, _moment)

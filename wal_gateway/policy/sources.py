@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import PolicyError
-from wal_gateway.policy.diagnostics import printable
 from wal_gateway.policy.model import Source
+from wal_gateway.text import visible
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_FOLDER_ENTRIES = 10_000
@@ -144,4 +144,4 @@ def _decoded(file: Path, content: bytes) -> str:
 
 
 def _shown(path: object) -> str:
-    return printable(str(path))
+    return visible(str(path))

@@ -38,8 +38,8 @@ class Template:
         for field in self.fields:
             if field not in names:
                 raise ValueError(
-                    f"{self._option}= uses {field!r}, and {self._tool} has no such parameter."
-                    + did_you_mean(field, names)
+                    f"{self._option}= uses {field!r}, and {self._tool} has no such parameter. "
+                    + did_you_mean(field, names, "Correct it, or remove it.")
                 )
             if field in secret and self._option == "target":
                 raise ValueError(

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from wal_gateway.policy import Policy, Problem
 from wal_gateway.policy.conditions.expression import Expression
 from wal_gateway.policy.conditions.inputs import ArgumentInput
-from wal_gateway.policy.diagnostics import did_you_mean, listed
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
 from wal_gateway.policy.rules import Rule
 from wal_gateway.policy_tools import lint
 from wal_gateway.policy_tools.known_tools import KnownTools, compare, warning
+from wal_gateway.text import did_you_mean, listed
 
 _OVERRULED_BY = {"allow": ("ask", "deny"), "ask": ("deny",), "deny": ()}
 

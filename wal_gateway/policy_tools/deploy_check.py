@@ -5,7 +5,6 @@ from typing import Any
 from wal_gateway.queries import action_status
 from wal_gateway.records import states
 from wal_gateway.store import Store
-from wal_gateway.store.schema import ACTIONS
 
 MAX_IDS = 20
 _PAGE = 5000
@@ -13,8 +12,7 @@ _PAGE = 5000
 
 def tool_names(store: Store) -> list[str]:
     with store.read() as view:
-        found = view.index.db.execute("SELECT DISTINCT tool FROM actions").fetchall()
-    return sorted(name for (name,) in found)
+        return view.index.tool_names()
 
 
 def dependents(store: Store, tools: list[str]) -> list[dict[str, Any]]:
@@ -27,15 +25,14 @@ def dependents(store: Store, tools: list[str]) -> list[dict[str, Any]]:
                 lapsed.add(action.id)
             elif action.tool in found and standing != "failed":
                 found[action.tool]["open"].add(action.id)
-    holding_keys = tuple(phase for phase in states.STATES if phase not in states.VOID)
-    clause = f"WHERE tool = ? AND id > ? AND phase IN {holding_keys} ORDER BY id LIMIT {_PAGE}"
     for name in found:
         after = 0
         while True:
             with store.read() as view:
-                page = ACTIONS.select(view.index.db, clause, (name, after))
+                page = view.index.actions_of_tool(name, after, _PAGE)
             for action in page:
-                if action.key_hash is not None and action.id not in lapsed:
+                holds_key = action.key_hash is not None and action.phase not in states.VOID
+                if holds_key and action.id not in lapsed:
                     found[name]["keys"].add(action.id)
             if len(page) < _PAGE:
                 break

@@ -1,8 +1,6 @@
 """Deciding a log's history again. No tool runs, and the log is only read."""
 
-import contextlib
 import functools
-import sqlite3
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -13,14 +11,21 @@ from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
 from wal_gateway.errors import BadArguments
-from wal_gateway.policy import Call, Decision, Policy, Source, compile_policy, recorded_history
+from wal_gateway.policy import (
+    Decision,
+    Policy,
+    PolicyInput,
+    Source,
+    compile_policy,
+    recorded_history,
+)
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy_tools.history import Progress, records_of
 from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.projection import project
-from wal_gateway.store.schema import INDEX_SCHEMA
+from wal_gateway.store.scratch import scratch_view
 
 MAX_LISTED = 50_000
 
@@ -47,11 +52,8 @@ def diff(
         def policy_at(folder: str | None) -> Policy:
             return compile_policy(files, base_dir=base_dir if folder is None else folder)
 
-        with contextlib.closing(sqlite3.connect("")) as scratch:
-            scratch.executescript(INDEX_SCHEMA)
-            candidate = _Candidate(
-                policy_at(None), policy_at, policies, View(scratch, store.keys), found
-            )
+        with scratch_view(store.keys) as rebuilt:
+            candidate = _Candidate(policy_at(None), policy_at, policies, rebuilt, found)
             for view, record in records_of(store, progress):
                 candidate.take(view, record)
     return attrs.asdict(found)
@@ -70,7 +72,7 @@ class _Findings:
     # Decisions for which the log had no resolved path, so that this machine's was used.
     paths_resolved_here: int = 0
 
-    def compare(self, record: Record, call: Call, decision: Decision) -> None:
+    def compare(self, record: Record, call: PolicyInput, decision: Decision) -> None:
         assert isinstance(record.body, kinds.Decided)
         self.decisions += 1
         if decision.verdict == record.body.decision:
@@ -239,7 +241,7 @@ class _Candidate:
                 [charge.limit, charge.bucket, charge.amount] for charge in decision.charges
             ]
 
-    def _call(self, recalled: Recalled) -> Call:
+    def _call(self, recalled: Recalled) -> PolicyInput:
         call, policy = recalled.call, self.policy
         settings = policy.settings(call.tool)
         call.args = {name: v for name, v in call.args.items() if name not in settings.secret}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from wal_gateway.authority.decision_inputs import recall
-from wal_gateway.policy import Call
+from wal_gateway.policy import PolicyInput
 from wal_gateway.records import kinds
 from wal_gateway.records.record import Record, decode
 from wal_gateway.store import Store, View
@@ -26,7 +26,7 @@ def records_of(
             progress(batch[-1][0], last)
 
 
-def calls_in(store: Store, progress: Progress | None = None) -> Iterator[tuple[int, Call]]:
+def calls_in(store: Store, progress: Progress | None = None) -> Iterator[tuple[int, PolicyInput]]:
     """The action and the call behind each decision whose payloads are still there."""
     for view, record in records_of(store, progress, kinds.Decided.kind):
         if isinstance(record.body, kinds.Decided) and (recalled := recall(view, record)):

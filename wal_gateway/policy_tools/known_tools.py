@@ -12,11 +12,11 @@ from wal_gateway.policy.conditions.inputs import ArgumentInput, ContextInput, fa
 from wal_gateway.policy.conditions.rewriter import ARITHMETIC, argument_path, start_of
 from wal_gateway.policy.conditions.schemas import Schema
 from wal_gateway.policy.conditions.tree import Expr
-from wal_gateway.policy.diagnostics import did_you_mean, listed
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import Globs, is_literal
 from wal_gateway.policy.rules import ArgumentTest
 from wal_gateway.policy.shapes import Entry
+from wal_gateway.text import did_you_mean, listed
 
 # Tool -> argument -> JSON Schema, which is empty for an argument of any type.
 # A tool has None where its arguments are not known.

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.policy import Call, Charge, Decision, Effect, Policy
+from wal_gateway.policy import Charge, Decision, Effect, Policy, PolicyInput
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy.trust import occurs_whole
 
@@ -26,7 +26,7 @@ class MemoryHistory:
     _calls: Counter[str] = attrs.field(factory=Counter, init=False)
     _charges: list[tuple[int, Charge]] = attrs.field(factory=list, init=False)
 
-    def start(self, policy: Policy, call: Call, decision: Decision) -> None:
+    def start(self, policy: Policy, call: PolicyInput, decision: Decision) -> None:
         """Note that a call has started."""
         self.run_labels.update(policy.settings(call.tool).labels)
         self._calls[call.tool] += 1
@@ -63,7 +63,7 @@ def make_call(
     target: str | None = None,
     effect: Effect | None = None,
     schemas: Mapping[str, Mapping[str, Any]] | None = None,
-) -> Call:
+) -> PolicyInput:
     """`target` and `effect` are the tool's own claims, over which the policy's `tools:` wins.
 
     Relative paths start at the policy's base folder. Raises BadArguments if the arguments do not
@@ -75,7 +75,7 @@ def make_call(
     if settings.target is not None:
         target = Template(settings.target, option="target", tool=tool).render(args)
     visible = {name: value for name, value in args.items() if name not in settings.secret}
-    return Call(
+    return PolicyInput(
         tool,
         visible,
         principal or DEFAULT_PRINCIPAL,

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.errors import GatewayError, PolicyError
-from wal_gateway.policy import Call, Policy, Source, compile_policy, recorded_history
+from wal_gateway.policy import Policy, PolicyInput, Source, compile_policy, recorded_history
 from wal_gateway.policy.language import NOT_IN_TOOL_GLOBS
 from wal_gateway.policy_tools.argument_profiles import Profile, as_yaml
 from wal_gateway.policy_tools.history import Progress, calls_in
@@ -63,13 +63,13 @@ class _Constraint:
 @attrs.define
 class _Tool:
     example_id: int
-    example: Call
+    example: PolicyInput
     calls: int = 0
     _principals: set[str] = attrs.field(factory=set)
     _profiles: dict[str, Profile] = attrs.field(factory=dict)
     _constraints: list[_Constraint] = attrs.field(factory=list)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: PolicyInput) -> None:
         self.calls += 1
         self._principals.update((call.principal, *call.outer_principals))
         for name, value in call.args.items():
@@ -89,7 +89,7 @@ class _Tool:
                     continue  # such as a launcher, which no allow may name
                 self._constraints.append(_Constraint(name, condition, matcher, alone))
 
-    def drop_constraints_failed_by(self, call: Call, base_dir: str) -> None:
+    def drop_constraints_failed_by(self, call: PolicyInput, base_dir: str) -> None:
         def is_met(policy: Policy) -> bool:
             paths = policy.resolve_paths(call.tool, call.args, base_dir)
             alone = attrs.evolve(call, paths=paths, scopes=())

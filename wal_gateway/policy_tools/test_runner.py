@@ -3,7 +3,7 @@
 import attrs
 
 from wal_gateway.errors import BadArguments
-from wal_gateway.policy import Call, Explanation, Policy, Position
+from wal_gateway.policy import Explanation, Policy, PolicyInput, Position
 from wal_gateway.policy.shapes import Entry
 from wal_gateway.policy_tools.known_tools import KnownTools
 from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
@@ -94,7 +94,7 @@ class _Test:
                 history.start(self.policy, call, decision)
         return notes
 
-    def _call(self, entry: Entry) -> Call:
+    def _call(self, entry: Entry) -> PolicyInput:
         return make_call(
             self.policy,
             entry["tool"].text,

@@ -2,12 +2,10 @@
 
 import collections
 import contextlib
-import functools
 import json
 import sqlite3
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -16,14 +14,12 @@ from wal_gateway.observe import event_pages, vocabulary
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.record_to_event import POLICY_RESULTS, TOOL_OUTCOMES, Translator, parse
+from wal_gateway.policy import compile_stored_cached
 from wal_gateway.queries import action_status
 from wal_gateway.queries.shared_index import SharedIndex
 from wal_gateway.store import Store, View
 from wal_gateway.store.derived_index import Progress
 from wal_gateway.store.index import limit_totals, rows
-
-if TYPE_CHECKING:
-    from wal_gateway.policy.limits import Limit
 
 BUCKET_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 MAX_BUCKETS = 2000
@@ -147,23 +143,12 @@ def _limit_use(
         with contextlib.suppress(GatewayError):
             text = view.payload(view.index.policy_seq(digest))
             shares += [0.0] if text else []
-            for limit in _limits_in(text) if text else ():
+            for limit in compile_stored_cached(text).contents.limits if text else ():
                 since = None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
                 for (bucket,) in db.execute(query, (json.dumps(limit.id), WEIGHED_PER_LIMIT)):
                     used = limit_totals.used(view.index, limit.id, json.loads(bucket), since)
                     shares.append(float(used / limit.max) if limit.max else 1.0)
     return max(shares, default=None)
-
-
-@functools.lru_cache(maxsize=4)
-def _limits_in(policy_text: bytes) -> "list[Limit]":
-    from wal_gateway.policy import Source, compile_policy
-
-    stored = json.loads(policy_text)
-    sources = [Source(**source) for source in stored["sources"]]
-    return list(
-        compile_policy(sources, base_dir=stored["base_dir"], is_recorded=True).contents.limits
-    )
 
 
 def _absorb(db: sqlite3.Connection, batch: event_pages.Batch) -> None:

@@ -7,12 +7,12 @@ import attrs
 from wal_gateway.authority.actions import require_action
 from wal_gateway.authority.decision_inputs import policy_of, recall
 from wal_gateway.errors import GatewayError
-from wal_gateway.policy import Call, Explanation, recorded_history
+from wal_gateway.policy import Explanation, PolicyInput, recorded_history
 from wal_gateway.records import kinds
 from wal_gateway.store import View
 
 
-def explained(call: Call, explanation: Explanation) -> dict[str, Any]:
+def explained(call: PolicyInput, explanation: Explanation) -> dict[str, Any]:
     decision = explanation.decision
     return {
         "tool": call.tool,

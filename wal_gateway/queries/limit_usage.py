@@ -1,11 +1,10 @@
 """How much of each limit is spent, under the policies that the log has kept."""
 
-import functools
 import json
 from decimal import Decimal
 
 from wal_gateway.observe.event import Json
-from wal_gateway.policy import Policy, Source, compile_policy
+from wal_gateway.policy import Policy, compile_stored_cached
 from wal_gateway.policy.limits import Limit
 from wal_gateway.queries.counters import WEIGHED_PER_LIMIT
 from wal_gateway.queries.run_index import RUN_INDEX
@@ -17,7 +16,7 @@ _SHOWN_PER_LIMIT = 3
 
 def stored_policy(view: View, digest: str) -> Policy | None:
     text = view.payload(view.index.policy_seq(digest))
-    return None if text is None else _compiled(text)
+    return None if text is None else compile_stored_cached(text)
 
 
 def use_of(view: View, limit: Limit, bucket: str, now: int) -> Json:
@@ -67,10 +66,3 @@ def owners(store: Store) -> list[Json]:
             }
             for owner in view.index.owners().values()
         ]
-
-
-@functools.lru_cache(maxsize=8)
-def _compiled(text: bytes) -> Policy:
-    stored = json.loads(text)
-    sources = tuple(Source(**source) for source in stored["sources"])
-    return compile_policy(sources, base_dir=stored["base_dir"], is_recorded=True)

@@ -1,19 +1,15 @@
 """A record's bytes, and the hash chain that links them."""
 
-import functools
 import hashlib
 import json
-from collections.abc import Callable
 from typing import Any
 
 import attrs
-import cattrs
 import orjson
-from cattrs.gen import make_dict_unstructure_fn
-from cattrs.strategies import configure_union_passthrough
 
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import host_kinds, retention_kinds  # noqa: F401 - they register kinds
+from wal_gateway.records.fields import NotAllowed, exactly, from_fields, to_fields
 from wal_gateway.records.kinds import BODY_TYPES, Body
 
 SCHEMA_VERSION = 2
@@ -96,7 +92,7 @@ def encode(
         fields["run_id"] = run_id
     if action_id is not None:
         fields["action_id"] = action_id
-    fields.update(_unstructurer(body.kind)(body))
+    fields.update(to_fields(body))
     raw = ascii_json(fields)
     return Record(seq, body.kind, ts_monotonic, unix_millis, run_id, action_id, body, raw, time)
 
@@ -111,39 +107,17 @@ def decode(raw: bytes) -> Record:
             )
         body_type = BODY_TYPES.get(fields["kind"])
         return Record(
-            _exactly(fields["seq"], int),
-            _exactly(fields["kind"], str),
-            _exactly(fields["ts_monotonic"], int),
-            _exactly(fields["unix_millis"], int),
-            _exactly(fields["run_id"], str) if "run_id" in fields else None,
-            _exactly(fields["action_id"], int) if "action_id" in fields else None,
-            _converter().structure(fields, body_type) if body_type else None,
+            exactly(fields["seq"], int),
+            exactly(fields["kind"], str),
+            exactly(fields["ts_monotonic"], int),
+            exactly(fields["unix_millis"], int),
+            exactly(fields["run_id"], str) if "run_id" in fields else None,
+            exactly(fields["action_id"], int) if "action_id" in fields else None,
+            from_fields(body_type, fields) if body_type else None,
             raw,
-            _exactly(fields.get("time", fields["ts_monotonic"]), int),
+            exactly(fields.get("time", fields["ts_monotonic"]), int),
         )
+    except NotAllowed as error:
+        raise MalformedRecord("a field has a value that its kind does not allow") from error
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise MalformedRecord(f"it is not a valid record ({error})") from error
-    except cattrs.errors.CattrsError as error:
-        raise MalformedRecord("a field has a value that its kind does not allow") from error
-
-
-def _exactly(value: Any, expected: type) -> Any:
-    if type(value) is not expected:
-        raise TypeError(f"expected {expected.__name__}, found {type(value).__name__}")
-    return value
-
-
-@functools.cache
-def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter(detailed_validation=False)
-    for primitive in (str, int, bool):
-        converter.register_structure_hook(primitive, _exactly)
-    configure_union_passthrough(str | int | bool | None, converter)
-    # Bodies hold only JSON, so writing one needs no copy of its containers.
-    converter.register_unstructure_hook_func(lambda _: True, cattrs.fns.identity)
-    return converter
-
-
-@functools.cache
-def _unstructurer(kind: str) -> Callable[[Body], dict[str, Any]]:
-    return make_dict_unstructure_fn(BODY_TYPES[kind], _converter(), _cattrs_omit_if_default=True)

@@ -84,8 +84,8 @@ class _Api:
     async def operate(self, request: Request) -> Response:
         name = request.path_params["operation"]
         if (operation := self._operations.get(name)) is None:
-            advice = did_you_mean(name[:64], self._operations) or " See /openapi.json."
-            raise Refused(404, f"The log service has no such operation.{advice}")
+            advice = did_you_mean(name[:64], self._operations, "See /openapi.json.")
+            raise Refused(404, f"The log service has no such operation. {advice}")
         visit = self._visit(request, operation.roles, name, ends=operation.ends)
         if operation.begins and self._service.draining:
             raise Refused(503, "The service is shutting down. Use another replica, or wait.")

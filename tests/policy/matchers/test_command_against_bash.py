@@ -13,7 +13,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from wal_gateway.policy.matchers import Match, compile_matcher
+from wal_gateway.policy.matchers import MatchResult, compile_matcher
 
 BASH = shutil.which("bash")
 PROGRAMS = ("vcs", "count", "other")
@@ -101,14 +101,14 @@ def test_the_matcher_never_promises_less_than_bash_does(tmp_path):
         # A stray character must not turn one of these into another absolute path.
         assume("/" not in re.sub(r">/dev/null(?=[ \n;|&)]|$)|\./vcs", "", line))
         ran, wrote = run_in_bash(line, tmp_path / "bin", tmp_path / "log")
-        if ALLOW.test(line, broad=False, paths={}) is Match.YES:
+        if ALLOW.test(line, broad=False, paths={}) is MatchResult.YES:
             seen["allowed"] += bool(ran)
             assert all(call == "vcs/status" or call.startswith("count/") for call in ran)
             assert not wrote
         if "vcs/push" in ran:
             answer = DENY.test(line, broad=True, paths={})
             seen[answer] += 1
-            assert answer is not Match.NO
+            assert answer is not MatchResult.NO
 
     compare()
-    assert min(seen["allowed"], seen[Match.YES], seen[Match.UNREADABLE]) >= 10, seen
+    assert min(seen["allowed"], seen[MatchResult.YES], seen[MatchResult.UNREADABLE]) >= 10, seen

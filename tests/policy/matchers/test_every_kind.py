@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from wal_gateway.policy.matchers import (
     KINDS,
     CannotEvaluate,
-    Match,
+    MatchResult,
     check_pattern,
     compile_matcher,
     resolve_paths,
@@ -69,8 +69,8 @@ def test_any_accepted_pattern_answers_any_text(kind, pattern, value):
     value += "hunter2"
     paths = resolve_paths([value], "/no/such/folder")
     try:
-        if matcher.test(value, broad=False, paths=paths) is Match.YES:
-            assert matcher.test(value, broad=True, paths=paths) is Match.YES
+        if matcher.test(value, broad=False, paths=paths) is MatchResult.YES:
+            assert matcher.test(value, broad=True, paths=paths) is MatchResult.YES
     except CannotEvaluate as error:
         assert "hunter2" not in error.reason
 

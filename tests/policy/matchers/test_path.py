@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcmatch import glob
 
-from wal_gateway.policy.matchers import CannotEvaluate, Match, compile_matcher, resolve_paths
+from wal_gateway.policy.matchers import CannotEvaluate, MatchResult, compile_matcher, resolve_paths
 
 
 @pytest.fixture
@@ -125,7 +125,9 @@ def test_globs_agree_with_wcmatch_apart_from_the_folder_itself(parts, names):
     pattern, path = "/" + "/".join([*parts, "z"]), "/" + "/".join([*names, "z"])
     matcher = compile_matcher("path", [pattern], [], base_dir="/")
     answer = matcher.test(path, broad=False, paths={path: {"resolved": [path], "typed": []}})
-    assert answer is Match.of(glob.globmatch(path, pattern, flags=glob.GLOBSTAR | glob.DOTGLOB))
+    assert answer is MatchResult.of(
+        glob.globmatch(path, pattern, flags=glob.GLOBSTAR | glob.DOTGLOB)
+    )
 
 
 def test_wildcards_in_the_base_folder_are_literal(rule, tmp_path):
@@ -164,13 +166,13 @@ def test_recorded_paths_give_the_same_answer_after_the_files_are_gone(app):
     matcher = compile_matcher("path", ["work/**"], [], base_dir=str(app))
     paths = resolve_paths(["work/out/a", ["work/a"], None, 7], str(app))
     shutil.rmtree(app)
-    assert matcher.test("work/out/a", broad=False, paths=paths) is Match.NO
-    assert matcher.test("work/a", broad=False, paths=paths) is Match.YES
+    assert matcher.test("work/out/a", broad=False, paths=paths) is MatchResult.NO
+    assert matcher.test("work/a", broad=False, paths=paths) is MatchResult.YES
 
 
 def test_without_a_working_folder_only_absolute_paths_can_be_evaluated():
     matcher = compile_matcher("path", ["**"], [], base_dir=os.sep)
     paths = resolve_paths(["a", "/a"], None)
-    assert matcher.test("/a", broad=True, paths=paths) is Match.YES
+    assert matcher.test("/a", broad=True, paths=paths) is MatchResult.YES
     with pytest.raises(CannotEvaluate, match="not resolved"):
         matcher.test("a", broad=True, paths=paths)

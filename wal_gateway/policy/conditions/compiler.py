@@ -7,14 +7,15 @@ from typing import Any, get_args
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
-from wal_gateway.policy import durations
+from wal_gateway import durations
 from wal_gateway.policy.conditions import functions
 from wal_gateway.policy.conditions import tree as trees
 from wal_gateway.policy.conditions.inputs import CONTEXT
 from wal_gateway.policy.conditions.rewriter import RUN_FUNCTIONS, start_of
 from wal_gateway.policy.conditions.tree import Expr
-from wal_gateway.policy.diagnostics import character_name, did_you_mean
+from wal_gateway.policy.diagnostics import character_name
 from wal_gateway.policy.model import Effect
+from wal_gateway.text import did_you_mean
 
 _Type = cel.Type
 _NAMES = ("args", *CONTEXT, "run.calls", "run.trusts")

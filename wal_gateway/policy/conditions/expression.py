@@ -12,7 +12,7 @@ from wal_gateway.policy.conditions.inputs import ArgumentInput
 from wal_gateway.policy.conditions.rewriter import Rewriter, argument_path
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import Call
+from wal_gateway.policy.model import PolicyInput
 
 MIXED_NUMBERS = "CEL does not mix int and double in arithmetic (write 2.0 for 2, or use double())"
 _KNOWN_ERRORS = (
@@ -52,13 +52,13 @@ class Expression:
             return None
         return result if isinstance(result, bool) else None
 
-    def holds(self, call: Call, facts: Facts) -> bool:
+    def holds(self, call: PolicyInput, facts: Facts) -> bool:
         result = self._evaluate(call, facts)
         if not isinstance(result, bool):
             raise Unevaluable("the condition gives neither true nor false")
         return result
 
-    def number(self, call: Call, facts: Facts) -> Decimal:
+    def number(self, call: PolicyInput, facts: Facts) -> Decimal:
         if self._sole_argument is None:
             name, result = "the sum", self._evaluate(call, facts)
         else:  # money need not pass through a double
@@ -71,7 +71,7 @@ class Expression:
             raise Unevaluable(f"{name} is {schemas.noun(result)}, not a number")
         return values.exact(result)
 
-    def _evaluate(self, call: Call, facts: Facts) -> Any:
+    def _evaluate(self, call: PolicyInput, facts: Facts) -> Any:
         data, causes, converter = {}, {}, values.Converter()
         for read, variable in self.variables.items():
             try:

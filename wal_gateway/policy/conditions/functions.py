@@ -9,7 +9,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from wal_gateway.policy import durations
+from wal_gateway import durations
 from wal_gateway.policy.conditions.values import exact, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import Facts

@@ -11,12 +11,12 @@ from wal_gateway.policy.conditions.schemas import Schema
 from wal_gateway.policy.conditions.values import Converter
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import Call
+from wal_gateway.policy.model import PolicyInput
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FAMILIES = {"integer": "number"}
 
-CONTEXT: dict[str, Callable[[Call, Facts], Any]] = {
+CONTEXT: dict[str, Callable[[PolicyInput, Facts], Any]] = {
     "tool": lambda call, _: call.tool,
     "target": lambda call, _: call.target,
     "effect": lambda call, _: call.effect,
@@ -32,7 +32,7 @@ CONTEXT: dict[str, Callable[[Call, Facts], Any]] = {
 class ContextInput:
     name: str
 
-    def read(self, call: Call, facts: Facts, converter: Converter) -> Any:
+    def read(self, call: PolicyInput, facts: Facts, converter: Converter) -> Any:
         return converter.convert(CONTEXT[self.name](call, facts), None)
 
 
@@ -51,7 +51,7 @@ class ArgumentInput:
     def name(self) -> str:
         return ".".join(("args", *self.path[: -1 if self.presence else None]))
 
-    def read(self, call: Call, facts: Facts, converter: Converter) -> Any:
+    def read(self, call: PolicyInput, facts: Facts, converter: Converter) -> Any:
         if self.presence:
             holder, _ = _find(call, self.path[:-1])
             if not isinstance(holder, Mapping):
@@ -63,7 +63,7 @@ class ArgumentInput:
             self._check_comparable(value, schema)
         return converted
 
-    def exactly(self, call: Call) -> Any:
+    def exactly(self, call: PolicyInput) -> Any:
         """The value as it was given, if it is of the declared type."""
         value, schema = _find(call, self.path)
         if schema:
@@ -86,7 +86,7 @@ def family(json_type: str) -> str:
     return _FAMILIES.get(json_type, json_type)
 
 
-def _find(call: Call, path: tuple[str, ...]) -> tuple[Any, Schema | None]:
+def _find(call: PolicyInput, path: tuple[str, ...]) -> tuple[Any, Schema | None]:
     if not path:
         return call.args, {"properties": call.schemas}
     if path[0] not in call.args:

@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from wal_gateway.policy.diagnostics import look_alike
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Kind, Match, Matcher
+from wal_gateway.policy.matchers.base import (
+    ArgumentMatcher,
+    BadPattern,
+    CannotEvaluate,
+    Kind,
+    MatchResult,
+)
 from wal_gateway.policy.matchers.command import CommandKind
 from wal_gateway.policy.matchers.email import EmailKind
 from wal_gateway.policy.matchers.host import HostKind
@@ -15,9 +21,9 @@ from wal_gateway.policy.matchers.text import TextKind
 
 __all__ = [
     "KINDS",
+    "ArgumentMatcher",
     "CannotEvaluate",
-    "Match",
-    "Matcher",
+    "MatchResult",
     "check_pattern",
     "compile_matcher",
     "resolve_paths",
@@ -59,10 +65,10 @@ def check_pattern(kind: str, pattern: str, *, broad: bool = True) -> str | None:
 
 def compile_matcher(
     kind: str, patterns: Iterable[str], excepts: Iterable[str], *, base_dir: str
-) -> Matcher:
+) -> ArgumentMatcher:
     """Compile patterns that `check_pattern` accepts. Relative paths start at `base_dir`."""
     language = _KINDS[kind]
-    return Matcher(
+    return ArgumentMatcher(
         language,
         tuple(language.compile(pattern, base_dir) for pattern in patterns),
         tuple(language.compile(pattern, base_dir) for pattern in excepts),

@@ -12,15 +12,15 @@ Item = TypeVar("Item")
 Item_contra = TypeVar("Item_contra", contravariant=True)
 
 
-class Match(enum.Enum):
+class MatchResult(enum.Enum):
     YES = "yes"
     NO = "no"
     # A command line that could run anything, though the pattern's words are not in it.
     UNREADABLE = "unreadable"
 
     @staticmethod
-    def of(matches: bool) -> "Match":
-        return Match.YES if matches else Match.NO
+    def of(matches: bool) -> "MatchResult":
+        return MatchResult.YES if matches else MatchResult.NO
 
 
 class CannotEvaluate(Exception):
@@ -37,7 +37,7 @@ class BadPattern(ValueError):
 
 @attrs.frozen
 class Files:
-    """What is known of the files that a call names. `Call` has the meaning of the first two."""
+    """What is known of the files that a call names. `PolicyInput` explains the first two."""
 
     paths: Mapping[str, Any]
     root: str | None = None
@@ -46,7 +46,7 @@ class Files:
 
 
 class Pattern(Protocol[Item_contra]):
-    def test(self, item: Item_contra, *, broad: bool) -> Match: ...
+    def test(self, item: Item_contra, *, broad: bool) -> MatchResult: ...
 
 
 class Kind(Protocol[Item]):
@@ -65,7 +65,7 @@ class Kind(Protocol[Item]):
 
 
 @attrs.frozen
-class Matcher:
+class ArgumentMatcher:
     _kind: Kind[Any]
     patterns: tuple[Pattern[Any], ...]
     excepts: tuple[Pattern[Any], ...]
@@ -78,7 +78,7 @@ class Matcher:
         paths: Mapping[str, Any],
         root: str | None = None,
         may_change: bool = False,
-    ) -> Match:
+    ) -> MatchResult:
         """Broadly, whether any item of the value matches; narrowly, whether all do.
 
         A value with no items matches neither way. Raises `CannotEvaluate`.
@@ -87,18 +87,21 @@ class Matcher:
         items = self._kind.items(texts, Files(paths, root, may_change), broad=broad)
         if broad:
             return _strongest(self._catches(item) for item in items)
-        return Match.of({self._covers(item) for item in items} == {True})
+        return MatchResult.of({self._covers(item) for item in items} == {True})
 
-    def _catches(self, item: object) -> Match:
+    def _catches(self, item: object) -> MatchResult:
         found = _any_pattern(self.patterns, item, broad=True)
-        if found is Match.NO or _any_pattern(self.excepts, item, broad=False) is Match.YES:
-            return Match.NO
+        if (
+            found is MatchResult.NO
+            or _any_pattern(self.excepts, item, broad=False) is MatchResult.YES
+        ):
+            return MatchResult.NO
         return found
 
     def _covers(self, item: object) -> bool:
         return (
-            _any_pattern(self.patterns, item, broad=False) is Match.YES
-            and _any_pattern(self.excepts, item, broad=True) is Match.NO
+            _any_pattern(self.patterns, item, broad=False) is MatchResult.YES
+            and _any_pattern(self.excepts, item, broad=True) is MatchResult.NO
         )
 
 
@@ -116,29 +119,29 @@ def texts_of(value: object, max_chars: int) -> Sequence[str]:
     return texts
 
 
-def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool) -> Match:
+def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool) -> MatchResult:
     """One that matches settles it, even if another cannot be evaluated."""
-    strongest, doubt = Match.NO, None
+    strongest, doubt = MatchResult.NO, None
     for pattern in patterns:
         try:
             match = pattern.test(item, broad=broad)
         except CannotEvaluate as error:
             doubt = error
             continue
-        if match is Match.YES:
+        if match is MatchResult.YES:
             return match
-        if match is Match.UNREADABLE:
+        if match is MatchResult.UNREADABLE:
             strongest = match
     if doubt is not None:
         raise doubt
     return strongest
 
 
-def _strongest(matches: Iterable[Match]) -> Match:
-    strongest = Match.NO
+def _strongest(matches: Iterable[MatchResult]) -> MatchResult:
+    strongest = MatchResult.NO
     for match in matches:
-        if match is Match.YES:
+        if match is MatchResult.YES:
             return match
-        if match is Match.UNREADABLE:
+        if match is MatchResult.UNREADABLE:
             strongest = match
     return strongest

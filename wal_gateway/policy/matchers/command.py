@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files, Match
+from wal_gateway.policy.matchers.base import BadPattern, Files, MatchResult
 from wal_gateway.policy.matchers.shell import Command, Word, program_name, read_line
 
 MAX_LINE_CHARS = 2**16
@@ -47,32 +47,32 @@ class CommandPattern:
     options: frozenset[str]
     fragments: frozenset[str]
 
-    def test(self, item: Item, *, broad: bool) -> Match:
+    def test(self, item: Item, *, broad: bool) -> MatchResult:
         if isinstance(item, Unreadable):
-            return self._appears_in(item) if broad else Match.NO
+            return self._appears_in(item) if broad else MatchResult.NO
         if broad:
             return self._may_be(item)
-        return Match.of(item.plain and item.words[: len(self.words)] == self.words)
+        return MatchResult.of(item.plain and item.words[: len(self.words)] == self.words)
 
-    def _appears_in(self, line: Unreadable) -> Match:
+    def _appears_in(self, line: Unreadable) -> MatchResult:
         appears = self.fragments <= line.fragments and self._has_options(line.options)
-        return Match.YES if appears else Match.UNREADABLE
+        return MatchResult.YES if appears else MatchResult.UNREADABLE
 
-    def _may_be(self, command: Command) -> Match:
+    def _may_be(self, command: Command) -> MatchResult:
         if not command.words or program_name(command.words[0].text) != self.program:
-            return Match.NO
+            return MatchResult.NO
         arguments = command.words[1:]
         texts = [word.text.casefold() for word in arguments]
         leading = _leading(texts)
         if self._has_operands(texts, leading):
             if self._has_options(_options(texts)):
-                return Match.YES
+                return MatchResult.YES
             doubtful: Sequence[Word] = [word for word in arguments if _OPEN_START.match(word.text)]
         elif self.operands[0] in texts[:leading]:
             doubtful = arguments
         else:
             doubtful = arguments[:leading]
-        return Match.UNREADABLE if any(word.expands for word in doubtful) else Match.NO
+        return MatchResult.UNREADABLE if any(word.expands for word in doubtful) else MatchResult.NO
 
     def _has_operands(self, texts: Sequence[str], leading: int) -> bool:
         if self.operands and self.operands[0] not in texts[:leading]:

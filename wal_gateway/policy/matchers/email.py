@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
 from wal_gateway.policy.matchers.host import Host, HostPattern, host_pattern, parse_host
 
 # Only the forms that all mail software reads alike. `email.utils` guesses at the others, and its
@@ -33,11 +33,11 @@ class EmailPattern:
     local: re.Pattern[str]
     domain: HostPattern
 
-    def test(self, item: Address, *, broad: bool) -> Match:
+    def test(self, item: Address, *, broad: bool) -> MatchResult:
         # `ann+news@` is delivered to `ann@`.
         names = (item.local, item.local.partition("+")[0]) if broad else (item.local,)
         if not any(map(self.local.match, names)):
-            return Match.NO
+            return MatchResult.NO
         return self.domain.test(item.domain, broad=broad)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
 
 MAX_NAME_CHARS = 253
 
@@ -49,15 +49,15 @@ class HostPattern:
     suffix: str | None = None
     network: ipaddress.IPv4Network | ipaddress.IPv6Network | None = None
 
-    def test(self, item: Host, *, broad: bool) -> Match:
+    def test(self, item: Host, *, broad: bool) -> MatchResult:
         is_local = broad and isinstance(item, str) and f".{item}".endswith(".localhost")
-        if is_local and any(self.test(each, broad=broad) is Match.YES for each in _LOOPBACK):
-            return Match.YES
+        if is_local and any(self.test(each, broad=broad) is MatchResult.YES for each in _LOOPBACK):
+            return MatchResult.YES
         if self.suffix is not None:
-            return Match.of(isinstance(item, str) and item.endswith(self.suffix))
+            return MatchResult.of(isinstance(item, str) and item.endswith(self.suffix))
         if self.network is not None:
-            return Match.of(not isinstance(item, str) and item in self.network)
-        return Match.of(self.host is None or item == self.host)
+            return MatchResult.of(not isinstance(item, str) and item in self.network)
+        return MatchResult.of(self.host is None or item == self.host)
 
 
 class HostKind:

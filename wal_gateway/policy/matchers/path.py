@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, Match
+from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
 from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, URL, check_path, tidy
 
 MAX_ALTERNATIVES = 64
@@ -116,14 +116,14 @@ class PathPattern:
     # The whole pattern on this host. None if it is relative to an unknown folder.
     _here: _Globs | None
 
-    def test(self, item: Place, *, broad: bool) -> Match:
+    def test(self, item: Place, *, broad: bool) -> MatchResult:
         globs = self._globs(item.files, broad)
         if not broad:
-            return Match.of(all(_any_glob(globs.exact, names) for names in item.resolved))
+            return MatchResult.of(all(_any_glob(globs.exact, names) for names in item.resolved))
         if any(glob.matches(names) for glob, names in globs.pairs(item)):
-            return Match.YES
+            return MatchResult.YES
         is_folder = "folder" in item.kinds
-        return Match.of(
+        return MatchResult.of(
             (is_folder or "absent" in item.kinds)
             and any(
                 glob.leads_through(names, is_folder=is_folder) for glob, names in globs.pairs(item)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files, Match
+from wal_gateway.policy.matchers.base import BadPattern, Files, MatchResult
 
 _REGEX_HABITS = re.compile(r"^\^.*\$$|^\^.*\.[*+]|^\.\*.+\.\*$|\\[bdsw][*+{]|^\(\?i\)|\[\^")
 
@@ -17,8 +17,10 @@ class TextPattern:
     exact: re.Pattern[str]
     loose: tuple[re.Pattern[str], ...]
 
-    def test(self, item: str, *, broad: bool) -> Match:
-        return Match.of(any(glob.match(item) for glob in (self.loose if broad else (self.exact,))))
+    def test(self, item: str, *, broad: bool) -> MatchResult:
+        return MatchResult.of(
+            any(glob.match(item) for glob in (self.loose if broad else (self.exact,)))
+        )
 
 
 class TextKind:

@@ -299,6 +299,15 @@ class Index:
         )
         return [action_id for (action_id,) in found.fetchall()][::-1]
 
+    def tool_names(self) -> list[str]:
+        self._flush_actions()
+        found = self.db.execute("SELECT DISTINCT tool FROM actions").fetchall()
+        return sorted(name for (name,) in found)
+
+    def actions_of_tool(self, tool: str, after: int, most: int) -> list[ActionRow]:
+        clause = "WHERE tool = ? AND id > ? ORDER BY id LIMIT ?"
+        return self._select_actions(clause, (tool, after, most))
+
     def phase_counts(self) -> dict[Phase, int]:
         self._flush_actions()
         query = "SELECT phase, count(*) FROM actions GROUP BY phase"
