@@ -62,9 +62,7 @@ def make_checkpoint(
     elsewhere = [Copies(copy_to, store.log_id)] if copy_to is not None else []
     # These are read before the tree, so that none that is made meanwhile looks like a cut tail.
     earlier = {
-        place.latest_name: latest
-        for place in (beside_keys, *elsewhere)
-        if (latest := place.latest())
+        copy.latest_name: latest for copy in (beside_keys, *elsewhere) if (latest := copy.latest())
     }
     base = None
     with store.read() as view:
@@ -85,8 +83,8 @@ def make_checkpoint(
         run_sync(store.transact(lambda transaction: _record(transaction, body), SYNC))
     if os.access(store.key_file.parent, os.W_OK):
         beside_keys.advance(signed)
-    for place in elsewhere:
-        place.add(signed)
+    for copy in elsewhere:
+        copy.add(signed)
     return {**(last_checkpoint(store) or {}), "new": signed is not base}
 
 
@@ -141,19 +139,19 @@ def _true_root(
 ) -> tuple[int, bytes]:
     """The root comes of `base`, which we signed, and the records since. The cache lends only
     hashes that are checked against one of those."""
-    for place, checkpoint in earlier.items():
+    for copy, checkpoint in earlier.items():
         if checkpoint.size > tree.size:
-            raise _contradiction(place, tree.size + 1, checkpoint.size, "are missing")
+            raise _contradiction(copy, tree.size + 1, checkpoint.size, "are missing")
     chain = Chain() if base is None else _chain_after(tree, base)
     for batch in store.batches_after(chain.tree.size, tree.size):
         for _, raw in batch:
             chain.add(raw)
     chain.finish()
     size, root = chain.tree.size, chain.tree.root()
-    for place, checkpoint in earlier.items():
+    for copy, checkpoint in earlier.items():
         proof = merkle.consistency_proof(tree.subtrees, checkpoint.size, size)
         if not merkle.is_consistent(checkpoint.size, checkpoint.root, size, root, proof):
-            raise _contradiction(place, 1, checkpoint.size, "have changed")
+            raise _contradiction(copy, 1, checkpoint.size, "have changed")
     if (tree.size, tree.root(size)) != (size, root):
         raise Problem("The records changed while they were read. Run `wal-gateway verify`.")
     return size, root
@@ -172,9 +170,9 @@ def _chain_after(tree: Tree, base: Checkpoint) -> Chain:
     return Chain(tree=frontier, head=head)
 
 
-def _contradiction(place: str, first: int, last: int, what: str) -> Problem:
+def _contradiction(copy: str, first: int, last: int, what: str) -> Problem:
     return Problem(
-        f"Nothing was signed: the log contradicts an earlier checkpoint ({place}). Some of the "
+        f"Nothing was signed: the log contradicts an earlier checkpoint ({copy}). Some of the "
         f"records {first} to {last} {what}. Run `wal-gateway verify` with that checkpoint. If an "
         "old backup was restored on purpose, move the checkpoint's file away, keep it, and run "
         "`wal-gateway keys rotate --signing`.",

@@ -39,8 +39,8 @@ class Tree:
         if above_level:
             left, right = (self.subtrees(height - 1, 2 * position + side) for side in (0, 1))
             return merkle.node_hash(left, right)
-        tile, place = divmod(position, _TILE_HASHES)
-        return _tile(self._db, level, tile)[place * HASH_BYTES :][:HASH_BYTES]
+        tile, offset = divmod(position, _TILE_HASHES)
+        return _tile(self._db, level, tile)[offset * HASH_BYTES :][:HASH_BYTES]
 
 
 def with_tree(store: Store, use: Callable[[Tree], T], progress: Progress) -> T:

@@ -175,10 +175,10 @@ def probes(row: Row, call: Side) -> Iterator[tuple[bytes, str]]:
         yield from _slots(row, call, _sought_in(scope, call), keyed)
 
 
-_Place = tuple[str | bool, ...]
+_Key = tuple[str | bool, ...]
 
 
-def _filed_in(scope: Scope, action: Side) -> list[_Place]:
+def _filed_in(scope: Scope, action: Side) -> list[_Key]:
     if scope == "successor" and not action.is_cut_off:
         return [("implicit", action.principal)] if action.naming == "implicit" else []
     if scope == "principal_if_cut_off" and not action.is_cut_off:
@@ -188,18 +188,18 @@ def _filed_in(scope: Scope, action: Side) -> list[_Place]:
     return _sought_in(scope, action)
 
 
-def _sought_in(scope: Scope, call: Side) -> list[_Place]:
+def _sought_in(scope: Scope, call: Side) -> list[_Key]:
     principal, is_named = call.principal, call.naming == "named"
     match scope:
         case "tree":
-            shared: list[_Place] = [("tree", call.root)] if call.is_impersonal else []
+            shared: list[_Key] = [("tree", call.root)] if call.is_impersonal else []
             return [("tree", call.root, principal), *shared]
         case "successor":
-            implicit: list[_Place] = [("implicit", principal)] if call.naming == "implicit" else []
+            implicit: list[_Key] = [("implicit", principal)] if call.naming == "implicit" else []
             return [] if is_named else [("successor", principal), *implicit]
         case "anonymous":
-            script: list[_Place] = [("script", principal)] if call.is_script else []
-            anonymous: list[_Place] = [("anonymous", principal)] if call.is_impersonal else []
+            script: list[_Key] = [("script", principal)] if call.is_script else []
+            anonymous: list[_Key] = [("anonymous", principal)] if call.is_impersonal else []
             return [] if is_named else [*script, *anonymous]
         case "anyone":
             return [("anyone",)] if call.is_impersonal else []
@@ -209,7 +209,7 @@ def _sought_in(scope: Scope, call: Side) -> list[_Place]:
 
 
 def _slots(
-    row: Row, side: Side, places: list[_Place], keyed: list[bool]
+    row: Row, side: Side, keys: list[_Key], keyed: list[bool]
 ) -> Iterator[tuple[bytes, str]]:
     digests = side.digests.reworded if row.arguments == "reworded" else side.digests.equal
     if row.arguments == "changed":
@@ -220,9 +220,9 @@ def _slots(
         tools = ("",) if side.digests.has_arguments else ()
     if row.arguments in ("identical", "renamed"):
         keyed = [False]  # these rows do not go by whether there is a key
-    for place in places:
+    for key in keys:
         for tool in tools:
             for is_keyed in keyed:
-                start = ascii_json([row.name, tool, is_keyed, secrets, *place])
+                start = ascii_json([row.name, tool, is_keyed, secrets, *key])
                 for digest in sorted(digests):
                     yield hashlib.sha256(start + digest.encode()).digest()[:16], digest

@@ -73,7 +73,7 @@ class Keys:
         if time.monotonic() > self._reread_at:
             self._follow_rotation()
         key_id, nonce = self._sealing_id, os.urandom(_NONCE_BYTES)
-        return key_id + nonce + self._ciphers[key_id].encrypt(nonce, data, self._place(seq))
+        return key_id + nonce + self._ciphers[key_id].encrypt(nonce, data, self._aad(seq))
 
     def unseal(self, seq: int, stored: bytes) -> bytes:
         start = _KEY_ID_BYTES + _NONCE_BYTES
@@ -81,7 +81,7 @@ class Keys:
             if stored[:_KEY_ID_BYTES] not in self._ciphers:
                 self._follow_rotation()
             cipher = self._ciphers[stored[:_KEY_ID_BYTES]]
-            return cipher.decrypt(stored[_KEY_ID_BYTES:start], stored[start:], self._place(seq))
+            return cipher.decrypt(stored[_KEY_ID_BYTES:start], stored[start:], self._aad(seq))
         except (KeyError, InvalidTag, ValueError, TypeError):
             raise DamagedPayload(
                 f"The payload of record {seq} does not decrypt: it was changed, or the key file "
@@ -108,8 +108,8 @@ class Keys:
         self._sealing_id = secrets.sealing_id.to_bytes(_KEY_ID_BYTES)
         self._reread_at = time.monotonic() + REREAD_SECONDS
 
-    def _place(self, seq: int) -> bytes:
-        """Binds a payload to its record, so that it cannot be moved to another."""
+    def _aad(self, seq: int) -> bytes:
+        """Associated data. It binds a payload to its record, so that it cannot be moved."""
         return f"{self.log_id}:{seq}".encode()
 
 

@@ -23,7 +23,7 @@ class NotClaimed(GatewayError):
         super().__init__(
             f"The archive {folder} is not claimed by the log {store.name}, which may be a copy, "
             "and is left as it is. If the original is in use, run this command on that. If this "
-            f"log was restored or moved to replace it, run `wal-gateway claim {_place(folder)}`."
+            f"log was restored or moved to replace it, run `wal-gateway claim {_parent(folder)}`."
         )
 
 
@@ -90,7 +90,7 @@ def folders_of(store: Store) -> list[str]:
         seq = view.index.mark(DRAFT)
         if seq and isinstance(draft := view.record(seq).body, Archiving):
             locations.append(draft.location)
-    return [*dict.fromkeys(each for place in locations for each in store.archive.folders(place))]
+    return [*dict.fromkeys(each for name in locations for each in store.archive.folders(name))]
 
 
 def _is_in_use(store: Store) -> bool:
@@ -114,5 +114,5 @@ def _write(store: Store, folder: str, other_places: set[str]) -> None:
     archive_files.remove(folder, f"{CLAIM}.")  # what a crash in an earlier write has left
 
 
-def _place(folder: str) -> str:
+def _parent(folder: str) -> str:
     return shlex.quote(folder.rpartition("/")[0])

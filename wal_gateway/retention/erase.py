@@ -125,8 +125,8 @@ class _Erasure:
     def _next_from(self, seq: int) -> int:
         if self._seqs is None:
             return seq
-        place = bisect.bisect_left(self._seqs, seq)
-        return self._seqs[place] if place < len(self._seqs) else self._last + 1
+        position = bisect.bisect_left(self._seqs, seq)
+        return self._seqs[position] if position < len(self._seqs) else self._last + 1
 
     def _is_old(self, seq: int, time: int) -> bool:
         before = self._selection.before

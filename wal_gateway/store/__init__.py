@@ -41,7 +41,7 @@ class Store:
 
     def __init__(
         self,
-        place: Location,
+        location: Location,
         key_file: Path | None = None,
         *,
         create: bool = False,
@@ -49,8 +49,8 @@ class Store:
         afresh: bool = False,
     ) -> None:
         self._takes_over = takes_over
-        self.location = place
-        self._database, self.reclaimer = _open_unless_lost(place, key_file, create, afresh)
+        self.location = location
+        self._database, self.reclaimer = _open_unless_lost(location, key_file, create, afresh)
         self._committer = GroupCommit(self._database)
         self.log_id = self._database.identity.log_id
         self.name = self._database.name
@@ -215,23 +215,23 @@ class Store:
 
 
 def _open_unless_lost(
-    place: Location, key_file: Path | None, create: bool, afresh: bool
+    location: Location, key_file: Path | None, create: bool, afresh: bool
 ) -> tuple[Database, Reclaimer]:
-    keys = key_file or (place / KEY_FILE if isinstance(place, Path) else None)
+    keys = key_file or (location / KEY_FILE if isinstance(location, Path) else None)
     # Asked first: another process may make the log and note it at any moment.
-    if keys is None or afresh or not missing_log.has_served(keys, place):
-        return _open(place, key_file, create)
+    if keys is None or afresh or not missing_log.has_served(keys, location):
+        return _open(location, key_file, create)
     try:
-        return _open(place, key_file, False)
+        return _open(location, key_file, False)
     except NoLog:
-        raise missing_log.LostLog(place, keys) from None
+        raise missing_log.LostLog(location, keys) from None
 
 
-def _open(place: Location, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:
-    if isinstance(place, Path):
-        database = SqliteDatabase(place.absolute(), key_file, create=create)
+def _open(location: Location, key_file: Path | None, create: bool) -> tuple[Database, Reclaimer]:
+    if isinstance(location, Path):
+        database = SqliteDatabase(location.absolute(), key_file, create=create)
         return database, SqliteReclaimer(database)
     from wal_gateway.store.postgres.database import PostgresDatabase
     from wal_gateway.store.postgres.vacuum import PostgresReclaimer
 
-    return PostgresDatabase(place, key_file, create=create), PostgresReclaimer(place)
+    return PostgresDatabase(location, key_file, create=create), PostgresReclaimer(location)

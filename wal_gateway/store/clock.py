@@ -53,6 +53,11 @@ class Reading:
         return Reading(self.time + max(step, 0), wall)
 
 
+def time_after(head: Record, wall: int) -> int:
+    """The log's time for the next record. It is nearly always the wall clock."""
+    return wall if wall >= head.time else Reading.of(head).at(wall).time
+
+
 def end_of_fast_spell(
     head: Record, wall: int, oldest: int, record: Callable[[int], Record]
 ) -> tuple[int, Reading] | None:

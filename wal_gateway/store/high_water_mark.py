@@ -76,9 +76,9 @@ _NOWHERE = Position(0, "")
 _BACKUP = Position(2**62, "backup")
 
 
-def rewound(place: str, position: Position) -> LogRewound:
+def rewound(log_name: str, position: Position) -> LogRewound:
     return LogRewound(
-        f"The log {place} has gone back: it no longer has record {position.seq} as this process "
+        f"The log {log_name} has gone back: it no longer has record {position.seq} as this process "
         "saw it committed, as after a failover or a restore. This process will write no more. "
         "Put the newer log back, or run `wal-gateway accept-loss`; then restart it."
     )
@@ -94,8 +94,8 @@ def lost_among(view: View, positions: Sequence[Position]) -> Position | None:
 class HighWaterMark:
     """Its user holds the database's write mutex. A commit asks, checks, and then notes."""
 
-    def __init__(self, place: str, name: str, folders: Sequence[Path]) -> None:
-        self._place = place
+    def __init__(self, log_name: str, name: str, folders: Sequence[Path]) -> None:
+        self._log = log_name
         # The log's id comes from the database, which must not be able to name a file elsewhere.
         self._name = f".{name.encode().hex()[:64]}-{zlib.crc32(name.encode()):08x}.head"
         self._folders = list(dict.fromkeys(folders))
@@ -109,16 +109,23 @@ class HighWaterMark:
         self.last = _NOWHERE
         self.has_stopped = False
 
-    def question(self, *, has_marks: bool = True) -> tuple[str, list[int]]:
-        """A query for `check`, to be run under the log's lock."""
+    def read_notes(self) -> bool:
+        """Read the files, under the log's lock. True if another process has written one."""
         if self.has_stopped:
-            raise rewound(self._place, self.last)
+            raise rewound(self._log, self.last)
         self._notes = {}
         for path, file in self._open().items():
-            with contextlib.suppress(OSError, ValueError):
+            try:
                 data = os.pread(file, _FILE_BYTES, 0)
                 if data != self._written and (note := _Note.decode(data)):
                     self._notes[path] = note
+            except (OSError, ValueError):
+                continue
+        return bool(self._notes)
+
+    def question(self, *, has_marks: bool = True) -> tuple[str, list[int]]:
+        """A query for `check`, to be run under the log's lock."""
+        self.read_notes()
         seqs = [self.last.seq, *(note.position.seq for note in self._notes.values())]
         return f"SELECT {_LAST_LOSS if has_marks else 'NULL'}" + f", {_HASH_AT}" * len(seqs), seqs
 
@@ -129,8 +136,8 @@ class HighWaterMark:
         is_in_doubt = own is None and self.last.seq and self._losses != self._last_losses
         if is_in_doubt or self.last.is_lost(own, transaction.seq):
             self.has_stopped = True
-            _log.error("%s", rewound(self._place, self.last))
-            raise rewound(self._place, self.last)
+            _log.error("%s", rewound(self._log, self.last))
+            raise rewound(self._log, self.last)
         for (path, note), stored in zip(self._notes.items(), others, strict=True):
             if note.losses >= self._losses and note.position.is_lost(stored, transaction.seq):
                 self.suspect(note.sign(path))
@@ -152,7 +159,7 @@ class HighWaterMark:
     def suspect(self, sign: str) -> None:
         if self._signs is None:
             raise LogUnavailable(
-                f"The log {self._place} may have lost its last calls, which would then run again: "
+                f"The log {self._log} may have lost its last calls, which would then run again: "
                 f"{sign}. Put the newer log back; or check with the other side what ran, and run "
                 "`wal-gateway accept-loss`."
             )

@@ -26,19 +26,19 @@ Refill = Callable[[Transaction], None]
 _log = logging.getLogger("wal_gateway")
 
 
-def require_no_owner(place: str, index: Index, probe: Callable[[str], str]) -> None:
+def require_no_owner(log_name: str, index: Index, probe: Callable[[str], str]) -> None:
     leased = Leases(index.db).holders()
     for owner in index.owners().values():
         if owner.id in leased or probe(owner.id) == "alive":
             raise LogUnavailable(
-                f"The log {place} has format 1, and process {owner.pid} on {owner.host!r} is "
+                f"The log {log_name} has format 1, and process {owner.pid} on {owner.host!r} is "
                 f"using it. Writing to it would migrate it to format {FORMAT_VERSION}, and that "
                 "process could then make no more calls. Use the wal-gateway that it uses, or "
                 "stop it, or run `wal-gateway migrate`."
             )
 
 
-def migrate(place: str, transaction: Transaction, reshape: Callable[[], None]) -> None:
+def migrate(log_name: str, transaction: Transaction, reshape: Callable[[], None]) -> None:
     """`reshape` gives the tables today's shape. The caller commits."""
     try:
         reshape()
@@ -50,15 +50,15 @@ def migrate(place: str, transaction: Transaction, reshape: Callable[[], None]) -
         transaction.flush()
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise LogUnavailable(
-            f"The log {place} cannot be migrated, as one of its indexes is damaged ({error!r}). "
+            f"The log {log_name} cannot be migrated, as one of its indexes is damaged ({error!r}). "
             "Nothing was changed. Run `wal-gateway reindex`."
         ) from error
 
 
-def announce(place: str) -> None:
+def announce(log_name: str) -> None:
     _log.warning(
         "Migrated the log %s to format %d. Earlier releases of wal-gateway can no longer use it.",
-        place,
+        log_name,
         FORMAT_VERSION,
     )
 

@@ -20,27 +20,27 @@ NEW_LOG_LOGGER = "wal_gateway.new_log"
 
 
 class LostLog(LogUnavailable):
-    def __init__(self, place: Location, key_file: Path) -> None:
+    def __init__(self, location: Location, key_file: Path) -> None:
         super().__init__(
-            f"The log {place} has gone: the key file {key_file} has served one there. A new log "
+            f"The log {location} has gone: the key file {key_file} has served one there. A new log "
             "would let earlier calls run again. Put the log back, or name its new place. To start "
             "afresh on purpose, run `wal-gateway create --afresh` with this --log and --keys."
         )
 
 
-def announce(place: str) -> None:
+def announce(location: str) -> None:
     logging.getLogger(NEW_LOG_LOGGER).warning(
-        "Started a new log at %s. It knows no earlier call.", place
+        "Started a new log at %s. It knows no earlier call.", location
     )
 
 
-def names_of(place: Location) -> set[str]:
+def names_of(location: Location) -> set[str]:
     """Hashes of the ways to name a place. Neither a user nor the order of hosts is part of it."""
-    if isinstance(place, Path):
-        names = {os.path.abspath(place), os.path.realpath(place)}
+    if isinstance(location, Path):
+        names = {os.path.abspath(location), os.path.realpath(location)}
     else:
         hosts, rest = re.split(
-            r"(?=[/?])", re.sub(r"^\w+://([^@]*@)?", "", place.shown), maxsplit=1
+            r"(?=[/?])", re.sub(r"^\w+://([^@]*@)?", "", location.shown), maxsplit=1
         )
         path, _, query = rest.partition("?")
         where = [path.strip("/"), *sorted(query.split("&"))]
@@ -50,18 +50,20 @@ def names_of(place: Location) -> set[str]:
     return {hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names}
 
 
-def has_served(key_file: Path, place: Location) -> bool:
+def has_served(key_file: Path, location: Location) -> bool:
     try:
         identity, served = keyfile.places_served(key_file)
     except LogUnavailable:  # whoever needs the keys says what is wrong with them
         return False
-    return any(name in served or os.path.exists(_note(identity, name)) for name in names_of(place))
+    return any(
+        name in served or os.path.exists(_note(identity, name)) for name in names_of(location)
+    )
 
 
-def remember(key_file: Path, place: Location) -> None:
+def remember(key_file: Path, location: Location) -> None:
     """Only once the log is there, so that a crash never leaves a note of one that was not."""
     identity, served = keyfile.places_served(key_file)
-    names = names_of(place) - served
+    names = names_of(location) - served
     if all(os.path.exists(_note(identity, name)) for name in names):
         return
     with contextlib.suppress(OSError, LogUnavailable):

@@ -1,5 +1,6 @@
 """Reading the log, and appending to it under its lock."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -24,6 +25,8 @@ from wal_gateway.store.leases import Leases
 from wal_gateway.store.schema import FORMAT_VERSION, IS_FAR, NEAR_RECORDS
 from wal_gateway.store.sql import Connection, placeholders
 from wal_gateway.store.tables import BODY, Tables
+
+_HEAD = f"SELECT seq, hash, {BODY} FROM records ORDER BY seq DESC LIMIT 1"
 
 
 class DamagedRecord(LogUnavailable):
@@ -152,13 +155,13 @@ class Transaction(View):
         return self._hash
 
     def begin(self, wall_clock: Callable[[], int] = local_clock) -> None:
-        head = self._query(f"SELECT seq, hash, {BODY} FROM records ORDER BY seq DESC LIMIT 1")
+        head = self._query(_HEAD)
         if head and head[0][:2] != (self.seq, self._hash):
             self.seq, self._hash, raw = head[0]
             self._head = _decode_stored(self.seq, raw)
             self.index = Index(self.db)
         self.wall = wall_clock()
-        self.now = Reading.of(self._head).at(self.wall).time if self._head else self.wall
+        self.now = clock.time_after(self._head, self.wall) if self._head else self.wall
         self._drifts = (*self._drifts[-1:], self.wall - clock.elapsed())
         self.memo, self.after_commit = {}, []
 
@@ -208,17 +211,22 @@ class Transaction(View):
 
     def _insert(self, table: str, width: int, values: list[Any]) -> None:
         # Many rows a statement: each statement gives up the GIL, and must wait to get it back.
-        row = f"({','.join('?' * width)})"
         for start in range(0, len(values), width * 32):
             some = values[start : start + width * 32]
-            rows = ",".join([row] * (len(some) // width))
-            self.db.execute(f"INSERT INTO {table} VALUES {rows}", some)
+            self.db.execute(_insert_sql(table, width, len(some)), some)
         values.clear()
 
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
         if self._records:
             self._flush_log()
         return super()._query(sql, *parameters)
+
+
+@functools.cache
+def _insert_sql(table: str, width: int, values: int) -> str:
+    return f"INSERT INTO {table} VALUES " + ",".join(
+        [placeholders(range(width))] * (values // width)
+    )
 
 
 def _decode_stored(seq: int, raw: bytes) -> Record:

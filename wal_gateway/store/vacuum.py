@@ -60,16 +60,16 @@ def taking_turns() -> Iterator[None]:
     time.sleep(min(max(time.monotonic() - began, 0.003), 0.05))
 
 
-def busy(place: str) -> GatewayError:
+def busy(log_name: str) -> GatewayError:
     return GatewayError(
-        f"Another erase, archive, backup or reindex is at work on the log {place}. Let it end, "
+        f"Another erase, archive, backup or reindex is at work on the log {log_name}. Let it end, "
         "then try again."
     )
 
 
-def readers_remain(place: str) -> GatewayError:
+def readers_remain(log_name: str) -> GatewayError:
     return GatewayError(
-        f"The payloads are erased, but their bytes are still in the files of {place}: something "
+        f"The payloads are erased, but their bytes are still in the files of {log_name}: something "
         f"has been reading the log for {READER_WAIT_SECONDS:g} seconds, such as `verify` or "
         "pg_dump. When it has ended, run the same command again."
     )

@@ -91,14 +91,14 @@ def pack_payloads(header: Mapping[str, Any], payloads: Payloads) -> bytes:
 
 
 def unpack_payloads(data: bytes) -> Payloads:
-    place, sealed = data.find(b"\n") + 1, {}
-    header = _parse_header("payloads", data[:place])
+    offset, sealed = data.find(b"\n") + 1, {}
+    header = _parse_header("payloads", data[:offset])
     try:
         erased = [(int(first), int(last)) for first, last in header["erased"]]
-        while place < len(data):
-            seq, length = _ENTRY.unpack_from(data, place)
-            place += _ENTRY.size + length
-            sealed[seq] = data[place - length : place]
+        while offset < len(data):
+            seq, length = _ENTRY.unpack_from(data, offset)
+            offset += _ENTRY.size + length
+            sealed[seq] = data[offset - length : offset]
     except (struct.error, KeyError, TypeError, ValueError, OverflowError):
         raise MalformedFile("it does not have the form of a payload file") from None
     return Payloads(sealed, erased)

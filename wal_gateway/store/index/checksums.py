@@ -52,16 +52,14 @@ class LinkedTable:
         self.name, self.start = name, Link(start, None, None)
         width, backwards = len(start), key.replace(",", " DESC,") + " DESC"
 
-        def test(sign: str, place: int = 0) -> str:
-            return (
-                f"({key}) {sign} ({', '.join(f'?{place * width + n + 1}' for n in range(width))})"
-            )
+        def test(sign: str, nth: int = 0) -> str:
+            return f"({key}) {sign} ({', '.join(f'?{nth * width + n + 1}' for n in range(width))})"
 
-        def around(before: str, after: str, place: int = 0) -> str:
-            """The rows on each side of one key, numbered by the key's place among several."""
+        def around(before: str, after: str, nth: int = 0) -> str:
+            """The rows on each side of one key, numbered by the key's position among several."""
             return " UNION ALL ".join(
-                f"SELECT {2 * place + side}, * FROM (SELECT * FROM {name} "
-                f"WHERE {test(sign, place)} ORDER BY {order} LIMIT 1) found"
+                f"SELECT {2 * nth + side}, * FROM (SELECT * FROM {name} "
+                f"WHERE {test(sign, nth)} ORDER BY {order} LIMIT 1) found"
                 for side, (sign, order) in enumerate([(before, backwards), (after, key)])
             )
 
@@ -113,8 +111,8 @@ class Links:
             self._read(self._table.at_most_each, sum(batch, ()), _BATCH_KEYS)
 
     def below(self, key: Key) -> Link:
-        if place := bisect.bisect_left(self._keys, key):
-            link = self._links[self._keys[place - 1]]
+        if nth := bisect.bisect_left(self._keys, key):
+            link = self._links[self._keys[nth - 1]]
             if link.next is None or key <= link.next:
                 return link
         link = self._read(self._table.below, key)
@@ -154,8 +152,8 @@ class Links:
         self._db.execute(table.set_one, link.row)
 
     def _cached(self, key: Key) -> Link | None:
-        if place := bisect.bisect_right(self._keys, key):
-            link = self._links[self._keys[place - 1]]
+        if nth := bisect.bisect_right(self._keys, key):
+            link = self._links[self._keys[nth - 1]]
             if link.next is None or key < link.next:
                 return link
         return None

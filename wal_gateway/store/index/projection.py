@@ -9,7 +9,6 @@ from decimal import Decimal
 import attrs
 
 from wal_gateway.records import kinds, retention_kinds, states
-from wal_gateway.records.digests import short
 from wal_gateway.records.record import Record
 from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, rows
 from wal_gateway.store.index.lookups import Index
@@ -40,7 +39,7 @@ def project(index: Index, record: Record) -> None:
     elif isinstance(body, kinds.LogMigrated):
         backfill.derive(index, record.time)
     elif record.action_id is not None:
-        if not isinstance(body, kinds.CredentialResolved | None):
+        if body is not None and not isinstance(body, kinds.CredentialResolved):
             _advance(index, record, index.action(record.action_id))
     elif record.run_id is not None:
         _project_run(index, record, record.run_id)
@@ -51,7 +50,6 @@ def project(index: Index, record: Record) -> None:
 def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
     entry = index.entry(intent.entry)
     run = index.run(entry.run_id)
-    loose_hash = intent.compare_hash or intent.outline_hash
     index.add_action(
         ActionRow(
             record.seq,
@@ -62,8 +60,6 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
             intent.target,
             intent.effect,
             intent.args_hash,
-            bytes.fromhex(intent.equal_hash or short(intent.args_hash)),
-            None if loose_hash is None else bytes.fromhex(loose_hash),
             intent.idempotency_key,
             intent.key_hash,
             record.time,
@@ -136,7 +132,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
         case kinds.Digested() as digested:
             for name, value in attrs.asdict(digested).items():
                 setattr(action, name, value)
-            index.set_fingerprints(action)
+            index.update_fingerprints(action)
         case kinds.Undelivered():
             action.undelivered = True
         case kinds.Lost() as lost:
@@ -170,7 +166,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
 
 
 def _change_phase(index: Index, record: Record, action: ActionRow, before: states.Phase) -> None:
-    if {before, action.phase} <= {*states.FAILED}:
+    if before in states.FAILED and action.phase in states.FAILED:
         return  # asking the hook has changed nothing
     action.told, action.released, action.has_held = {}, [], False
     if action.state == "completed":

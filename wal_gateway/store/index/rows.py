@@ -34,9 +34,6 @@ class ActionRow:
     target: str | None
     effect: Literal["read", "idempotent", "write"]
     args_hash: str
-    # The digests of its equal arguments, and of its outline or compared ones, for look-ups.
-    fingerprint: bytes
-    loose_fingerprint: bytes | None
     idempotency_key: str
     key_hash: str | None
     created_at: int
@@ -88,6 +85,14 @@ class ActionRow:
     deferral: kinds.Deferral | None = None
     superseded_by: int | None = None
     version: str | None = None
+    # Its `equal_hash` and `loose_hash` as bytes, for look-ups.
+    fingerprint: bytes = b""
+    loose_fingerprint: bytes | None = None
+
+    def set_fingerprints(self) -> None:
+        digests = self.digests
+        self.fingerprint = bytes.fromhex(digests.equal_hash)
+        self.loose_fingerprint = bytes.fromhex(digests.loose_hash or "") or None
 
     @property
     def is_read(self) -> bool:

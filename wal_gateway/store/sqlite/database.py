@@ -17,6 +17,7 @@ from wal_gateway.store.clock import local_clock
 from wal_gateway.store.database import Database
 from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.index.checksums import REINDEX
+from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.leases import Leases
 from wal_gateway.store.locks import FolderLock, OwnerLocks
 from wal_gateway.store.schema import FORMAT_VERSION
@@ -52,6 +53,7 @@ class SqliteDatabase(Database):
         self.presence = OwnerLocks(folder)
         self.cache_folder = folder / "cache"
         self._transaction: Transaction | None = None
+        self._checked_index: Index | None = None
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._renewer: sqlite3.Connection | None = None
@@ -136,7 +138,15 @@ class SqliteDatabase(Database):
         writer.execute("BEGIN IMMEDIATE")
         if self._transaction is None:
             self._transaction = Transaction(writer, self.keys())
-        self._transaction.begin()
+        transaction = self._transaction
+        transaction.begin()
+        # The index is kept only while the head is this writer's own last commit, and a log that
+        # ends there has not gone back. Another's note may still tell of a later commit.
+        if transaction.index is not self._checked_index or self.high_water_mark.read_notes():
+            self._check_high_water_mark(writer, transaction)
+        return transaction
+
+    def _check_high_water_mark(self, writer: sqlite3.Connection, transaction: Transaction) -> None:
         try:
             answer = writer.execute(*self.high_water_mark.question()).fetchone()
         except sqlite3.DatabaseError as error:
@@ -147,8 +157,8 @@ class SqliteDatabase(Database):
             writer.rollback()
             writer.execute("BEGIN IMMEDIATE")
             answer = writer.execute(*self.high_water_mark.question(has_marks=False)).fetchone()
-        self.high_water_mark.check(self._transaction, answer)
-        return self._transaction
+        self.high_water_mark.check(transaction, answer)
+        self._checked_index = transaction.index
 
     def _locked_writer(self) -> sqlite3.Connection:
         """Take the lock on the log's head.
@@ -175,7 +185,7 @@ class SqliteDatabase(Database):
         self._folder_lock.release()
 
     def rollback(self) -> None:
-        self._transaction = None
+        self._transaction = self._checked_index = None
         try:
             if self._writer is not None:
                 with contextlib.suppress(sqlite3.Error):
@@ -297,7 +307,8 @@ class SqliteDatabase(Database):
 
     def _disconnect(self) -> None:
         connections = [db for db in (self._reader, self._writer, self._renewer) if db is not None]
-        self._reader = self._writer = self._renewer = self._transaction = None
+        self._reader = self._writer = self._renewer = None
+        self._transaction = self._checked_index = None
         self._inodes.pop(self._path + "-wal", None)
         if connections:
             # Only the last connection checkpoints, and ours is not the last while another
