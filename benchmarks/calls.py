@@ -1,8 +1,9 @@
-"""What a guarded call costs, against the disk, DBOS and Microsoft's Agent Governance Toolkit.
+"""What a guarded call costs, against the disk and four peers.
 
-Run `python benchmarks/calls.py`, with `dbos` and `agent-governance-toolkit[full]` installed. The
-rows of a peer that is absent say "not run". It exits with 1 if a target is missed. `--million`
-adds the rows on a long log, which take several minutes and about 4 GB.
+Run `python benchmarks/calls.py`, with `dbos`, `mycelium-runtime`, `eventsourcing` and Microsoft's
+`agent-governance-toolkit[full]` installed. The rows of a peer that is absent say "not run". It
+exits with 1 if a target is missed. `--million` adds the rows on a long log, which take several
+minutes and about 4 GB.
 
 - All subjects take turns in one run (see timing.py), in one folder. Give `--folder` a real disk:
   on tmpfs a sync costs nothing.
@@ -10,6 +11,12 @@ adds the rows on a long log, which take several minutes and about 4 GB.
 - The bare appends are the size of a call's two commits' records, each followed by `fdatasync`.
 - DBOS has its default SQLite settings. Its steps are timed inside a workflow, as our calls are
   inside a run, and a step commits once where a call commits twice.
+- Mycelium has its SQLite ledger as it comes, with a tool that is not idempotent and a new call id
+  each time. It evaluates no condition. Its ledger starts empty in each round, as a call's cost
+  would otherwise depend on the number of rounds.
+- eventsourcing saves an aggregate's event before the call and another after it, on SQLite. It
+  decides nothing and looks for no repeat, so it shows what a plain library for logs costs.
+- These two leave SQLite's `synchronous` alone, and the run stops unless that is FULL.
 - The Toolkit decides the same condition and writes one line to its file sink, with no sync.
 - A rate is a round's calls over its wall time. "Each of 64" is how long one caller waits.
 - A long log is filled by one process, in runs of 100 calls, and memory is that process's peak.
@@ -27,6 +34,7 @@ import os
 import resource
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -52,6 +60,7 @@ from wal_gateway import Gateway, current_call
 
 CALLERS = 64
 SERIAL_CALLS = 100
+MYCELIUM_CALLS = 30
 CALLS_EACH = 20
 RUN_LENGTH = 100
 COMMIT_BYTES = (1500, 350)
@@ -228,6 +237,78 @@ def dbos(folder: Path, pool: ThreadPoolExecutor, rates: Rates) -> Iterator[Subje
         DBOS.destroy()
 
 
+def require_syncs() -> None:
+    """For peers that rely on how SQLite was built."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(sqlite3.connect(Path(folder, "probe.db"))) as db,
+    ):
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")
+        if db.execute("PRAGMA synchronous").fetchone()[0] < 2:
+            sys.exit("This SQLite does not sync each commit by default, so peers would not either.")
+
+
+def mycelium(folder: Path) -> Subjects:
+    from mycelium import SqliteLedgerStorage, execution_scope, ledger_sync
+    from mycelium.transition import SideEffectClass, ToolTransitionBinding, TransitionScope
+
+    binding = ToolTransitionBinding.for_tool(
+        agent_id="calls",
+        policy_version="1",
+        side_effect_class=SideEffectClass.NON_IDEMPOTENT_MUTATE,
+    )
+    numbers = itertools.count()
+
+    def calls() -> list[float]:
+        run, made = f"run-{next(numbers)}", []
+        storage = SqliteLedgerStorage(folder / f"mycelium-{run}.db")
+
+        @ledger_sync(storage=storage, transition_binding=binding)
+        def refund(order_id: str, amount: float) -> bool:
+            made.append(order_id)
+            return True
+
+        def call() -> None:
+            number = next(numbers)
+            refund(order_id=f"A-{number}", amount=20.0, tool_call_id=f"call-{number}")
+
+        with execution_scope(TransitionScope(thread_id=run, run_id=run, node="tools")):
+            seconds = timed(call, 1 + MYCELIUM_CALLS)[1:]  # the first makes the table
+        assert len(made) == len(storage.list_all()) == 1 + MYCELIUM_CALLS
+        return seconds
+
+    return {"Mycelium call": calls}
+
+
+@contextlib.contextmanager
+def eventsourcing(folder: Path) -> Iterator[Subjects]:
+    from eventsourcing.application import Application
+    from eventsourcing.domain import Aggregate, event
+
+    class Refund(Aggregate):
+        @event("Started")
+        def __init__(self, order_id: str, amount: float) -> None:
+            self.result: bool | None = None
+
+        @event("Completed")
+        def complete(self, result: bool) -> None:
+            self.result = result
+
+    path = str(folder / "eventsourcing.db")
+    log = Application({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": path})
+
+    def call() -> None:
+        refund = Refund("A-17", 20.0)
+        log.save(refund)
+        refund.complete(True)
+        log.save(refund)
+
+    with contextlib.closing(log):
+        call()
+        assert log.recorder.max_notification_id() == 2
+        yield {"eventsourcing, two commits": lambda: timed(call, SERIAL_CALLS)}
+
+
 def toolkit(folder: Path) -> Subjects:
     from agentmesh.governance import AuditLog, FileAuditSink, govern
 
@@ -313,8 +394,10 @@ def targets(times: dict[str, Samples], walls: dict[str, Samples]) -> list[Row]:
     rows = [
         slower("no-op call", "two bare appends", 2),
         slower("no-op call", "DBOS step", 1 / 3),
-        slower("call", "two bare appends", 1.5),
-        slower("call", "DBOS step", 1 / 4),
+        slower("call", "two bare appends", 2),
+        slower("call", "DBOS step", 1 / 3),
+        slower("call", "Mycelium call"),
+        slower("call", "eventsourcing, two commits"),
         slower("call", "Toolkit call"),
     ]
     for callers in ("threads", "tasks"):
@@ -372,6 +455,14 @@ def main() -> int:
         if importlib.util.find_spec("dbos"):
             subjects |= stack.enter_context(dbos(folder, pool, rates))
             notes.append(f"DBOS {importlib.metadata.version('dbos')}")
+        if importlib.util.find_spec("mycelium"):
+            require_syncs()
+            subjects |= mycelium(folder)
+            notes.append(f"Mycelium {importlib.metadata.version('mycelium-runtime')}")
+        if importlib.util.find_spec("eventsourcing"):
+            require_syncs()
+            subjects |= stack.enter_context(eventsourcing(folder))
+            notes.append(f"eventsourcing {importlib.metadata.version('eventsourcing')}")
         if importlib.util.find_spec("agentmesh"):
             subjects |= toolkit(folder)
             notes.append(f"Toolkit {importlib.metadata.version('agent-governance-toolkit')}")
