@@ -11,9 +11,9 @@ minutes and about 4 GB.
 - The bare appends are the size of a call's two commits' records, each followed by `fdatasync`.
 - DBOS has its default SQLite settings. Its steps are timed inside a workflow, as our calls are
   inside a run, and a step commits once where a call commits twice.
-- Mycelium has its SQLite ledger as it comes, with a tool that is not idempotent and a new call id
-  each time. It evaluates no condition. Its ledger starts empty in each round, as a call's cost
-  would otherwise depend on the number of rounds.
+- Mycelium has its SQLite ledger, a tool that is not idempotent and a new call id each time. It
+  evaluates no condition. By default each call reads the whole ledger to look for changed
+  arguments, so it is also timed with that check off, and each round starts with an empty ledger.
 - eventsourcing saves an aggregate's event before the call and another after it, on SQLite. It
   decides nothing and looks for no repeat, so it shows what a plain library for logs costs.
 - These two leave SQLite's `synchronous` alone, and the run stops unless that is FULL.
@@ -259,11 +259,11 @@ def mycelium(folder: Path) -> Subjects:
     )
     numbers = itertools.count()
 
-    def calls() -> list[float]:
+    def calls(**options: str) -> list[float]:
         run, made = f"run-{next(numbers)}", []
         storage = SqliteLedgerStorage(folder / f"mycelium-{run}.db")
 
-        @ledger_sync(storage=storage, transition_binding=binding)
+        @ledger_sync(storage=storage, transition_binding=binding, **options)
         def refund(order_id: str, amount: float) -> bool:
             made.append(order_id)
             return True
@@ -277,7 +277,10 @@ def mycelium(folder: Path) -> Subjects:
         assert len(made) == len(storage.list_all()) == 1 + MYCELIUM_CALLS
         return seconds
 
-    return {"Mycelium call": calls}
+    return {
+        "Mycelium call": calls,
+        "Mycelium call, no drift check": lambda: calls(on_args_drift="off"),
+    }
 
 
 @contextlib.contextmanager
@@ -397,6 +400,7 @@ def targets(times: dict[str, Samples], walls: dict[str, Samples]) -> list[Row]:
         slower("call", "two bare appends", 2),
         slower("call", "DBOS step", 1 / 3),
         slower("call", "Mycelium call"),
+        slower("call", "Mycelium call, no drift check"),
         slower("call", "eventsourcing, two commits"),
         slower("call", "Toolkit call"),
     ]
