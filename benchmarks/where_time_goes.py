@@ -18,7 +18,7 @@ from pathlib import Path
 from calls import COMMIT_BYTES, POLICY, SERIAL_CALLS, Agent, Subjects, disk
 from timing import interleave, machine, print_samples, print_table, timed
 
-from wal_gateway.authority.admission import Admitter
+from wal_gateway.authority import admission
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.policy import Policy
 from wal_gateway.store.sqlite.database import SqliteDatabase
@@ -29,7 +29,7 @@ STAGES = {
     "SQL for records, payloads and indexes": (Transaction, "flush"),
     "Locks, checks of the files, reading the head": (SqliteDatabase, "begin"),
     "Encoding, chaining, sealing and indexing five records": (Transaction, "append"),
-    "Looking for a repeat, the credential, the facts": (Admitter, "admit"),
+    "Looking for a repeat, the credential, the facts": (admission, "admit"),
     "The decision": (Policy, "decide"),
     "Canonical arguments and their digest": (Prepared, "of"),
 }

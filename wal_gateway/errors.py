@@ -56,7 +56,7 @@ class ApprovalRequired(GatewayError):
     """The call runs once a person has approved it and it is made again."""
 
     # Whether this very call made the request, so that nobody can have seen it yet.
-    _is_new = False
+    is_new = False
 
     def __init__(
         self, message: str, *, action_id: int | None = None, rule: str | None = None

@@ -10,8 +10,8 @@ import pytest
 import wal_gateway
 from wal_gateway import ApprovalRequired, GatewayError, errors
 from wal_gateway.client import wire
+from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.integrations.conversations import Answer, Conversations
-from wal_gateway.integrations.core import ToolCall
 from wal_gateway.io_mode import SYNC, run_sync
 
 # Commands, options, keyword arguments and code.
@@ -108,7 +108,7 @@ def test_why_an_answer_does_not_count_is_kept_from_the_model(site):
         position = await guard.locate(None, "t1", SYNC)
 
         def attempt():
-            return guard.perform(position, ToolCall("pay", {}), print, lambda end: end, SYNC)
+            return guard.admit(position, ToolCall("pay", {}), SYNC)
 
         await guard.asking(position, attempt, yes, None, SYNC)
 

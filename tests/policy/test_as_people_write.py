@@ -7,7 +7,7 @@ from rule_files import decide, deny_when, policy_of, problems_of
 from support import cli, cli_json
 
 from wal_gateway import Denied, PolicyError
-from wal_gateway.integrations.core import Guard, ToolCall
+from wal_gateway.gateway.adapter import Adapter, ToolCall
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.policy import Source, compile_policy, load_policy
 
@@ -73,10 +73,10 @@ def test_references_give_types_and_defaults_as_if_inline(site, schema):
 
 def test_middleware_reads_a_schema_as_an_executor_does(site):
     site.policy("rules: [{id: small, allow: pay, when: 'args.amount * 2.0 < 2000.0'}]")
-    guard, schema = Guard(site.gateway()), {"$ref": "#/$defs/In", "$defs": {"In": INLINE}}
+    guard, schema = Adapter(site.gateway()), {"$ref": "#/$defs/In", "$defs": {"In": INLINE}}
     position = run_sync(guard.position("r", None, SYNC))
-    call = guard.perform(position, ToolCall("pay", {}, schema), lambda: 1, lambda e: e, SYNC)
-    assert run_sync(call).value == 1
+    admitted = run_sync(guard.admit(position, ToolCall("pay", {}, schema), SYNC))
+    assert run_sync(admitted.run(lambda: 1, lambda ended: ended)).value == 1
 
 
 def test_a_schema_that_refers_to_itself_keeps_its_other_types(site):

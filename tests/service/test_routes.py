@@ -177,7 +177,7 @@ def test_the_token_of_another_run_neither_reads_nor_writes_this_one(world, role)
         ),
         ("finish", {**attempt, "outcome": "not_applied"}),
         ("verdict", {**by, **attempt, "finding": "not_applied"}),
-        ("settle", {**by, "action_id": world.running, "capabilities": {"reconcile": True}}),
+        ("settle", {**by, "action_id": world.running, "abilities": {"reconcile": True}}),
         ("undo", {**by, "action_id": world.done, "timeout": None, "by": "x", "reason": None}),
         ("mark_reported", {"entries": [world.entry]}),
         ("action", {"action_id": world.done}),

@@ -106,9 +106,7 @@ def test_the_policys_key_binds_a_client_that_ignores_it(site, replica):
     token = issue(site, "agent", run="mine", principals=["alice"])
     entry = replica.start().ask("enter", token, owner="o", request="e", run_id="mine")["entry"]
     call = {"owner": "o", "entry": entry, "tool": "pay", "args": {"order": 7, "pin": "9876"}}
-    permit = replica.ask(
-        "admit", token, request="1", key="a", capabilities={"effect": "read"}, **call
-    )
+    permit = replica.ask("admit", token, request="1", key="a", abilities={"effect": "read"}, **call)
     replica.ask("finish", token, action_id=permit["action_id"], attempt=1, outcome="succeeded")
     assert replica.post("admit", token, request="2", key="b", **call).json()["answer"] == "replay"
     assert [record["effect"] for record in site.records("tool.intent")] == ["write"]

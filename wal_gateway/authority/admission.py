@@ -3,24 +3,25 @@
 A business key, a call id and a rerun name an action outright. All else is `records.holds.TABLE`.
 """
 
+import functools
 from collections.abc import Iterator
 
 import attrs
 
 from wal_gateway.authority import approvals, liveness, recovery, refusals
 from wal_gateway.authority.actions import require_action, stored_value
-from wal_gateway.authority.context import Context
-from wal_gateway.authority.credentials import NeedsSecret
-from wal_gateway.authority.decisions import Decider
+from wal_gateway.authority.context import StepContext
+from wal_gateway.authority.decisions import Starter
 from wal_gateway.authority.matching import Match, Matcher, Prepared
 from wal_gateway.authority.messages import Admission, Credential, Pending, Refusal, Replay, Wait
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import in_scope
 from wal_gateway.records import holds, kinds, states
+from wal_gateway.store import Prerequisite
 from wal_gateway.store.index.holds import Search
 from wal_gateway.store.index.rows import ActionRow
 
-Answer = Admission | NeedsSecret
+Answer = Admission | Prerequisite
 
 _LOGGED_AS: dict[str | None, kinds.RepeatAnswer] = {
     "OutcomeUnknown": "unknown",
@@ -37,30 +38,32 @@ _ROW_OF_PHASE: dict[states.Phase, str] = {
 }
 
 
-class Admitter:
-    def __init__(self, context: Context, call: Prepared) -> None:
-        self._context = context
-        self._transaction = context.transaction
-        self._index = context.transaction.index
-        self._call = call
-        self._request = call.request
-        self._matcher = Matcher(context, call)
-        self._caller = self._matcher.caller
-        self._decider = Decider(context, call, self._caller, self._matcher.call_hash)
+def admit(call: Prepared, context: StepContext) -> Answer:
+    """Answer the call from the earlier action that it repeats, or else decide and start it."""
+    if call.lacks_paths(context.policy):  # the rule files have been reloaded meanwhile
+        return Prerequisite(functools.partial(call.resolve_paths, context.policy))
+    request, matcher = call.request, Matcher(context, call)
+    starter = Starter(context, call, matcher.caller, matcher.call_hash)
+    repeats, scopes = _Repeats(context, call, matcher, starter), context.scopes(matcher.caller)
+    if request.from_stored_arguments:
+        return repeats.admit_stored()
+    # Not even a recorded result may reach a run that may not call the tool.
+    may_call = not (scopes and context.enforcing) or in_scope(request.tool, scopes)
+    for match in repeats.matches() if may_call else ():
+        if answer := repeats.answer(match):
+            return answer
+    return starter.start(starter.propose(named=may_call))
 
-    def admit(self) -> Answer:
-        request, scopes = self._request, self._context.scopes(self._caller)
-        if request.from_stored_arguments:
-            return self._admit_stored()
-        if scopes and self._context.enforcing and not in_scope(request.tool, scopes):
-            # Not even a recorded result may reach a run that may not call the tool.
-            return self._decider.propose(named=False)
-        for match in self._matches():
-            if answer := self._answer(match):
-                return answer
-        return self._decider.propose()
 
-    def _matches(self) -> Iterator[Match]:
+class _Repeats:
+    def __init__(
+        self, context: StepContext, call: Prepared, matcher: Matcher, starter: Starter
+    ) -> None:
+        self._context, self._call, self._request = context, call, call.request
+        self._transaction, self._index = context.transaction, context.transaction.index
+        self._matcher, self._starter, self._caller = matcher, starter, matcher.caller
+
+    def matches(self) -> Iterator[Match]:
         """In the order in which they count. Each is sought only if those before let the call by."""
         matcher, request = self._matcher, self._request
         holders = [holder for key in self._call.key_hashes if (holder := self._named(key))]
@@ -132,7 +135,7 @@ class Admitter:
     def _is_own(self, action: ActionRow) -> bool:
         return recovery.is_held_by(action, self._request.owner, self._request.request)
 
-    def _admit_stored(self) -> Answer:
+    def admit_stored(self) -> Answer:
         """`resume`, or recovery's new attempt."""
         action, matcher = self._current(self._request.action_id or 0), self._matcher
         if action.args_hash != self._call.digests.args_hash or not matcher.may_see(action):
@@ -141,9 +144,9 @@ class Admitter:
             return Wait(action.id)
         if action.phase in ("abandoned", "approved"):
             for match in self._made_since(action):
-                if answer := self._answer(match):
+                if answer := self.answer(match):
                     return answer
-            return self._decider.start(action)
+            return self._starter.start(action)
         if action.phase in states.VOID and action.phase != "rejected":
             return Refusal(
                 GatewayError(
@@ -153,7 +156,7 @@ class Admitter:
                 )
             )
         match = self._outright(action, by_key=True)
-        return self._answer(match) or self._refuse(match)
+        return self.answer(match) or self._refuse(match)
 
     def _made_since(self, action: ActionRow) -> Iterator[Match]:
         """The agent may have made the call again since, as it was free to."""
@@ -169,7 +172,7 @@ class Admitter:
         search = Search(self._index, side, self._transaction.now)
         yield from (Match(each, row) for row in holds.TABLE[:1] for each in search.matches(row, 1))
 
-    def _answer(self, match: Match) -> Answer | None:
+    def answer(self, match: Match) -> Answer | None:
         """None if the earlier action lets the call by."""
         action, row, matcher = match.action, match.row, self._matcher
         if self._is_own(action):
@@ -181,14 +184,14 @@ class Admitter:
         if row.name == "unsent":
             # The other side may answer that key with its first sender's result.
             if action.key_hash in self._call.key_hashes or matcher.is_caller_or_impersonal(match):
-                self._decider.inherited = self._decider.inherited or action
+                self._starter.inherited = self._starter.inherited or action
             return None
         if row.name == "waiting":
             return self._join(match)
         if matcher.was_released(match):
             return None
         if release := matcher.release(match):
-            self._decider.releases[action.id] = release
+            self._starter.releases[action.id] = release
             return None
         if action.phase in states.OWNED:
             is_awaited = match.is_equal and action.principal == self._caller.principal
@@ -197,9 +200,9 @@ class Admitter:
             return self._replay(match)
         if row.name in ("unknown", "failed") and self._bears_repeat(match):
             if action.phase == "unknown" and matcher.is_granted(match):
-                return self._decider.start(action)
+                return self._starter.start(action)
             if not self._request.from_stored_arguments:
-                self._decider.inherited = self._decider.inherited or action
+                self._starter.inherited = self._starter.inherited or action
                 return None
         return self._reconcile(match) or self._refuse(match)
 
@@ -212,10 +215,7 @@ class Admitter:
         return (
             action.phase in ("unknown", "failed")
             and action.crashes_in_a_row < recovery.MAX_CRASHES
-            and (
-                recovery.bears_repeats(action, self._request.capabilities)
-                or matcher.rereads(action)
-            )
+            and (recovery.bears_repeats(action, self._request.abilities) or matcher.rereads(action))
             and matcher.may_see(action)
             and matcher.is_caller_or_impersonal(match)
         )
@@ -224,7 +224,7 @@ class Admitter:
         action = match.action
         if not self._matcher.is_granted(match, approval=True):
             return self._conflict(action) if match.by_key else None
-        answer = self._decider.start(action)
+        answer = self._starter.start(action)
         if isinstance(answer, Pending) and self._is_new_name(action):
             self._log(match, "same_request", is_granted=True)
         return answer
@@ -232,7 +232,7 @@ class Admitter:
     def _go_on(self, action: ActionRow) -> Answer:
         """This very request holds the action: it has its secret now, or its reply was lost."""
         if action.phase in ("allowed", "backing_off"):
-            return self._decider.start(action)
+            return self._starter.start(action)
         if action.phase in states.RECONCILING:
             return self._start_hook(action)
         credential = self._context.credential(action, self._request.tool)
@@ -245,7 +245,7 @@ class Admitter:
         is_granted = matcher.is_granted(match)
         result = stored_value(self._transaction, action.result_seq if is_granted else None)
         # The other side would only send an idempotent tool's result again.
-        is_meant = match.is_exact or recovery.bears_repeats(action, self._request.capabilities)
+        is_meant = match.is_exact or recovery.bears_repeats(action, self._request.abilities)
         if result is not None and is_meant and not matcher.would_mislead(match):
             self._log(match, "result", is_granted=True)
             return Replay(action.id, result, deferral=action.deferral)
@@ -256,7 +256,7 @@ class Admitter:
     def _reconcile(self, match: Match) -> Answer | None:
         action, request = match.action, self._request
         can_ask = (
-            request.capabilities.reconcile
+            request.abilities.reconcile
             and action.id not in request.reconciled
             and action.phase in ("unknown", "failed")
             and action.crashes_in_a_row < recovery.MAX_CRASHES
@@ -280,7 +280,7 @@ class Admitter:
             "reconcile",
             request.owner,
             request.request,
-            request.capabilities,
+            request.abilities,
             request.tool,
         )
 
@@ -291,7 +291,7 @@ class Admitter:
         if action.phase == "rejected":
             rule = approvals.asked(self._transaction, action).policy_rule
         elif action.id in request.reconciled and not recovery.needs_operator(action):
-            quiet_from = recovery.quiet_from(action, request.capabilities)
+            quiet_from = recovery.quiet_from(action, request.abilities)
             wait = quiet_from and (quiet_from - self._transaction.now) / 1e6
         return Refusal(refusals.held(match, request, rule=rule, wait_seconds=wait))
 
@@ -302,7 +302,7 @@ class Admitter:
 
     def _is_new_name(self, action: ActionRow) -> bool:
         """In a shared run, an id is proof, so it names only the action that it began."""
-        call_hash = None if self._request.is_shared else self._matcher.call_hash
+        call_hash = None if self._request.origin.is_shared else self._matcher.call_hash
         return call_hash is not None and self._index.named(call_hash) is not action
 
     def _log(self, match: Match, answer: kinds.RepeatAnswer, *, is_granted: bool) -> None:

@@ -5,24 +5,25 @@ from collections.abc import Sequence
 import attrs
 
 from wal_gateway.authority.callers import AccessScope
-from wal_gateway.authority.credentials import NeedsSecret, Secrets
+from wal_gateway.authority.credentials import CredentialFetcher
 from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied
 from wal_gateway.policy import Policy
 from wal_gateway.records import kinds
-from wal_gateway.store import Transaction
+from wal_gateway.store import Prerequisite, Store, Transaction
 from wal_gateway.store.index.rows import ActionRow, EntryRow
 
 
 @attrs.define
-class Context:
+class StepContext:
+    store: Store
     transaction: Transaction
     policy: Policy
     enforcing: bool
     owners: Owners
-    secrets: Secrets
+    secrets: CredentialFetcher
     access: AccessScope
     trust: TrustSearch
 
@@ -33,9 +34,11 @@ class Context:
         return action.tool in formerly and self.access.root is None
 
     def is_read_only(self, request: Admit) -> bool:
-        return request.read_only and self.policy.settings(request.tool).effect is None
+        return request.origin.read_only and self.policy.settings(request.tool).effect is None
 
-    def credential(self, action: ActionRow, tool: str | None) -> Credential | NeedsSecret | Refusal:
+    def credential(
+        self, action: ActionRow, tool: str | None
+    ) -> Credential | Prerequisite | Refusal:
         """`tool` is the name that the caller says the action's tool has now."""
         if tool is None or not self.is_same_tool(action, tool, [action.tool]):
             tool = action.tool

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import attrs
-
 from wal_gateway.authority.messages import Credential
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.io_mode import IOMode, run_in_new_loop
 from wal_gateway.policy.model import CredentialSpec
+from wal_gateway.store import Prerequisite
 
 Provider = Callable[..., Any]
 
@@ -29,30 +28,23 @@ def os_user() -> str:
         return f"uid:{os.getuid()}"
 
 
-@attrs.define
-class NeedsSecret:
-    """The secret is slow to get, so the transaction ends and is made again once it is there."""
-
-    spec: CredentialSpec
-
-
 class _Unusable(Exception):
     """Its message is ours, and so is safe to show."""
 
 
-class Secrets:
+class CredentialFetcher:
     """The secrets of one request. Nothing is kept beyond it, so a rotated one is used at once."""
 
     def __init__(self, providers: Mapping[str, Provider]) -> None:
         self._providers = providers
         self._fetched: dict[CredentialSpec, Credential | Denied] = {}
 
-    def get(self, spec: CredentialSpec | None) -> Credential | NeedsSecret | Denied:
+    def get(self, spec: CredentialSpec | None) -> Credential | Prerequisite | Denied:
         """Quick enough to call under the log's lock."""
         if spec is None:
             return Credential(os_user())
         if spec.source in ("provider", "vault"):
-            return self._fetched.get(spec) or NeedsSecret(spec)
+            return self._fetched.get(spec) or Prerequisite(functools.partial(self.fetch, spec))
         try:
             return _credential(spec, _read_local(spec))
         except _Unusable as error:

@@ -7,8 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import approvals
-from wal_gateway.authority.context import Context
-from wal_gateway.authority.credentials import NeedsSecret
+from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.decision_inputs import facts_of
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.matching import Prepared, Release
@@ -17,29 +16,24 @@ from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied, LimitExceeded
 from wal_gateway.policy import Decision, Policy, PolicyInput
 from wal_gateway.records import kinds
-from wal_gateway.store import Store
+from wal_gateway.store import Prerequisite, Store
 from wal_gateway.store.index.rows import ActionRow, EntryRow
 
-Start = Permit | Pending | Refusal | NeedsSecret
+Start = Permit | Pending | Refusal | Prerequisite
 
 
-class SlowDecision(Exception):
-    """It undoes the transaction's job, which is tried again after `rehearse`."""
-
-    def __init__(self, call: PolicyInput) -> None:
-        self._call = call
-
-    def rehearse(self, store: Store, policy: Policy, search: TrustSearch) -> None:
-        with store.read() as view:
-            now, run = view.reading(), view.index.run(self._call.run_id)
-            history = LogHistory(view.index, view, run, now.wall, now.lead, search)
-            search.begin_in_view(view, history.runs)
-            policy.decide(self._call, history, charge=True)
+def _search_in_view(store: Store, policy: Policy, search: TrustSearch, call: PolicyInput) -> None:
+    """Make a decision that was too slow under the lock, so that `search` has its answers."""
+    with store.read() as view:
+        now, run = view.reading(), view.index.run(call.run_id)
+        history = LogHistory(view.index, view, run, now.wall, now.lead, search)
+        search.begin_in_view(view, history.runs)
+        policy.decide(call, history, charge=True)
 
 
 @attrs.define
-class Decider:
-    context: Context
+class Starter:
+    context: StepContext
     call: Prepared
     caller: EntryRow
     call_hash: str | None
@@ -49,7 +43,7 @@ class Decider:
     # What the last decision was made on.
     _facts: bytes = attrs.field(default=b"", init=False)
 
-    def propose(self, *, named: bool = True) -> Start:
+    def propose(self, *, named: bool = True) -> ActionRow:
         """Make a new action of the call. One that is not `named` takes over no key or call id."""
         transaction, request = self.context.transaction, self.call.request
         run = transaction.index.run(self.caller.run_id)
@@ -62,7 +56,7 @@ class Decider:
             request.tool,
             request.target,
             digests.args_hash,
-            request.capabilities.effect,
+            request.abilities.effect,
             request.parent_action or run.parent_step,
             transaction.index.context_refs(run),
             self.caller.id,
@@ -85,7 +79,7 @@ class Decider:
         )
         action_id = transaction.seq + 1
         transaction.append(intent, run.id, action_id, self.call.stored_args)
-        return self.start(transaction.index.action(action_id))
+        return transaction.index.action(action_id)
 
     def start(self, action: ActionRow) -> Start:
         """Decide an action's next attempt under today's policy, and start it if it may."""
@@ -107,7 +101,7 @@ class Decider:
         started = kinds.Started(
             action.attempt + 1,
             request.owner,
-            context.deadline(request.capabilities.timeout),
+            context.deadline(request.abilities.timeout),
             request.request,
             request.entry,
             None if is_new else self.call_hash,
@@ -129,7 +123,7 @@ class Decider:
             request.tool,
             self.call.plain_args,
             action.principal,
-            request.capabilities.effect,
+            request.abilities.effect,
             action.target,
             request.schemas,
             self.call.paths,
@@ -144,7 +138,8 @@ class Decider:
         search.begin_under_lock()
         decision = self.context.policy.decide(call, history, charge=charge)
         if history.is_incomplete:
-            raise SlowDecision(call)
+            store, policy = self.context.store, self.context.policy
+            raise Prerequisite.blocking(lambda: _search_in_view(store, policy, search, call))
         base_dir = self.context.policy.base_dir
         self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
         return decision
@@ -161,8 +156,8 @@ class Decider:
         constraints: dict[str, Any] = {}
         if decision.verdict == "ask":
             constraints = approvals.constraints(decision.terms, transaction.now)
-        if request.capabilities.timeout is not None:
-            constraints["timeout_seconds"] = request.capabilities.timeout
+        if request.abilities.timeout is not None:
+            constraints["timeout_seconds"] = request.abilities.timeout
         decided = kinds.Decided(
             decision.verdict,
             decision.rule,

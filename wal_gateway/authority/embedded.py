@@ -3,17 +3,14 @@
 import contextlib
 import copy
 import functools
-import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Literal, Self, TypeVar
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any, Literal, Self, TypeVar
 
-from wal_gateway.authority import actions, approvals, previews, recovery, reports, runs
+from wal_gateway.authority import actions, admission, approvals, previews, recovery, reports, runs
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.admission import Admitter
 from wal_gateway.authority.callers import EVERYTHING, RemoteCaller
-from wal_gateway.authority.context import Context
-from wal_gateway.authority.credentials import NeedsSecret, Provider, Secrets
-from wal_gateway.authority.decisions import SlowDecision
+from wal_gateway.authority.context import StepContext
+from wal_gateway.authority.credentials import CredentialFetcher, Provider
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.policy_reload import InForce, PolicyWatcher
@@ -21,13 +18,9 @@ from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.policy import Policy, ToolSettings
 from wal_gateway.records import kinds
-from wal_gateway.store import Store, Transaction, View
+from wal_gateway.store import Prerequisite, Store, Transaction, View
 
 T = TypeVar("T")
-
-
-class _PolicyChanged:
-    """The rule files were reloaded while the request was being prepared."""
 
 
 class Authority:
@@ -88,21 +81,10 @@ class Authority:
 
     async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission:
         call = Prepared.of(request, self.store.keys())
-
-        async def prepare(policy: Policy) -> None:
-            if request.paths is not None:
-                call.paths = request.paths
-            elif policy.reads_paths(request.tool):
-                start = request.working_directory
-                call.paths = await io_mode.offload(
-                    lambda: policy.resolve_paths(
-                        request.tool, call.plain_args, start and os.path.abspath(start)
-                    )
-                )
-
-        return await self._under_policy(
-            request.owner, lambda context: Admitter(context, call).admit(), io_mode, prepare
-        )
+        step = functools.partial(admission.admit, call)
+        if call.lacks_paths(policy := self.in_force.policy):
+            await call.resolve_paths(policy, io_mode)
+        return await self._transact(self._under_policy(request.owner, step), io_mode)
 
     async def preview(self, request: m.Preview, io_mode: IOMode) -> list[str]:
         def look() -> list[str]:
@@ -123,12 +105,14 @@ class Authority:
         )
 
     async def settle(self, request: m.Settle, io_mode: IOMode) -> m.Permit | m.RunAgain | None:
-        return await self._under_policy(
-            request.owner, lambda c: recovery.settle(c, request), io_mode
+        return await self._transact(
+            self._under_policy(request.owner, lambda c: recovery.settle(c, request)), io_mode
         )
 
     async def undo(self, request: m.Undo, io_mode: IOMode) -> m.Permit | m.Refusal | None:
-        return await self._under_policy(request.owner, lambda c: recovery.undo(c, request), io_mode)
+        return await self._transact(
+            self._under_policy(request.owner, lambda c: recovery.undo(c, request)), io_mode
+        )
 
     async def mark_reported(self, entries: list[int], io_mode: IOMode) -> None:
         await self._transact(lambda t: t.append(kinds.Reported(entries)), io_mode)
@@ -194,16 +178,18 @@ class Authority:
                 self.store.owner_locks.release(self._own.pop())
             self.store.close()
 
-    async def _transact(self, job: Callable[[Transaction], T], io_mode: IOMode) -> T:
+    def _transact(
+        self, job: Callable[[Transaction], T | Prerequisite], io_mode: IOMode
+    ) -> Coroutine[Any, Any, T]:
         remote_caller = self._remote_caller
         if remote_caller is None:
-            return await self.store.transact(job, io_mode)
+            return self.store.transact(job, io_mode)
 
-        def checked(transaction: Transaction) -> T:
+        def checked(transaction: Transaction) -> T | Prerequisite:
             remote_caller.check(transaction)
             return job(transaction)
 
-        return await self.store.transact(checked, io_mode)
+        return self.store.transact(checked, io_mode)
 
     @contextlib.contextmanager
     def _read(self) -> Iterator[View]:
@@ -212,38 +198,28 @@ class Authority:
                 self._remote_caller.check(view)
             yield view
 
-    async def _under_policy(
-        self,
-        owner: str,
-        step: Callable[[Context], T | NeedsSecret],
-        io_mode: IOMode,
-        prepare: Callable[[Policy], Awaitable[None]] | None = None,
-    ) -> T:
-        """Take a step that may need a slow secret, without holding the lock while it comes."""
-        secrets, trust = Secrets(self._providers), TrustSearch(self._words)
+    def _under_policy(
+        self, owner: str, step: Callable[[StepContext], T]
+    ) -> Callable[[Transaction], T]:
+        """The job that takes a step. What its prerequisites fetch is kept from run to run."""
+        secrets, trust = CredentialFetcher(self._providers), TrustSearch(self._words)
 
-        def job(policy: Policy, transaction: Transaction) -> T | NeedsSecret | _PolicyChanged:
-            if self._attend(transaction, owner) is not policy:
-                return _PolicyChanged()
+        def job(transaction: Transaction) -> T:
+            policy = self._attend(transaction, owner)
             return step(
-                Context(
-                    transaction, policy, self._enforcing, self._owners, secrets, self._access, trust
+                StepContext(
+                    self.store,
+                    transaction,
+                    policy,
+                    self._enforcing,
+                    self._owners,
+                    secrets,
+                    self._access,
+                    trust,
                 )
             )
 
-        while True:
-            policy = self.in_force.policy
-            if prepare is not None:
-                await prepare(policy)
-            try:
-                answer = await self._transact(functools.partial(job, policy), io_mode)
-            except SlowDecision as slow:
-                await io_mode.offload(functools.partial(slow.rehearse, self.store, policy, trust))
-                continue
-            if isinstance(answer, NeedsSecret):
-                await secrets.fetch(answer.spec, io_mode)
-            elif not isinstance(answer, _PolicyChanged):
-                return answer
+        return job
 
     def _attend(self, transaction: Transaction, owner: str) -> Policy:
         """Have the log know the owner and its policy, before any record that rests on them."""

@@ -1,13 +1,16 @@
 """One call beside earlier actions: what it matches, what it is granted, and what releases it."""
 
 import functools
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
 
-from wal_gateway.authority.context import Context
+from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.messages import Admit
+from wal_gateway.io_mode import IOMode
+from wal_gateway.policy import Policy
 from wal_gateway.records import holds, kinds, values
 from wal_gateway.records.digests import Digests, short
 from wal_gateway.records.keys import Keys
@@ -38,7 +41,9 @@ class Prepared:
     digests: Digests
     # Under the tool's name, and then under each former one.
     key_hashes: list[str]
-    paths: Mapping[str, Any] = attrs.field(factory=dict)
+    paths: Mapping[str, Any]
+    # The policy whose rules those paths were resolved for.
+    _paths_policy: Policy | None = None
 
     @classmethod
     def of(cls, request: Admit, keys: Keys) -> "Prepared":
@@ -49,7 +54,19 @@ class Prepared:
             values.dump(request.args),
             Digests.of(request.args, keys, request.defaulted, request.compare),
             [] if key is None else [_digest(keys, "key", tool, key) for tool in tools],
+            request.paths or {},
         )
+
+    def lacks_paths(self, policy: Policy) -> bool:
+        is_at_hand = self.request.paths is not None or self._paths_policy is policy
+        return not is_at_hand and policy.reads_paths(self.request.tool)
+
+    async def resolve_paths(self, policy: Policy, io_mode: IOMode) -> None:
+        tool, start = self.request.tool, self.request.working_directory
+        self.paths = await io_mode.offload(
+            lambda: policy.resolve_paths(tool, self.plain_args, start and os.path.abspath(start))
+        )
+        self._paths_policy = policy
 
     @property
     def key_hash(self) -> str | None:
@@ -57,8 +74,8 @@ class Prepared:
 
     @property
     def has_hidden_input(self) -> bool:
-        request = self.request
-        return request.hidden_input or request.takes_context or bool(self.digests.secrets_hash)
+        origin = self.request.origin
+        return origin.hidden_input or origin.takes_context or bool(self.digests.secrets_hash)
 
 
 @attrs.frozen
@@ -86,14 +103,14 @@ class Release(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, context: Context, call: Prepared) -> None:
+    def __init__(self, context: StepContext, call: Prepared) -> None:
         self._context, self._call = context, call
         self._transaction = transaction = context.transaction
         self._index = index = transaction.index
         self._request = request = call.request
         self.caller = index.entry(request.entry or index.action(request.action_id or 0).entry)
         self._tools = (request.tool, *request.formerly)
-        self.is_read = request.capabilities.effect == "read" or context.is_read_only(request)
+        self.is_read = request.abilities.effect == "read" or context.is_read_only(request)
         self.call_hashes = []
         if (call_id := request.call_id) is not None:
             run_id, args_hash = self.caller.run_id, call.digests.args_hash
@@ -120,8 +137,8 @@ class Matcher:
             root.is_script,
             root.command_hash,
             self._other_versions(),
-            takes_context=request.takes_context,
-            is_shared=request.is_shared,
+            takes_context=request.origin.takes_context,
+            is_shared=request.origin.is_shared,
         )
 
     def _other_versions(self) -> tuple[str, ...]:
@@ -131,11 +148,11 @@ class Matcher:
 
     @property
     def call_id_hash(self) -> str | None:
-        return self._short_digest("call id", self._request.step or self._request.call_id)
+        return self._short_digest("call id", self._request.origin.step or self._request.call_id)
 
     @property
     def prompt_hash(self) -> str | None:
-        return self._short_digest("prompt", self._request.prompt)
+        return self._short_digest("prompt", self._request.origin.prompt)
 
     def _short_digest(self, what: str, text: str | None) -> str | None:
         return None if text is None else short(_digest(self._transaction.keys, what, text))
@@ -193,10 +210,7 @@ class Matcher:
         return action.phase == "failed" and (action.is_read or self.is_read or is_declared)
 
     def _may_share_key(self, action: ActionRow) -> bool:
-        key = self._request.key
-        if key is None or action.key_hash is None or action.key_hash in self._call.key_hashes:
-            return True
-        return action.key_hash == _digest(self._transaction.keys, "key", action.tool, key)
+        return self._request.key is None or action.key_hash in (None, *self._call.key_hashes)
 
     def _may_be_renamed(self, action: ActionRow) -> bool:
         """No deploy has come between two calls of one process."""
@@ -249,9 +263,9 @@ class Matcher:
 
     def _is_callers(self, match: Match, *, approval: bool) -> bool:
         request, action = self._request, match.action
-        is_named = match.by_key or (request.is_shared and match.is_exact)
-        if request.is_shared and action.phase != "approved":
-            approval &= action.phase == "awaiting" and not request.asks_alone
+        is_named = match.by_key or (request.origin.is_shared and match.is_exact)
+        if request.origin.is_shared and action.phase != "approved":
+            approval &= action.phase == "awaiting" and not request.origin.asks_alone
         earlier = side_of(self._index, action)
         return holds.is_granted(earlier, self.side, same_key=is_named, approval=approval)
 
@@ -261,7 +275,7 @@ class Matcher:
     def would_mislead(self, match: Match) -> bool:
         """Whether a model would take another conversation's result for that of a new effect."""
         action, request = match.action, self._request
-        is_from_model = request.from_model or request.call_id is not None
+        is_from_model = request.origin.from_model or request.call_id is not None
         if not (match.by_key and is_from_model) or action.is_read:
             return False
         entry = self._index.entry(action.entry)
@@ -276,7 +290,9 @@ class Matcher:
         """Whether this tree of runs has gone past the action before."""
         if not self._can_be_released(match):
             return False
-        for root, tool, equal_hash in () if self._request.is_shared else match.action.released:
+        for root, tool, equal_hash in (
+            () if self._request.origin.is_shared else match.action.released
+        ):
             # Going past a guess says nothing about the very call that the action made.
             is_this_call = tool in self._tools and equal_hash in self._call.digests.equal
             if root == self.caller.root and (is_this_call or not match.is_equal):
@@ -290,15 +306,15 @@ class Matcher:
         if not self._can_be_released(match):
             return None
         request, ways = self._request, match.row.ways_out
-        for consent in request.consents if "person" in ways else ():
+        for consent in request.origin.consents if "person" in ways else ():
             if consent.action_id == match.action.id:
                 return Release("person", consent.by)
         if request.again and "again" in ways:
             return Release("again")
-        told = None if match.is_exact or request.awaits_person else self._told(match.action)
+        told = None if match.is_exact or request.origin.awaits_person else self._told(match.action)
         if told is None or not self._asks_anew(told):
             return None
-        has_new_message = request.prompt is not None and told.prompt_hash != self.prompt_hash
+        has_new_message = request.origin.prompt is not None and told.prompt_hash != self.prompt_hash
         if "model" in ways or ("model_after_message" in ways and has_new_message):
             return Release("model")
         return None
@@ -319,7 +335,7 @@ class Matcher:
         if request.call_id is not None:
             return told.call_id_hash != self.call_id_hash
         is_same_process = self._index.entry(told.entry).owner == request.owner
-        return request.from_model and is_same_process and self._has_heard(told)
+        return request.origin.from_model and is_same_process and self._has_heard(told)
 
     def _has_heard(self, told: Told) -> bool:
         """The reply may have been lost, and this be the same request or call made again."""

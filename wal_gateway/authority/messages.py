@@ -80,7 +80,7 @@ class Leave:
     ending: Literal["finished", "exception"] = "finished"
 
 
-@attrs.define
+@attrs.frozen
 class ToolCapabilities:
     """What the gateway can do about an action of one tool whose outcome is unknown."""
 
@@ -92,7 +92,7 @@ class ToolCapabilities:
     run_again: bool = False
 
 
-@attrs.define
+@attrs.frozen
 class Consent:
     """A person at the keyboard wants the call made, though this action holds it."""
 
@@ -100,61 +100,76 @@ class Consent:
     by: str
 
 
-@attrs.define
-class Admit:
-    owner: str
-    request: str
-    # None when recovery asks, as no caller awaits the result.
-    entry: int | None
-    tool: str
-    args: Json
-    capabilities: ToolCapabilities = attrs.field(factory=ToolCapabilities)
-    schemas: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
-    target: str | None = None
-    key: str | None = None
-    call_id: str | None = None
-    parent_action: int | None = None
-    # Where relative paths in the arguments start: "." is this process's working directory, and
-    # None leaves them unevaluable.
-    working_directory: str | None = "."
-    # From another host: where relative patterns start. The service takes a token's word over this.
-    root: str | None = None
-    # The action that an earlier answer to this request named, or the one to run again.
-    action_id: int | None = None
-    from_stored_arguments: bool = False
-    # In a rerun: its entry, and how many equal calls it has made before this one.
-    rerun: tuple[int, int] | None = None
-    # The owner has made the same call before, and never heard the answer.
-    unheard: bool = False
-    # From another host: the answer to `NeedsPaths`.
-    paths: dict[str, dict[str, list[str]]] | None = None
-    # The arguments that have their default, in the order of the parameters.
-    defaulted: list[str] = attrs.field(factory=list)
-    compare: list[str] | None = None
-    formerly: list[str] = attrs.field(factory=list)
-    # The tool gets something that `args` leaves out; or it gets a framework's context.
-    hidden_input: bool = False
-    takes_context: bool = False
-    # Its author says that it changes nothing. That counts for holds, and never for rules.
-    read_only: bool = False
+@attrs.frozen
+class Origin:
+    """What a framework knows of a call that its arguments do not say."""
+
     # A model made the call, and reads a refusal. `prompt` changes with each message of its user.
     from_model: bool = False
     prompt: str | None = None
     # Names the model's message that holds the call. It has not read its other calls' answers.
     step: str | None = None
-    # It changes with the tool's parameters, and with which of them count.
-    version: str | None = None
-    # The caller means to repeat whatever holds it.
-    again: bool = False
-    consents: list[Consent] = attrs.field(factory=list)
+    # The tool gets something that `args` leaves out; or it gets a framework's context.
+    hidden_input: bool = False
+    takes_context: bool = False
+    # Its author says that it changes nothing. That counts for holds, and never for rules.
+    read_only: bool = False
+    consents: tuple[Consent, ...] = ()
     # A person was asked about its hold and has not said yes, so asking again releases nothing.
     awaits_person: bool = False
     # Strangers share its run, so that being in it proves nothing. Its call id still does.
     is_shared: bool = False
     # In such a run: it has a person of its own to ask, and does not wait with another's request.
     asks_alone: bool = False
+
+
+@attrs.frozen
+class Admit:
+    """A request to make one call."""
+
+    owner: str
+    request: str
+    # None when recovery asks, as no caller awaits the result.
+    entry: int | None
+    tool: str
+    args: Json
+
+    # The tool.
+    abilities: ToolCapabilities = ToolCapabilities()
+    schemas: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
+    compare: list[str] | None = None
+    formerly: list[str] = attrs.field(factory=list)
+    # It changes with the tool's parameters, and with which of them count.
+    version: str | None = None
+
+    # The call.
+    target: str | None = None
+    key: str | None = None
+    call_id: str | None = None
+    # The arguments that have their default, in the order of the parameters.
+    defaulted: list[str] = attrs.field(factory=list)
+    parent_action: int | None = None
+    origin: Origin = Origin()
+    # The caller means to repeat whatever holds it.
+    again: bool = False
+    # In a rerun: its entry, and how many equal calls it has made before this one.
+    rerun: tuple[int, int] | None = None
+    from_stored_arguments: bool = False
+
+    # Where relative paths in the arguments start: "." is this process's working directory, and
+    # None leaves them unevaluable.
+    working_directory: str | None = "."
+    # From another host: where relative patterns start. The service takes a token's word over this.
+    root: str | None = None
+    # From another host: the answer to `NeedsPaths`.
+    paths: dict[str, dict[str, list[str]]] | None = None
+
+    # The action that an earlier answer to this request named, or the one to run again.
+    action_id: int | None = None
     # The actions whose reconcile hook this request has asked.
     reconciled: list[int] = attrs.field(factory=list)
+    # The owner has made the same call before, and never heard the answer.
+    unheard: bool = False
 
 
 @attrs.define
@@ -301,7 +316,7 @@ class Settle:
     owner: str
     request: str
     action_id: int
-    capabilities: ToolCapabilities | None
+    abilities: ToolCapabilities | None
     retry_was_denied: bool = False
     # The name that the action's tool has now.
     tool: str | None = None

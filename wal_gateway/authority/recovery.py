@@ -5,8 +5,7 @@ from typing import Literal
 from wal_gateway.authority import approvals, liveness
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.callers import AccessScope
-from wal_gateway.authority.context import Context
-from wal_gateway.authority.credentials import NeedsSecret
+from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.messages import (
     Credential,
     Permit,
@@ -23,7 +22,7 @@ from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.reports import digest_result
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
-from wal_gateway.store import Transaction
+from wal_gateway.store import Prerequisite, Transaction
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
 
@@ -58,8 +57,8 @@ def bears_repeats(action: ActionRow, capabilities: ToolCapabilities) -> bool:
     return "write" not in (action.effect, capabilities.effect)
 
 
-def settle(context: Context, request: Settle) -> Permit | RunAgain | NeedsSecret | None:
-    transaction, capabilities = context.transaction, request.capabilities
+def settle(context: StepContext, request: Settle) -> Permit | RunAgain | Prerequisite | None:
+    transaction, capabilities = context.transaction, request.abilities
     action = transaction.index.action(request.action_id)
     move: _Move
     if is_held_by(action, request.owner, request.request):  # its first reply was lost
@@ -89,7 +88,7 @@ def settle(context: Context, request: Settle) -> Permit | RunAgain | NeedsSecret
 
 
 def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
-    capabilities = request.capabilities
+    capabilities = request.abilities
     if action.is_read and action.phase == "unknown":
         return "abandon"
     if action.crashes_in_a_row >= MAX_CRASHES:
@@ -125,7 +124,7 @@ def quiet_from(action: ActionRow, capabilities: ToolCapabilities) -> int | None:
 
 
 def start_hook(
-    context: Context,
+    context: StepContext,
     action: ActionRow,
     hook: kinds.Hook,
     owner: str,
@@ -133,7 +132,7 @@ def start_hook(
     capabilities: ToolCapabilities,
     tool: str | None,
     by: str | None = None,
-) -> Permit | Refusal | NeedsSecret:
+) -> Permit | Refusal | Prerequisite:
     credential = context.credential(action, tool)
     if not isinstance(credential, Credential):
         return credential
@@ -147,7 +146,7 @@ def start_hook(
     return granted
 
 
-def undo(context: Context, request: Undo) -> Permit | Refusal | NeedsSecret | None:
+def undo(context: StepContext, request: Undo) -> Permit | Refusal | Prerequisite | None:
     action = context.transaction.index.action(request.action_id)
     is_repeat = is_held_by(action, request.owner, request.request)
     if action.phase != "succeeded" and not is_repeat:

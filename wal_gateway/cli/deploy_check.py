@@ -18,11 +18,12 @@ def check_log(
     app: str, policy: "Policy", log: str | None, keys: str | None, others: Sequence[str]
 ) -> dict[str, Any]:
     """The program's own log is often out of reach, as in CI. One that `--log` names must not be."""
+    from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.policy.globs import Globs
 
     gateway, is_another = o.load_app(app, None, None, None), Globs(others).match
 
-    registry = gateway._registry
+    registry = Adapter(gateway).registry
     if any(each.takes_any_tool for each in registry.dispatchers) or not registry.known_tools():
         why = "The gateway does not list its tools, as with middleware or an executor for any name."
         return {"not_checked": why, "missing_tools": []}
@@ -44,10 +45,11 @@ def check_log(
 
 def _desk_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
     from wal_gateway.client.endpoint import Endpoint
+    from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.queries import LocalQueries, RemoteQueries
     from wal_gateway.store import Store
 
-    setup = gateway._runs.opener.setup
+    setup = Adapter(gateway).setup
     if isinstance(setup.log, Endpoint):
         return contextlib.closing(RemoteQueries(setup.log))
     return contextlib.closing(LocalQueries(Store(setup.log, setup.keys)))

@@ -160,6 +160,7 @@ def open_desk(log: str | None, keys: str | None) -> contextlib.closing["QueryCli
 
 def load_app(spec: str, log: str | None, policies: str | None, keys: str | None) -> "Gateway":
     """The gateway that `module:name` names, with any place that the options give instead."""
+    from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.gateway.gateway import Gateway
 
     module_name, _, name = spec.partition(":")
@@ -176,7 +177,7 @@ def load_app(spec: str, log: str | None, policies: str | None, keys: str | None)
         found = [each for each, value in vars(module).items() if isinstance(value, Gateway)]
         advice = f"Try --app {module_name}:{found[0]}." if found else "It holds no Gateway at all."
         raise GatewayError(f"{module_name} has no Gateway named {name or 'gateway'!r}. {advice}")
-    gateway._redirect(log, policies, keys)
+    Adapter(gateway).redirect(log, policies, keys)
     return gateway
 
 

@@ -268,5 +268,7 @@ def _known_tools(app: str | None, log: str | None, keys: str | None) -> "KnownTo
         with o.open_desk(log, keys) as desk, output.progress("Reading the log") as report:
             tools.update(desk.ask("policy_tools", progress=report))
     if app is not None:
-        tools.update(o.load_app(app, None, None, None)._registry.known_tools())
+        from wal_gateway.gateway.adapter import Adapter
+
+        tools.update(Adapter(o.load_app(app, None, None, None)).registry.known_tools())
     return tools

@@ -40,13 +40,21 @@ def proxy(
     keys: o.KeyFile = None,
 ) -> None:
     """Guard an MCP server's tools. An MCP client starts this in place of the server."""
+    import attrs
+
+    from wal_gateway.gateway.adapter import Adapter
+
     _check_names(name, run, principal)
     link, folder = _link(command, url, header), _folder(root)
 
     from wal_gateway.proxy.main import serve
 
     gateway = _gateway(log, policies, keys)
-    gateway._start_patterns_at(folder and os.path.realpath(folder))
+    # The tools do not work where the proxy does.
+    adapter = Adapter(gateway)
+    adapter.reconfigure(
+        attrs.evolve(adapter.setup, root=os.path.realpath(folder) if folder else "")
+    )
     raise typer.Exit(serve(gateway, link, name, run, principal, folder))
 
 

@@ -20,11 +20,11 @@ Groups = dict[str, list[dict[str, Any]]]
 
 def recover(app: o.App = None, *, common: o.Common) -> None:
     """Class what crashes left behind. With --app, also retry, reconcile and compensate."""
-    from wal_gateway.io_mode import run_sync
+    from wal_gateway.gateway.adapter import Adapter
 
     with open_gateway(app, common) as gateway, output.progress("Recovering"):
         if app is None:
-            found = run_sync(gateway._recovery(with_policy=False).classify()).actions
+            found = Adapter(gateway).classify().actions
             groups = summaries(gateway, {str(state): ids for state, ids in found.items()})
         else:
             groups = summaries(gateway, _ids(gateway.recover()))
@@ -62,12 +62,13 @@ def rollback(
 @contextlib.contextmanager
 def open_gateway(app: str | None, common: o.Common) -> Iterator["Gateway"]:
     from wal_gateway.client.endpoint import service_at
+    from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.gateway.gateway import Gateway
 
     log, policies, keys = common.log, common.policies, common.keys
     if app is None:
         gateway = Gateway.connect(log) if service_at(log) else Gateway(log, policies, keys)
-        gateway._redirect(log, policies, keys)
+        Adapter(gateway).redirect(log, policies, keys)
         with contextlib.closing(gateway):
             yield gateway
         return
@@ -89,11 +90,10 @@ def _ids(report: Any) -> dict[str, list[int]]:
 def summaries(gateway: "Gateway", ids: Mapping[str, Sequence[int]]) -> Groups:
     import attrs
 
-    read = gateway._recovery(with_policy=False).session.authority.action
-    return {
-        name: [attrs.asdict(read(each, with_values=False).summary) for each in some]
-        for name, some in ids.items()
-    }
+    from wal_gateway.gateway.adapter import Adapter
+
+    read = Adapter(gateway).summary
+    return {name: [attrs.asdict(read(each)) for each in some] for name, some in ids.items()}
 
 
 def _print_groups(groups: Groups, heading: str, if_empty: str, json: bool) -> None:

@@ -117,6 +117,9 @@ def _make_converter(*, strict: bool) -> cattrs.Converter:
     )
     as_it_is = override(unstruct_hook=lambda tree: tree, omit_if_default=False)
     converter.register_unstructure_hook(
+        m.Origin, make_dict_unstructure_fn(m.Origin, converter, _cattrs_omit_if_default=True)
+    )
+    converter.register_unstructure_hook(
         m.Admit,
         make_dict_unstructure_fn(
             m.Admit, converter, _cattrs_omit_if_default=True, args=as_it_is, schemas=as_it_is

@@ -11,7 +11,7 @@ from wal_gateway.records import holds, values
 _log = logging.getLogger("wal_gateway")
 
 
-class Advisor:
+class AuthorWarnings:
     def __init__(self) -> None:
         self._given: set[tuple[str, str]] = set()
 

@@ -1,39 +1,31 @@
-"""One guarded call: admit, run, finish."""
+"""One guarded call: open, admit, run, finish. `attempt.State` names the states between."""
 
 import functools
 import hashlib
 import logging
 import math
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, cast
 
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.actions import Action
-from wal_gateway.errors import (
-    AlreadyDone,
-    ApprovalRequired,
-    GatewayError,
-    LogUnavailable,
-    OutcomeNotRecorded,
-    OutcomeUnknown,
-)
-from wal_gateway.gateway import current, failures
+from wal_gateway.errors import GatewayError, LogUnavailable, OutcomeUnknown
+from wal_gateway.gateway import call_errors, current, failures
 from wal_gateway.gateway.arguments import defaulted
-from wal_gateway.gateway.attempt import Attempt, converted
-from wal_gateway.gateway.author_warnings import Advisor
+from wal_gateway.gateway.attempt import Attempt, converted, finish_of
 from wal_gateway.gateway.invoke import Completion, deferral_of, invoke_to_end, is_future
-from wal_gateway.gateway.runs import Run, Runs
+from wal_gateway.gateway.runs import Run
+from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, form_of
 from wal_gateway.io_mode import IOMode
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
 from wal_gateway.records.values.compare import Reduced
-from wal_gateway.store.high_water_mark import LogRewound
 
 MAX_ATTEMPTS = 5
 # How long a repeat waits for the action that it repeats, if the tool has no timeout.
@@ -44,26 +36,10 @@ _POLL_SECONDS = (0.002, 0.2)
 _log = logging.getLogger("wal_gateway")
 
 
-class TimedOut(OutcomeUnknown, TimeoutError):
-    """The tool outlasted its `timeout=`."""
-
-
-@attrs.frozen
-class Caller:
-    """A gateway, as its calls need it."""
-
-    runs: Runs
-    approval_wait: float
-    on_approval: Callable[[Action], Any] | None
-    # Told each of the log's answers to a call, in the caller's own context.
-    watchers: list[Callable[[m.Admission], None]] = attrs.field(factory=list)
-    advisor: Advisor = attrs.field(factory=Advisor)
-
-
 class Call(Attempt):
     def __init__(
         self,
-        caller: Caller,
+        runtime: Runtime,
         session: Session,
         tool: Tool,
         run: Run,
@@ -71,194 +47,180 @@ class Call(Attempt):
         request: m.Admit,
         settings: ToolSettings,
     ) -> None:
-        super().__init__(caller.runs, session, tool, run, io_mode)
-        self._caller = caller
-        self._admit = request
-        request.request = self.request
-        self._permit: m.Permit | None = None
+        super().__init__(session, request.request, tool, run, io_mode)
+        self._runtime, self.request, self._settings = runtime, request, settings
+        self._action_id = request.action_id
         self._attempts = 0
-        self._retrying = False
         self._began = 0.0
-        self._settings = settings
+        # When the caller stops waiting, on the clock of `time.monotonic()`.
         self.until: float | None = None
-        # Set when the tool returned a coroutine or a generator, whose end is the call's end.
-        self.unfinished = False
-        # What it returned of that kind, or had returned in the action that is replayed.
+        # The kind of work that the tool has returned undone, now or in the replayed action.
         self.deferral: kinds.Deferral | None = None
-        # What to record for an ending, where a framework's wrapping hides the tool's own.
-        self.interpret: Callable[[Completion], Completion] = lambda completion: completion
 
     @classmethod
     async def open(
         cls,
-        caller: Caller,
+        runtime: Runtime,
         tool: Tool,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         io_mode: IOMode,
         working_directory: str | None = ".",
     ) -> "Call":
-        origin = current.take_origin()
-        bound = tool.shape.bind(args, kwargs)
-        session = await caller.runs.opener.session(io_mode)
-        run, parent_action = caller.runs.locate(session)
+        """Build the request. The caller must `release` the call, unless `perform` does."""
+        call_id, origin = current.take_origin()
+        shape = tool.shape
+        bound = shape.bind(args, kwargs)
+        session = await runtime.runs.opener.session(io_mode)
+        run, parent_action = runtime.runs.locate(session)
         settings = await session.authority.settings(tool.name, io_mode)
-        tree = tool.shape.convert(bound, settings.secret)
+        tree = shape.convert(bound, settings.secret)
         if (hand_over := current.admitted.get()) and (admitted := hand_over(tool, tree, io_mode)):
             return cast("Call", admitted)
         target, key = tool.target(bound, settings), tool.key(bound, settings)
+        entry, defaults = await run._entry(session, io_mode), defaulted(bound, shape.defaults)
+        digest = functools.partial(_digest, run, tool.name, tree, defaults)
+        again = False
+        if (repeated := current.repeated.get()) is not None:
+            again = digest() not in repeated
+            repeated.add(digest())
         request = m.Admit(
             session.owner,
-            "",
-            await run._entry(session, io_mode),
+            session.new_request(),
+            entry,
             tool.name,
             tree,
-            tool.capabilities(settings),
-            tool.shape.schemas,
-            target,
-            key,
-            origin.call_id,
-            parent_action,
-            working_directory,
-            defaulted=defaulted(bound, tool.shape.defaults),
+            abilities=tool.capabilities(settings),
+            schemas=shape.schemas,
             compare=tool.compared(settings),
             formerly=tool.former_names(settings),
-            hidden_input=tool.shape.has_hidden_input or origin.hidden_input,
-            takes_context=origin.takes_context,
-            read_only=origin.read_only,
-            from_model=origin.from_model,
-            prompt=origin.prompt,
-            consents=[*origin.consents],
-            awaits_person=origin.awaits_person,
-            is_shared=origin.is_shared,
-            asks_alone=origin.asks_alone,
-            step=origin.step,
             version=tool.version(settings),
+            target=target,
+            key=key,
+            call_id=call_id,
+            defaulted=defaults,
+            parent_action=parent_action,
+            origin=attrs.evolve(origin, hidden_input=True) if shape.has_hidden_input else origin,
+            again=again,
+            rerun=run._count_in_rerun(session.owner, digest),
+            working_directory=working_directory,
         )
-        digest = functools.partial(_digest, run, request)
-        request.rerun = run._count_in_rerun(session.owner, digest)
-        if (repeated := current.repeated.get()) is not None:
-            request.again = digest() not in repeated
-            repeated.add(digest())
-        return cls(caller, session, tool, run, io_mode, request, settings)
-
-    @property
-    def has_started(self) -> bool:
-        return self._permit is not None
+        return cls(runtime, session, tool, run, io_mode, request, settings)
 
     async def perform(self, body: Callable[[], Any], *, to_end: bool = False) -> Completion:
         """Admit the call, run `body` and record its end, as many times as `retry_on` asks."""
         try:
-            if not self.tool.options.retry_on:
-                return await self._attempt(body, to_end)
-            import tenacity
-
-            retrying = tenacity.AsyncRetrying(
-                sleep=self.io_mode.sleep,
-                retry=tenacity.retry_if_result(lambda _: self._retrying),
-                wait=tenacity.wait_random_exponential(_FIRST_BACKOFF_SECONDS),
-            )
-            return await retrying(self._attempt, body, to_end)
+            while True:
+                if replay := await self.admit():
+                    return replay
+                ended = await self.step(body, self.tool.form == "coroutine", self.until, to_end)
+                if deferral := deferral_of(ended.value, self.tool.form):
+                    self.state, self.deferral = "deferred", deferral
+                    return ended
+                if is_future(ended.value):
+                    self._finish_with(ended.value)
+                    return ended
+                if not self._should_retry(ended):
+                    return await self.finish(ended)
+                ended = await self.finish(ended, retrying=True)
+                if self.state == "reporting":  # the log is away
+                    return ended
+                await self.io_mode.sleep(random.uniform(0, self._longest_backoff))
         finally:
-            if not self.unfinished:
+            if self.state != "deferred":
                 self.release()
 
-    async def _attempt(self, body: Callable[[], Any], to_end: bool) -> Completion:
-        is_admitted = self.has_started and not self._retrying
-        self._retrying = False
-        if not is_admitted and (replay := await self.begin()):
-            return replay
-        completion = await self.step(body, self.tool.form == "coroutine", self.until, to_end)
-        if deferral := deferral_of(completion.value, self.tool.form):
-            self.unfinished, self.deferral = True, deferral
-            return completion
-        if is_future(completion.value):
-            self._end_with(completion.value)
-            return completion
-        return await self.end(completion, may_retry=True)
-
-    def _end_with(self, future: Any) -> None:
-        """The caller has the future at once, and the log has the outcome when there is one."""
-
-        def post(_: object) -> None:
-            error = CancelledError() if future.cancelled() else future.exception()
-            finish = self._finish(Completion(error=error))
-            finish.result = None  # a repeat would expect a future
-            if future.cancelled():
-                finish.outcome = "unknown"
-            self.session.outbox.post(finish)
-            self.session.release(future)
-
-        self.pending_report = None
-        self.session.hold(future)
-        future.add_done_callback(post)
-
-    async def begin(self) -> Completion | None:
-        """Get the permit. If the log has the call's result already, return that instead."""
-        request = self._admit
-        if self.until is not None:
-            request.capabilities.timeout = max(self.until - time.monotonic(), 0.001)
-        request.reconciled, unheard = [], self.session.unheard
-        request.unheard = bool(unheard) and self._digest() in unheard
+    async def admit(self) -> Completion | None:
+        """Ask until there is a permit, or give the recorded result. Refusals are raised."""
+        if self.state in ("permitted", "running", "deferred"):
+            return None
+        session, polling = self.session, _Polling()
+        unheard = bool(session.unheard) and self._digest() in session.unheard
+        reconciled: list[int] = []
+        hook_error = None
         try:
-            answer = await self._ask_until_answered()
+            while True:
+                if session.outbox.reports:
+                    await session.outbox.flush(self.io_mode)
+                request = self._next_request(reconciled, unheard)
+                self.state = "asking"
+                try:
+                    answer = await session.authority.admit(request, self.io_mode)
+                except BaseException:
+                    if request.key is None and request.abilities.effect != "read":
+                        session.unheard.add(self._digest())
+                    raise
+                for watcher in self._runtime.watchers:
+                    watcher(answer)
+                if isinstance(answer, m.Permit):
+                    if answer.hook is None:
+                        break
+                    hook_error = (await self.run_hook(answer, final=False)).error
+                    reconciled.append(answer.action_id)
+                    continue
+                self.state = "idle"
+                if isinstance(answer, m.Replay):
+                    break
+                if isinstance(answer, m.Refusal):
+                    self._warn_of_hold(answer.error.hold)
+                    raise answer.error from hook_error or answer.error.__cause__
+                await self._wait(answer, polling)
         except LogUnavailable as error:
             raise LogUnavailable(
-                f"{self.tool.name} did not run. {error}", action_id=request.action_id
+                f"{self.tool.name} did not run. {error}", action_id=self._action_id
             ) from error.__cause__
-        if request.unheard:
-            unheard.discard(self._digest())
+        if unheard:
+            session.unheard.discard(self._digest())
         if isinstance(answer, m.Replay):
             return self._replay(answer)
-        self._permit, request.action_id = answer, answer.action_id
-        self.take_up(answer)
-        self._attempts += 1
-        self._began = time.monotonic()
-        if answer.seconds_left == 0:
-            raise LogUnavailable(
-                f"{self.tool.name} did not run: its timeout had passed before the log's answer "
-                "came. Try again.",
-                action_id=answer.action_id,
-            )
-        if answer.seconds_left is not None:
-            self.until = min(self.until or math.inf, self._began + answer.seconds_left)
-        self.pending_report = _report_on(answer, "unknown", 0)
+        self._take(answer)
         return None
 
-    async def end(self, completion: Completion, *, may_retry: bool = False) -> Completion:
-        """Record how the tool ended, and give what its caller is to get."""
-        finish = self._finish(completion)
-        self._retrying = may_retry and self._should_retry(completion, finish.outcome)
+    async def finish(
+        self,
+        completion: Completion,
+        *,
+        retrying: bool = False,
+        interpret_late: Callable[[Completion], Completion] = lambda late: late,
+    ) -> Completion:
+        """Record how the tool ended, and give what its caller is to get.
+
+        `interpret_late` says what to record once a thread that was given up on has ended.
+        """
+        finish = self._finish_of(completion)
         if completion.error is not None and current.running.get() is not None:
             failures.spend(completion.error)
-        finish.retrying = self._retrying and finish.outcome == "not_applied"
-        if completion.straggler is not None:
-            finish.still_running = True
-            self.report_later(completion.straggler, self._late_finish)
+        finish.retrying = retrying and finish.outcome == "not_applied"
+        if (straggler := completion.straggler) is not None:
+            finish.still_running, is_step = True, self.state == "deferred"
+            self.report_later(
+                straggler, lambda: self._late_finish(interpret_late(straggler.result()), is_step)
+            )
         try:
             await self.report(finish)
         except BaseException as error:
             finish.delivered = False
             if not isinstance(error, LogUnavailable):
                 raise
-            if completion.error is None and finish.error is None and not finish.paused:
-                prospect = "will be recorded once the log is back"
-                if isinstance(error, LogRewound):
-                    prospect = "cannot be recorded"
-                raise OutcomeNotRecorded(
-                    f"{self.tool.name} ran and succeeded (action {finish.action_id}), so do not "
-                    f"call it again. Its outcome {prospect}. {error}",
-                    action_id=finish.action_id,
-                    result=completion.value,
-                ).telling_model(
-                    f"{self.tool.name} ran and succeeded, so do not call it again."
-                ) from error
-            finish.retrying = self._retrying = False
+            if finish.error is None and not finish.paused:
+                name, result = self.tool.name, completion.value
+                raise call_errors.not_recorded(name, finish.action_id, result, error) from error
+            finish.retrying = False
         if finish.retrying:
-            self.expect_permit()
+            self.state = "backing_off"
         if completion.timed_out:
-            return Completion(error=self._timed_out(finish.action_id, completion.error))
+            cause = completion.error
+            return Completion(error=call_errors.timed_out(self.request, finish.action_id, cause))
         return completion
+
+    async def withdraw(self) -> None:
+        """The tool did not run, and never will."""
+        await self.report(m.Withdraw(self.session.owner, self.request_id))
+
+    def abandon(self, error: BaseException) -> None:
+        """The tool was stopped part-way by something that cannot wait for the log."""
+        if self.state == "deferred":
+            self.report_on_release(self._finish_of(Completion(error=error)))
 
     def require_asyncio(self) -> None:
         """For work that the tool has handed back. The tool's own lines have run by then."""
@@ -268,67 +230,49 @@ class Call(Attempt):
             raise OutcomeUnknown(
                 f"{self.tool.name} returned async work, which was not started. It needs asyncio, "
                 "and this task belongs to another event loop, such as trio's.",
-                action_id=self._admit.action_id,
+                action_id=self._action_id,
             ) from error
 
-    def abandon(self, error: BaseException) -> None:
-        """The tool was stopped part-way by something that cannot wait for the log."""
-        if self.pending_report is not None:
-            self.pending_report = self._finish(Completion(error=error))
+    # Admission
 
-    async def _ask_until_answered(self) -> m.Permit | m.Replay:
-        request, session = self._admit, self.session
-        pause, began = _POLL_SECONDS[0], time.monotonic()
-        waiting_since, made_the_request, hook_error = None, False, None
-        while True:
-            if session.outbox.reports:
-                await session.outbox.flush(self.io_mode)
-            self.expect_permit()
-            try:
-                answer = await session.authority.admit(request, self.io_mode)
-            except BaseException:
-                if request.key is None and request.capabilities.effect != "read":
-                    session.unheard.add(self._digest())
-                raise
-            for watcher in self._caller.watchers:
-                watcher(answer)
-            if isinstance(answer, m.Permit):
-                if answer.hook is None:
-                    return answer
-                hook_error = (await self.run_hook(answer, final=False))[1].error
-                request.reconciled.append(answer.action_id)
-                continue
-            self.pending_report = None
-            if isinstance(answer, m.Replay):
-                return answer
-            if isinstance(answer, m.Refusal):
-                self._caller.advisor.warn_of_hold(
-                    self.tool, self._settings, request, answer.error.hold
-                )
-                raise answer.error from hook_error or answer.error.__cause__
-            if isinstance(answer, m.Pending) or answer.is_repeat:
-                request.action_id = answer.action_id
-            if isinstance(answer, m.Pending):
-                if answer.is_new:
-                    made_the_request = True
-                    await self._announce(answer.action_id)
-                if time.monotonic() - began >= self._caller.approval_wait:
-                    raise self._approval_required(answer, made_the_request)
-            else:
-                waiting_since = waiting_since or time.monotonic()
-                patience = (
-                    answer.is_repeat and request.capabilities.timeout
-                ) or REPEAT_WAIT_SECONDS
-                if request.entry is None or time.monotonic() - waiting_since >= patience:
-                    raise self._still_running(answer.action_id)
-            await self.io_mode.sleep(pause)
-            pause = min(pause * 1.5, _POLL_SECONDS[1])
+    def _next_request(self, reconciled: list[int], unheard: bool) -> m.Admit:
+        """The request, with what the answers so far have added to it."""
+        request, abilities = self.request, self.request.abilities
+        if self._action_id is None and not (reconciled or unheard):
+            return request
+        if self.until is not None:
+            abilities = attrs.evolve(abilities, timeout=max(self.until - time.monotonic(), 0.001))
+        return attrs.evolve(
+            request,
+            abilities=abilities,
+            action_id=self._action_id,
+            reconciled=[*reconciled],
+            unheard=unheard,
+        )
 
-    def _digest(self) -> bytes:
-        return _digest(self.run, self._admit)
+    async def _wait(self, answer: m.Pending | m.Wait, polling: "_Polling") -> None:
+        if isinstance(answer, m.Pending) or answer.is_repeat:
+            self._action_id = answer.action_id
+        if isinstance(answer, m.Pending):
+            if answer.is_new:
+                polling.made_the_request = True
+                await self._announce(answer.action_id)
+            if time.monotonic() - polling.began >= self._runtime.approval_wait:
+                raise call_errors.approval_required(answer, polling.made_the_request)
+        else:
+            now = time.monotonic()
+            polling.waiting_since = polling.waiting_since or now
+            timeout = (
+                self.request.abilities.timeout if self.until is None else self.until - polling.began
+            )
+            patience = (answer.is_repeat and timeout) or REPEAT_WAIT_SECONDS
+            if self.request.entry is None or now - polling.waiting_since >= patience:
+                raise call_errors.still_running(self.tool.name, answer.action_id)
+        await self.io_mode.sleep(polling.pause)
+        polling.pause = min(polling.pause * 1.5, _POLL_SECONDS[1])
 
     async def _announce(self, action_id: int) -> None:
-        notify = self._caller.on_approval
+        notify = self._runtime.on_approval
         if notify is None:
             return
         announce = functools.partial(notify, await self.action(action_id))
@@ -338,42 +282,72 @@ class Call(Attempt):
         else:  # the request stands, and `wal-gateway approvals` lists it
             _log.error("on_approval failed for action %d.", action_id, exc_info=completion.error)
 
+    def _take(self, permit: m.Permit) -> None:
+        self.accept(permit)
+        self._action_id, self._began = permit.action_id, time.monotonic()
+        self._attempts += 1
+        if permit.seconds_left == 0:
+            raise LogUnavailable(
+                f"{self.tool.name} did not run: its timeout had passed before the log's answer "
+                "came. Try again.",
+                action_id=permit.action_id,
+            )
+        if permit.seconds_left is not None:
+            self.until = min(self.until or math.inf, self._began + permit.seconds_left)
+
     def _replay(self, replay: m.Replay) -> Completion:
         result = None
         if replay.result is not None:
             result = values.restore(replay.result.tree, self.tool.shape.result_type)
-        if (told := replay.already_done) is None:
-            self.deferral = replay.deferral
-            return Completion(result)
-        self._caller.advisor.warn_of_hold(self.tool, self._settings, self._admit, told.hold)
-        error = AlreadyDone(told.message, action_id=replay.action_id, result=result)
-        error.hold, error.for_model = told.hold, told.for_model
-        raise error
+        if (told := replay.already_done) is not None:
+            self._warn_of_hold(told.hold)
+            raise call_errors.already_done(replay.action_id, told, result)
+        self.state, self.deferral = "replayed", replay.deferral
+        return Completion(result)
 
-    def _finish(self, completion: Completion) -> m.Finish:
+    def _warn_of_hold(self, hold: str | None) -> None:
+        self._runtime.warnings.warn_of_hold(self.tool, self._settings, self.request, hold)
+
+    def _digest(self) -> bytes:
+        return _digest(self.run, self.tool.name, self.request.args, self.request.defaulted)
+
+    # Outcomes
+
+    def _finish_of(self, completion: Completion) -> m.Finish:
         assert self._permit is not None
-        millis = round((time.monotonic() - self._began) * 1000)
-        finish = _report_on(self._permit, "succeeded", millis)
-        completion = (
-            completion
-            if completion.timed_out or completion.straggler
-            else self.interpret(completion)
-        )
-        if failures.is_pause(completion.value if completion.error is None else completion.error):
+        millis, error = round((time.monotonic() - self._began) * 1000), completion.error
+        finish = finish_of(self._permit, "succeeded", millis)
+        if failures.is_pause(completion.value if error is None else error):
             finish.paused = True
-        elif completion.error is None:
+        elif error is None:
             finish.result, finish.deferral = converted(completion.value), self.deferral
-            if self._admit.key is not None:
-                self._caller.advisor.warn_of_result(self.tool, completion.value, finish.result)
+            if self.request.key is not None:
+                self._runtime.warnings.warn_of_result(self.tool, completion.value, finish.result)
         else:
-            finish.outcome = self._outcome(completion, completion.error)
-            finish.error = failures.describe(completion.error)
-            finish.keeps_key = failures.keeps_idempotency_key(completion.error)
+            finish.outcome, finish.error = (
+                self._outcome(completion, error),
+                failures.describe(error),
+            )
+            finish.keeps_key = failures.keeps_idempotency_key(error)
         return finish
 
-    def _late_finish(self, completion: Completion) -> m.Finish:
-        finish = self._finish(completion)
-        if self.unfinished or deferral_of(completion.value, self.tool.form):
+    def _finish_with(self, future: Any) -> None:
+        """The caller has the future at once, and the log has the outcome when there is one."""
+
+        def finish_of_future() -> m.Finish:
+            error = CancelledError() if future.cancelled() else future.exception()
+            finish = self._finish_of(Completion(error=error))
+            finish.result = None  # a repeat would expect a future
+            if future.cancelled():
+                finish.outcome = "unknown"
+            return finish
+
+        self.state = "idle"
+        self.report_later(future, finish_of_future)
+
+    def _late_finish(self, completion: Completion, is_step: bool) -> m.Finish:
+        finish = self._finish_of(completion)
+        if is_step or deferral_of(completion.value, self.tool.form):
             finish.outcome, finish.result = "unknown", None  # one step ended, not the whole
         finish.delivered = False
         return finish
@@ -383,7 +357,7 @@ class Call(Attempt):
             return "unknown"
         options = self.tool.options
         harmless = options.no_effect_on + options.retry_on
-        if self._admit.capabilities.effect == "read" and failures.matches(error, harmless):
+        if self.request.abilities.effect == "read" and failures.matches(error, harmless):
             return "not_applied"
         return failures.classify(
             error,
@@ -392,62 +366,36 @@ class Call(Attempt):
             errors=self._settings.errors,
         )
 
-    def _should_retry(self, completion: Completion, outcome: kinds.Outcome) -> bool:
+    @property
+    def _longest_backoff(self) -> float:
+        return _FIRST_BACKOFF_SECONDS * 2.0 ** (self._attempts - 1)
+
+    def _should_retry(self, completion: Completion) -> bool:
         error = completion.error
-        if not isinstance(error, Exception) or not failures.matches(
-            error, self.tool.options.retry_on
-        ):
+        if not isinstance(error, Exception) or self._attempts >= MAX_ATTEMPTS:
             return False
-        longest_wait = _FIRST_BACKOFF_SECONDS * 2 ** (self._attempts - 1)
-        if self.until is not None and time.monotonic() + longest_wait >= self.until:
+        if self.until is not None and time.monotonic() + self._longest_backoff >= self.until:
             return False
-        is_safe = outcome == "not_applied" or self._admit.capabilities.effect != "write"
-        return is_safe and self._attempts < MAX_ATTEMPTS
-
-    def _timed_out(self, action_id: int, cause: BaseException | None) -> TimedOut:
-        safe = (
-            "It may still take effect. Making the same call again is safe: it will not be run "
-            "twice."
-        )
-        error = TimedOut(
-            f"{self.tool.name} (action {action_id}) did not finish within its timeout. "
-            + (safe if self._admit.capabilities.effect == "write" else "You may try again."),
-            action_id=action_id,
-        )
-        error.__cause__ = cause
-        return error
-
-    def _approval_required(self, pending: m.Pending, is_new: bool) -> ApprovalRequired:
-        error = ApprovalRequired(
-            f"{pending.message} It has not run. Once a person has approved it, with "
-            f"`wal-gateway approve {pending.action_id}`, make exactly the same call again.",
-            action_id=pending.action_id,
-            rule=pending.rule,
-        )
-        error.for_model = (
-            f"{pending.message} It has not run (action {pending.action_id}). Once a person has "
-            "approved it, make exactly the same call again."
-        )
-        error._is_new = is_new
-        return error
-
-    def _still_running(self, action_id: int) -> OutcomeUnknown:
-        return OutcomeUnknown(
-            f"An earlier call to {self.tool.name} (action {action_id}) is still under way, so it "
-            "was not made again. Make the same call later to learn how it ended.",
-            action_id=action_id,
-        )
+        if failures.is_pause(error) or not failures.matches(error, self.tool.options.retry_on):
+            return False
+        is_write = self.request.abilities.effect == "write"
+        return not is_write or self._outcome(completion, error) == "not_applied"
 
 
-def _report_on(permit: m.Permit, outcome: kinds.Outcome, millis: int) -> m.Finish:
-    key = permit.idempotency_key
-    return m.Finish(permit.action_id, permit.attempt, outcome, millis, idempotency_key=key)
+@attrs.define
+class _Polling:
+    """One admission's wait for a person, or for another caller of the same action."""
+
+    began: float = attrs.field(factory=time.monotonic)
+    pause: float = _POLL_SECONDS[0]
+    waiting_since: float | None = None
+    made_the_request: bool = False
 
 
-def _digest(run: Run, request: m.Admit) -> bytes:
+def _digest(run: Run, tool: str, args: values.Json, defaults: Sequence[str]) -> bytes:
     """The same for equal calls. It stays in this process, so it needs no key."""
-    counted = Reduced(request.args).values
-    for name in request.defaulted:
+    counted = Reduced(args).values
+    for name in defaults:
         counted.pop(name, None)
-    caller = f"{run.principal}\0{request.tool}\0".encode()
+    caller = f"{run.principal}\0{tool}\0".encode()
     return hashlib.sha256(caller + values.canonical(counted)).digest()

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority.messages import Consent, Credential
+from wal_gateway.authority.messages import Credential, Origin
 from wal_gateway.errors import GatewayError
 
 
@@ -24,34 +24,19 @@ class CurrentCall:
     deadline: float | None
 
 
-@attrs.frozen
-class Origin:
-    """What a caller knows of its call that the arguments do not say. `Admit` has the meanings."""
-
-    call_id: str | None = None
-    from_model: bool = False
-    prompt: str | None = None
-    takes_context: bool = False
-    read_only: bool = False
-    consents: tuple[Consent, ...] = ()
-    hidden_input: bool = False
-    awaits_person: bool = False
-    is_shared: bool = False
-    asks_alone: bool = False
-    step: str | None = None
-
+_OWN_CODE = Origin()
 
 running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(
     "wal_gateway.current_call", default=None
 )
 # Set by an integration that had to admit a call before its framework ran the tool. Given the
-# tool, its arguments' tree and the pace, it hands over that call, or None.
+# tool, its arguments' tree and the I/O mode, it hands over that call, or None.
 admitted: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
     "wal_gateway.admitted", default=None
 )
 # A list, so that the call that takes it takes it from every copy of the context too.
-_next_origin: contextvars.ContextVar[list[Origin] | None] = contextvars.ContextVar(
-    "wal_gateway.origin", default=None
+_next_origin: contextvars.ContextVar[list[tuple[str | None, Origin]] | None] = (
+    contextvars.ContextVar("wal_gateway.origin", default=None)
 )
 # Inside `again()`: the calls that it has let by.
 repeated: contextvars.ContextVar[set[bytes] | None] = contextvars.ContextVar(
@@ -74,21 +59,22 @@ def call_id(id: str) -> contextlib.AbstractContextManager[None]:
     """Name the next guarded call, so that the same call under the same id is a repeat of it."""
     if not isinstance(id, str) or not id:
         raise ValueError("A call id is a string that is not empty.")
-    return originating(Origin(id))
+    return originating(id, _OWN_CODE)
 
 
 @contextlib.contextmanager
-def originating(origin: Origin) -> Iterator[None]:
-    token = _next_origin.set([origin])
+def originating(id: str | None, origin: Origin) -> Iterator[None]:
+    token = _next_origin.set([(id, origin)])
     try:
         yield
     finally:
         _next_origin.reset(token)
 
 
-def take_origin() -> Origin:
+def take_origin() -> tuple[str | None, Origin]:
+    """The id and the origin of the call that is being made."""
     unused = _next_origin.get()
-    return unused.pop() if unused else Origin()
+    return unused.pop() if unused else (None, _OWN_CODE)
 
 
 @contextlib.contextmanager

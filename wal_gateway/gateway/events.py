@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from wal_gateway.authority.messages import Admission
 from wal_gateway.errors import GatewayError
-from wal_gateway.gateway.calls import Caller
+from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.telemetry import Telemetry
 from wal_gateway.observe import vocabulary
 from wal_gateway.observe.event import Event, Json
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 class Events:
     """docs/events.md lists the families, with the codes and fields that each one takes."""
 
-    def __init__(self, caller: Caller, max_diagnostic_entries: int) -> None:
+    def __init__(self, runtime: Runtime, max_diagnostic_entries: int) -> None:
         _require_count("max_diagnostic_entries", max_diagnostic_entries, 0)
-        self._caller, self._max_captures = caller, max_diagnostic_entries
+        self._runtime, self._max_captures = runtime, max_diagnostic_entries
 
     @property
     def _telemetry(self) -> Telemetry:
-        return self._caller.runs.opener.telemetry
+        return self._runtime.runs.opener.telemetry
 
     def record(
         self,
@@ -108,12 +108,12 @@ class Events:
         telemetry.spans = spans.backlog
 
         def watch(answer: Admission) -> None:
-            session = self._caller.runs.opener.current
+            session = self._runtime.runs.opener.current
             # Under `testing.isolated` the ids are another log's.
             if session is not None and self._telemetry is telemetry:
                 spans.note(answer, session.observers.feed)
 
-        self._caller.watchers.append(watch)
+        self._runtime.watchers.append(watch)
 
     def export_metrics(self, registry: "CollectorRegistry | None" = None) -> None:
         """Have a Prometheus registry, or the default one, collect this gateway's metrics."""
@@ -139,7 +139,7 @@ class Events:
         return self._telemetry.host_events.add(event)
 
     def _correlation(self, session: str | None, request: str | None, action: int | None) -> Json:
-        if position := self._caller.runs.position.get():
+        if position := self._runtime.runs.position.get():
             session, action = session or position.run.id, action or position.action_id
         ids = (session, request, None if action is None else str(action))
         return {k: id for k, id in zip(vocabulary.CORRELATION, ids, strict=True) if id is not None}

@@ -6,8 +6,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, get_args, overload
 
-import attrs
-
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
@@ -15,14 +13,13 @@ from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, LogUnavailable
 from wal_gateway.exits import is_failure
 from wal_gateway.gateway.arguments import Parameters
-from wal_gateway.gateway.calls import Caller
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
 from wal_gateway.gateway.events import Events
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, checked_name
 from wal_gateway.gateway.recovery import Recovery
-from wal_gateway.gateway.registry import Registry
 from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run, Runs
+from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Opener, Setup
 from wal_gateway.gateway.signatures import (
     Decorator,
@@ -116,9 +113,8 @@ class Gateway:
         if not isinstance(setup.journal, Journal | None):
             raise TypeError("journal= takes a Journal, as in Journal('events').")
         self._runs = Runs(Opener(setup))
-        self._caller = Caller(self._runs, approval_wait, on_approval)
-        self._registry = Registry()
-        self.events = Events(self._caller, max_diagnostic_entries)
+        self._runtime = Runtime(self._runs, approval_wait, on_approval)
+        self.events = Events(self._runtime, max_diagnostic_entries)
 
     def __repr__(self) -> str:
         setup = self._runs.opener.setup
@@ -221,8 +217,8 @@ class Gateway:
             tool = Tool(tool_name, function, parameters, options)
             if options.retry_on and tool.form in ("generator", "async_generator"):
                 raise ValueError("retry_on= cannot take back what a generator has yielded.")
-            self._registry.add(tool, named_by_user=given_name is not None)
-            guarded = guard(self._caller, function, lambda args, kwargs: tool)
+            self._runtime.registry.add(tool, named_by_user=given_name is not None)
+            guarded = guard(self._runtime, function, lambda args, kwargs: tool)
             guarded.reconcile = tool.hooks.decorator("reconcile")
             guarded.compensate = tool.hooks.decorator("compensate")
             return guarded
@@ -242,8 +238,8 @@ class Gateway:
 
         def decorate(function: Any) -> Any:
             dispatcher = Dispatcher(function, schemas, Options(settle_after=settle_after))
-            self._registry.dispatchers.append(dispatcher)
-            guarded = guard(self._caller, function, dispatcher.tool_called)
+            self._runtime.registry.dispatchers.append(dispatcher)
+            guarded = guard(self._runtime, function, dispatcher.tool_called)
             guarded.reconcile = lambda name: dispatcher.hooks(name).decorator("reconcile")
             guarded.compensate = lambda name: dispatcher.hooks(name).decorator("compensate")
             return guarded
@@ -367,33 +363,12 @@ class Gateway:
         run_sync(authority.answer(id, answer, by, reason, SYNC, overturn=overturn))
         return self.action(id)
 
-    def _redirect(self, log: str | None, policies: str | None, keys: str | None) -> None:
-        """For commands: use the places that are given, and never make a log."""
-        setup = self._runs.opener.setup
-        self.close()
-        self._runs.opener = Opener(
-            attrs.evolve(
-                setup,
-                log=(service_at(log) or log_location(log)) if log else setup.log,
-                policies=pinned(policies) if policies else setup.policies,
-                keys=key_file(keys) if keys else setup.keys,
-                journal=None,
-                create=False,
-                takes_over=False,
-                announces_new_log=False,
-            )
-        )
-
-    def _start_patterns_at(self, root: str | None) -> None:
-        """For the proxy, whose tools do not work where it does. Call it before anything else."""
-        self._runs.opener = Opener(attrs.evolve(self._runs.opener.setup, root=root or ""))
-
     def _recovery(self, *, with_policy: bool = True) -> Recovery:
         return run_sync(self._open_recovery(SYNC, with_policy))
 
     async def _open_recovery(self, io_mode: IOMode, with_policy: bool = True) -> Recovery:
         session = await self._runs.opener.session(io_mode, with_policy=with_policy)
-        return Recovery(self._caller, self._registry, session, io_mode)
+        return Recovery(self._runtime, session, io_mode)
 
 
 def _policies_path(given: StrPath | None) -> Path:

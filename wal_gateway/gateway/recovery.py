@@ -11,11 +11,11 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action, Aftermath, StoredAction
 from wal_gateway.errors import Denied, GatewayError, LogUnavailable, OutcomeNotRecorded
 from wal_gateway.gateway.attempt import Attempt
-from wal_gateway.gateway.calls import Call, Caller
+from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.gateway.registry import Registry
 from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run
+from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, typed_action
 from wal_gateway.io_mode import IOMode
@@ -26,8 +26,7 @@ _SURVEY_SECONDS = 0.1
 
 @attrs.frozen
 class Recovery:
-    caller: Caller
-    registry: Registry
+    runtime: Runtime
     session: Session
     io_mode: IOMode
 
@@ -95,12 +94,12 @@ class Recovery:
 
     def load(self, action_id: int) -> Action:
         stored = self.session.authority.action(action_id)
-        return typed_action(stored, self.registry.find(stored.summary.tool))
+        return typed_action(stored, self.runtime.registry.find(stored.summary.tool))
 
     async def _tool_of(self, stored: StoredAction) -> Tool | None:
         settings = await self.session.authority.settings(stored.summary.tool, self.io_mode)
-        successor = settings.renamed_to and self.registry.find(settings.renamed_to)
-        return successor or self.registry.find(stored.summary.tool)
+        successor = settings.renamed_to and self.runtime.registry.find(settings.renamed_to)
+        return successor or self.runtime.registry.find(stored.summary.tool)
 
     async def _catch_up(self) -> None:
         await self.session.outbox.flush(self.io_mode)
@@ -125,13 +124,13 @@ class Recovery:
         with contextlib.suppress(values.Unconvertible):
             body = _stored_call(tool, stored)
         settings = await session.authority.settings(tool.name, self.io_mode)
-        request.capabilities = tool.capabilities(settings, run_again=body is not None)
+        request.abilities = tool.capabilities(settings, run_again=body is not None)
         request.tool = tool.name
         async with self._in_run(stored) as run:
-            async with self._work(tool, run) as work:
-                request.request = work.request
+            async with self._attempt(tool, run) as attempt:
+                request.request = attempt.request_id
                 move = await session.authority.settle(request, self.io_mode)
-                await self._follow(work, move)
+                await self._follow(attempt, move)
             if isinstance(move, m.RunAgain) and body is not None:
                 await self._run_again(await self._call(tool, stored, run, None), body, action_id)
 
@@ -162,16 +161,18 @@ class Recovery:
         timeout = tool.capabilities(
             await session.authority.settings(tool.name, self.io_mode)
         ).timeout
-        async with self._in_run(stored) as run, self._work(tool, run) as work:
-            request = m.Undo(session.owner, work.request, action_id, timeout, by, reason, tool.name)
-            await self._follow(work, await session.authority.undo(request, self.io_mode))
+        async with self._in_run(stored) as run, self._attempt(tool, run) as attempt:
+            request = m.Undo(
+                session.owner, attempt.request_id, action_id, timeout, by, reason, tool.name
+            )
+            await self._follow(attempt, await session.authority.undo(request, self.io_mode))
 
     @staticmethod
-    async def _follow(work: Attempt, move: m.Permit | m.RunAgain | m.Refusal | None) -> None:
+    async def _follow(attempt: Attempt, move: m.Permit | m.RunAgain | m.Refusal | None) -> None:
         if isinstance(move, m.Permit):
-            await work.run_hook(move, final=True)
+            await attempt.run_hook(move, final=True)
             return
-        work.pending_report = None
+        attempt.state = "idle"
         if isinstance(move, m.Refusal):
             raise move.error
 
@@ -180,31 +181,31 @@ class Recovery:
         settings = await self.session.authority.settings(tool.name, self.io_mode)
         request = m.Admit(
             self.session.owner,
-            "",
+            self.session.new_request(),
             entry,
             tool.name,
             stored.args.tree,
-            tool.capabilities(settings),
-            tool.shape.schemas,
+            abilities=tool.capabilities(settings),
+            schemas=tool.shape.schemas,
             action_id=stored.summary.id,
             from_stored_arguments=True,
             formerly=tool.former_names(settings),
         )
-        return Call(self.caller, self.session, tool, run, self.io_mode, request, settings)
+        return Call(self.runtime, self.session, tool, run, self.io_mode, request, settings)
 
     @contextlib.asynccontextmanager
-    async def _work(self, tool: Tool, run: Run) -> AsyncIterator[Attempt]:
-        work = Attempt(self.caller.runs, self.session, tool, run, self.io_mode)
+    async def _attempt(self, tool: Tool, run: Run) -> AsyncIterator[Attempt]:
+        attempt = Attempt(self.session, self.session.new_request(), tool, run, self.io_mode)
         try:
-            work.expect_permit()
-            yield work
+            attempt.state = "asking"
+            yield attempt
         finally:
-            work.release()
+            attempt.release()
 
     @contextlib.asynccontextmanager
     async def _in_run(self, stored: StoredAction) -> AsyncIterator[Run]:
         """The action's own run. It is entered only if something is called in it."""
-        run = Run(self.caller.runs, stored.summary.run_id, lasting=True, kind="recovery")
+        run = Run(self.runtime.runs, stored.summary.run_id, lasting=True, kind="recovery")
         try:
             yield run
         finally:

@@ -174,7 +174,7 @@ class Run:
         try:
             await self._entry(session, io_mode, lasting=False)
         except BaseException:
-            session.outbox.post(Leave(session.owner, self._request, "finished"))
+            session.outbox.post(self._leaving(session, cut_off=False))
             raise
         self._inside = True
         self._runs.position.set(Position(self))
@@ -189,8 +189,16 @@ class Run:
     async def _leave(self, cut_off: bool, io_mode: IOMode) -> None:
         session = self._runs.opener.current
         if session is not None and session.owner in self._entries:
-            leave = Leave(session.owner, self._request, "exception" if cut_off else "finished")
-            await session.send(leave, io_mode)
+            await session.send(self._leaving(session, cut_off), io_mode)
+
+    def _post_leave(self, cut_off: bool) -> None:
+        """For code that cannot wait. The log is told ahead of this process's next call."""
+        session = self._runs.opener.current
+        if session is not None and session.owner in self._entries:
+            session.outbox.post(self._leaving(session, cut_off))
+
+    def _leaving(self, session: Session, cut_off: bool) -> Leave:
+        return Leave(session.owner, self._request, "exception" if cut_off else "finished")
 
     async def _entry(self, session: Session, io_mode: IOMode, *, lasting: bool = True) -> int:
         """This owner's entry in the run, which is recorded now if it has not been."""

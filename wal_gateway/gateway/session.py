@@ -71,7 +71,7 @@ class Session:
         # Digests of calls that failed before their answer came, which may have been `AlreadyDone`.
         self.unheard: set[bytes] = set()
         self._requests = itertools.count(1)
-        self._calls: set[object] = set()
+        self.held: set[object] = set()
         self._calls_ended = threading.Event()
         _open.add(self)
         exits.watch_worker(_close_all)
@@ -81,11 +81,11 @@ class Session:
 
     def hold(self, call: object) -> None:
         """Keep the owner alive for a call, even if the gateway is closed under it."""
-        self._calls.add(call)
+        self.held.add(call)
 
     def release(self, call: object) -> None:
-        self._calls.discard(call)
-        if self.closed and not self._calls:
+        self.held.discard(call)
+        if self.closed and not self.held:
             self._calls_ended.set()
 
     async def send(self, report: Report, io_mode: IOMode) -> None:
@@ -101,7 +101,7 @@ class Session:
         if self.closed or self.pid != os.getpid():
             return
         self.closed = True
-        if not self._calls:
+        if not self.held:
             self._shut_down(cut_off)
             return
 
@@ -197,7 +197,7 @@ def _close_all() -> None:
     for opener in list(_opening):
         opener.telemetry.drain()
     for session in list(_open):
-        if not session._calls:
+        if not session.held:
             session.close(cut_off=cut_off)
 
 

@@ -7,8 +7,9 @@ import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
-from wal_gateway.gateway.calls import Call, Caller
+from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.tools import Form, Tool, form_of
 from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.records import values
@@ -18,43 +19,43 @@ MAX_KEPT_ITEMS = 100_000
 MAX_KEPT_BYTES = 16 * 2**20
 
 # The attribute by which an integration knows a function that guards itself.
-GUARDED_BY = "_wal_gateway_caller"
+GUARDED_BY = "_wal_gateway_runtime"
 FINDS_TOOL = "_wal_gateway_find_tool"
 
 ToolFinder = Callable[[tuple[Any, ...], dict[str, Any]], Tool]
 
 
-def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -> Any:
+def guard(runtime: Runtime, function: Callable[..., Any], find_tool: ToolFinder) -> Any:
     # What a plain function hands back: a decorator beneath ours may hide a coroutine function.
     returns: Form = _promised_form(inspect.unwrap(function))
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         nonlocal returns
-        call = run_sync(Call.open(caller, find_tool(args, kwargs), args, kwargs, SYNC))
+        call = run_sync(Call.open(runtime, find_tool(args, kwargs), args, kwargs, SYNC))
         completion = run_sync(call.perform(lambda: function(*args, **kwargs)))
         returns = call.deferral or returns
-        if call.unfinished:
+        if call.state == "deferred":
             return _continue(call, completion.value, returns)
-        if call.has_started:
+        if call.state != "replayed":
             returns = returns if completion.error else "plain"
             return completion.unwrap()
         return _REPLAYS[returns](completion.value)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, ASYNC)
+        call = await Call.open(runtime, find_tool(args, kwargs), args, kwargs, ASYNC)
         completion = await call.perform(lambda: function(*args, **kwargs))
         if call.deferral is None:
             return completion.unwrap()
-        if call.unfinished:
+        if call.state == "deferred":
             return _continue(call, completion.value, call.deferral)
         return _REPLAYS[call.deferral](completion.value)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = run_sync(Call.open(caller, find_tool(args, kwargs), args, kwargs, SYNC))
+        call = run_sync(Call.open(runtime, find_tool(args, kwargs), args, kwargs, SYNC))
         return (yield from _iterate(call, function(*args, **kwargs)))
 
     async def open_stream(*args: Any, **kwargs: Any) -> tuple[Call, AsyncGenerator[Any, Any]]:
-        call = await Call.open(caller, find_tool(args, kwargs), args, kwargs, ASYNC)
+        call = await Call.open(runtime, find_tool(args, kwargs), args, kwargs, ASYNC)
         return call, function(*args, **kwargs)
 
     wrappers: dict[Form, Callable[..., Any]] = {
@@ -64,7 +65,7 @@ def guard(caller: Caller, function: Callable[..., Any], find_tool: ToolFinder) -
         "async_generator": _async_iterator(open_stream),
     }
     guarded = _disguised(wrappers[form_of(function)], function)
-    setattr(guarded, GUARDED_BY, caller)
+    setattr(guarded, GUARDED_BY, runtime)
     setattr(guarded, FINDS_TOOL, find_tool)
     return guarded
 
@@ -98,14 +99,13 @@ class _Stream:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        call.unfinished = True
         self._items: list[Any] | None = []
         self._bytes = 0
 
     async def begin(self) -> list[Any] | None:
         """The recorded items, if the generator is not to run."""
-        replay = None if self._call.has_started else await self._call.begin()
-        if replay is None:
+        if (replay := await self._call.admit()) is None:
+            self._call.state = "deferred"
             return None
         return replay.value if isinstance(replay.value, list) else [replay.value]
 
@@ -120,9 +120,9 @@ class _Stream:
             returned = getattr(completion.error, "value", None)
             # A list of items cannot stand for a generator that also returns a value.
             is_whole = self._items is not None and returned is None
-            await call.end(Completion(self._items if is_whole else _Unrecorded()))
+            await call.finish(Completion(self._items if is_whole else _Unrecorded()))
             return Completion(returned), True
-        return await call.end(completion), True
+        return await call.finish(completion), True
 
     def _keep(self, item: Any) -> None:
         if self._items is None:
@@ -224,8 +224,8 @@ class _Awaitable(Coroutine[Any, Any, Any]):
     async def __aenter__(self) -> Any:
         return await self._finish(self._work.__aenter__)
 
-    async def __aexit__(self, *completion: Any) -> Any:
-        return await self._work.__aexit__(*completion)
+    async def __aexit__(self, *raised: Any) -> Any:
+        return await self._work.__aexit__(*raised)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)
@@ -237,7 +237,7 @@ def _continue(call: Call, work: Any, form: Form) -> Any:
     async def await_it(start: Callable[[], Any] = lambda: work) -> Any:
         try:
             call.require_asyncio()
-            return (await call.end(await call.step(start, True, call.until))).unwrap()
+            return (await call.finish(await call.step(start, True, call.until))).unwrap()
         finally:
             call.release()
 

@@ -6,9 +6,11 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
+import attrs
+
 from wal_gateway.errors import Denied, GatewayError
+from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.integrations.conversations import Answer, AskAboutHold
-from wal_gateway.integrations.core import ToolCall
 from wal_gateway.text import visible
 
 T = TypeVar("T")
@@ -37,7 +39,8 @@ class Undecided:
         self._mutex = threading.Lock()
 
     def mark(self, conversation: str, request: ToolCall) -> None:
-        request.awaits_person |= bool(self._calls) and _digest(conversation, request) in self._calls
+        if self._calls and _digest(conversation, request) in self._calls:
+            request.origin = attrs.evolve(request.origin, awaits_person=True)
 
     def watch(self, conversation: str, request: ToolCall, ask: AskAboutHold) -> AskAboutHold:
         """Marks the request, whose holds are then to be put to what this returns."""
@@ -76,7 +79,7 @@ def raising_first(
 def _digest(conversation: str, request: ToolCall) -> bytes:
     args = request.args if isinstance(request.args, Mapping) else {}
     counted = [(name, args.get(name)) for name in sorted(request.compare or args)]
-    call = (conversation, request.prompt, request.name, counted)
+    call = (conversation, request.origin.prompt, request.name, counted)
     return hashlib.sha256(ascii(call).encode()).digest()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import logging
 import os
 import weakref
@@ -20,13 +21,15 @@ from wal_gateway.errors import (
     LogUnavailable,
     UnguardedTools,
 )
+from wal_gateway.gateway import threads
+from wal_gateway.gateway.adapter import Adapter, Decorated, ToolCall
+from wal_gateway.gateway.admitted import Admitted, Interpret, Replayed
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.invoke import Completion, invoke
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
-from wal_gateway.integrations import threads
-from wal_gateway.integrations.core import Guard, Replayed, ToolCall, declined, for_model
-from wal_gateway.io_mode import IOMode
+from wal_gateway.integrations.model_messages import declined, for_model
+from wal_gateway.io_mode import ASYNC, IOMode
 from wal_gateway.policy.globs import Globs
 from wal_gateway.records import holds
 from wal_gateway.text import visible
@@ -35,7 +38,6 @@ T = TypeVar("T")
 
 # Text, or a function of the framework's context.
 Name = str | Callable[[Any], str] | None
-Interpret = Callable[[Completion], Completion]
 
 PROVIDER_RUNS_THESE = "The model's provider runs it. Use a function tool in its place."
 
@@ -59,7 +61,7 @@ Ask = Callable[[ApprovalRequired], Awaitable[Answer | None]]
 AskAboutHold = Callable[[GatewayError], Awaitable[Answer | None]]
 
 
-class Conversations(Guard):
+class Conversations(Adapter):
     def __init__(
         self,
         gateway: Gateway,
@@ -82,8 +84,7 @@ class Conversations(Guard):
                 checked_name(given, f"{option}=, unless it is a function,")
         self._may_trust = True
         threads.notice_threads()
-        if _tell_of_permit not in gateway._caller.watchers:
-            gateway._caller.watchers.append(_tell_of_permit)
+        self.watch(_tell_of_permit)
 
     def name(self, option: str, context: Any) -> str | None:
         given = self._names[option]
@@ -201,7 +202,8 @@ class Conversations(Guard):
         ):
             return
         by = operator_name(self._who_gave(answer, position, context))
-        request.consents += (Consent(hold.action_id, by),)
+        consents = (*request.origin.consents, Consent(hold.action_id, by))
+        request.origin = attrs.evolve(request.origin, consents=consents)
 
     async def asking(
         self,
@@ -254,10 +256,13 @@ class Conversations(Guard):
         interpret: Interpret,
         io_mode: IOMode,
     ) -> Completion | Replayed:
-        """`perform`, unless `function` has the decorator, whose refusals are raised as well."""
+        """Admit and run a call, unless `function` has the decorator. Refusals are raised."""
         if not self.guards_itself(function):
+            admitted = await self.admit(position, request, io_mode)
+            if isinstance(admitted, Replayed):
+                return admitted
             with inner_refusals(interpret) as watched:
-                return await self.perform(position, request, body, watched, io_mode)
+                return await admitted.run(body, watched)
         permits: list[None] = []
         with self.inside(position, request), _on_permit(lambda: permits.append(None)):
             try:
@@ -265,9 +270,58 @@ class Conversations(Guard):
             except GatewayError as error:
                 raise (_from_inside(error) if permits else error) from error.__cause__
 
+    async def admit_early(
+        self, position: Position, request: ToolCall, decorated: Decorated | None
+    ) -> "EarlyCall | Replayed":
+        """For a framework that can pause only before it invokes a tool, so must ask that early."""
+        admitted = await self.admit(position, request, ASYNC, decorated)
+        if isinstance(admitted, Replayed):
+            return admitted
+        return EarlyCall(self, position, request, admitted, decorated is not None)
+
+    async def record_refusal(
+        self,
+        position: Position,
+        request: ToolCall,
+        decorated: Decorated | None,
+        answer: Answer,
+        context: Any,
+    ) -> None:
+        """A framework names only the call that a person refused. Admitting it finds the request."""
+        attempt = functools.partial(self.admit, position, request, ASYNC, decorated)
+        try:
+            admitted = await attempt()
+        except ApprovalRequired as asked:
+            assert asked.action_id is not None
+            await self.decline(position, asked.action_id, answer, attempt, context, ASYNC)
+        except GatewayError:
+            return  # nothing is waiting
+        else:
+            if isinstance(admitted, Admitted):
+                await admitted.withdraw()
+
+
+@attrs.frozen
+class EarlyCall:
+    """A call that was admitted in one hook, and is run from another."""
+
+    adapter: Adapter
+    position: Position
+    request: ToolCall
+    admitted: Admitted
+    is_decorated: bool
+
+    async def run(self, body: Callable[[], Any], interpret: Interpret) -> Completion:
+        if not self.is_decorated:
+            with inner_refusals(interpret) as watched:
+                return await self.admitted.run(body, watched)
+        async with self.admitted.offered():
+            with self.adapter.inside(self.position, self.request):
+                return await run_decorated(body, interpret, ASYNC)
+
 
 def users_prompt(position: Position, mark: str | None, *, is_subagent: bool = False) -> str | None:
-    """For `ToolCall.prompt`. A model writes a subagent's prompt, so its user's is the outer one."""
+    """For `Origin.prompt`. A model writes a subagent's prompt, so its user's is the outer one."""
     if not is_subagent and position.action_id is None:
         _last_prompts[position.run] = mark
     return _last_prompts.get(position.run)
@@ -307,10 +361,10 @@ def _tell_of_permit(answer: Admission) -> None:
 async def run_decorated(
     body: Callable[[], Any], interpret: Interpret, io_mode: IOMode
 ) -> Completion:
-    ending = await invoke(body, not io_mode.blocking, io_mode)
-    if isinstance(error := interpret(ending).error, GatewayError):
+    completion = await invoke(body, not io_mode.blocking, io_mode)
+    if isinstance(error := interpret(completion).error, GatewayError):
         raise error
-    return ending
+    return completion
 
 
 @contextlib.contextmanager
@@ -318,8 +372,8 @@ def inner_refusals(interpret: Interpret) -> Iterator[Interpret]:
     """Raise what the gateway said to a guarded call that the tool made, for the model to hear."""
     errors: list[BaseException | None] = [None]
 
-    def watched(ending: Completion) -> Completion:
-        seen = interpret(ending)
+    def watched(completion: Completion) -> Completion:
+        seen = interpret(completion)
         errors.append(seen.error)
         return seen
 

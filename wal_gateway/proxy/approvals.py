@@ -9,10 +9,10 @@ import attrs
 
 from wal_gateway.authority.messages import Consent
 from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.consents import Undecided, raising_first
 from wal_gateway.integrations.conversations import Answer, Conversations
-from wal_gateway.integrations.core import ToolCall
 from wal_gateway.integrations.elicitation import FORM, Postponed, is_approval, question
 from wal_gateway.io_mode import SYNC
 from wal_gateway.proxy import jsonrpc
@@ -52,7 +52,8 @@ class Approvals:
         """What `attempt` gives once the person has said yes, or a response that puts a question."""
         put, reply = self._take_answer(errand)
         if put is not None:
-            request.consents, attempt = put.consents, raising_first(put.about, attempt)
+            request.origin = attrs.evolve(request.origin, consents=put.consents)
+            attempt = raising_first(put.about, attempt)
 
         async def ask(about: GatewayError) -> Answer | None:
             given = reply if put is not None and about is put.about else self._ask(errand, about)
@@ -106,7 +107,7 @@ class Approvals:
     def _put_in_result(self, errand: ProxiedCall, postponed: Postponed, request: ToolCall) -> Json:
         state, about = f"{_KEY}-{os.urandom(16).hex()}", postponed.about.with_traceback(None)
         with self._mutex:
-            self._open[state] = _Question(about, errand.params, request.consents)
+            self._open[state] = _Question(about, errand.params, request.origin.consents)
             if len(self._open) > MAX_OPEN_QUESTIONS:
                 del self._open[next(iter(self._open))]
         questions = {_KEY: _elicitation(postponed.text)}

@@ -1,18 +1,18 @@
 """One `tools/call`: decided, logged, forwarded, and its answer logged before the client has it."""
 
-import contextlib
 import functools
 from typing import Any
 
 import attrs
 
-from wal_gateway.errors import BadArguments, GatewayError, OutcomeNotRecorded, OutcomeUnknown
-from wal_gateway.gateway.calls import Call
+from wal_gateway.authority.messages import Origin
+from wal_gateway.errors import BadArguments, GatewayError, OutcomeUnknown
+from wal_gateway.gateway.adapter import ToolCall
+from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.current import current_call
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.core import ToolCall
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.proxy import ambiguity, jsonrpc, results
 from wal_gateway.proxy.approvals import Approvals
@@ -59,37 +59,43 @@ class Calls:
         call_id = jsonrpc.dig(errand.params, "_meta", ambiguity.CALL_ID)
         # A server may take its folders from the client's roots, whatever it was started with.
         start = self.root if self.approvals.offered(errand, "roots") is None else None
-        return ToolCall(name, arguments, listed.schema, call_id, start, read_only=listed.read_only)
+        return ToolCall(
+            name,
+            arguments,
+            listed.schema,
+            call_id,
+            start,
+            origin=Origin(read_only=listed.read_only),
+        )
 
     async def _perform(self, errand: ProxiedCall, position: Position, request: ToolCall) -> bytes:
-        call = await self.guard.open(position, request, SYNC)
+        admitted = await self.guard.admit(position, request, SYNC)
+        if isinstance(admitted, Replayed):
+            return jsonrpc.encode(results.replay(errand, admitted.recorded))
         try:
-            if replay := await call.begin():
-                return jsonrpc.encode(results.replay(errand, replay.value))
             # The wait has its own timeout, so that it leaves no thread behind.
-            ending = await call.step(lambda: self._forward(errand, request, call), False, None)
+            ending = await admitted.step(lambda: self._forward(errand, request, admitted.until))
             if isinstance(ending.error, NotSent) and not _continues(errand.params):
-                call.expect_permit()  # so that `release` withdraws the start
+                await admitted.withdraw()
                 raise NotSent(f"{request.name} did not run. {ending.error}").telling_model(
                     f"{request.name} did not run. {ending.error.for_model}"
                 )
             errand.is_unanswered = ending.error is not None
-            with contextlib.suppress(OutcomeNotRecorded):  # the outbox will tell the log
-                ended = await call.end(self._to_record(ending))
-                if isinstance(ending.error, TimeoutError):
-                    ended.unwrap()
+            ended = await admitted.finish(self._to_record(ending))
+            if isinstance(ending.error, TimeoutError):
+                ended.unwrap()
         finally:
-            call.release()
+            admitted.release()
         return readdressed(ending.unwrap(), errand.id)
 
-    def _forward(self, errand: ProxiedCall, request: ToolCall, call: Call) -> Message:
+    def _forward(self, errand: ProxiedCall, request: ToolCall, until: float | None) -> Message:
         """Written afresh from the values that were decided, never from the client's bytes."""
         running = current_call()
         meta = {**(errand.params.get("_meta") or {}), IDEMPOTENCY_KEY: running.idempotency_key}
         forwarded = {**errand.request, "params": {**errand.params, "_meta": meta}}
         schema: Any = request.schema
         try:
-            return self.server.ask(errand, forwarded, call.until, schema)
+            return self.server.ask(errand, forwarded, until, schema)
         except Unanswered as error:
             raise OutcomeUnknown(
                 f"{request.name} (action {running.id}) may or may not have taken effect. {error} "

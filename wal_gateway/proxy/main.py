@@ -47,7 +47,7 @@ def serve(
 async def _try_run(guard: Conversations, run_id: str) -> None:
     """A run that cannot be entered stops the proxy now, and not each call later."""
     position = await locate(guard, run_id, "start")
-    await position.run._entry(await guard.gateway._runs.opener.session(SYNC), SYNC)
+    await guard.enter(position, SYNC)
     await guard.turns.end("start", SYNC)
 
 

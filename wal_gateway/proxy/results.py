@@ -3,8 +3,9 @@
 from typing import Any
 
 from wal_gateway.errors import AlreadyDone, GatewayError
+from wal_gateway.gateway.admitted import PAUSED, ErrorResult
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.core import PAUSED, ErrorResult, for_model
+from wal_gateway.integrations.model_messages import for_model
 from wal_gateway.proxy import jsonrpc
 from wal_gateway.proxy.jsonrpc import Json
 from wal_gateway.proxy.peers import ProxiedCall, Unanswered

@@ -3,8 +3,8 @@
 import threading
 from concurrent.futures import Future
 
+from wal_gateway.gateway.admitted import ErrorResult
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.core import ErrorResult
 from wal_gateway.proxy import jsonrpc
 from wal_gateway.proxy.jsonrpc import Json
 from wal_gateway.proxy.peers import Unanswered

@@ -1,4 +1,4 @@
-"""Holding what a caller says of its call to the policy, as its own gateway cannot be relied on."""
+"""Enforcing the policy's `tools:` on a served call, since its own gateway cannot be relied on."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.policy import ToolSettings, in_scope
+from wal_gateway.policy.templates import Template
 from wal_gateway.records import values
 from wal_gateway.records.values.tags import TAG
 from wal_gateway.service.request_context import RequestContext, name, tree
@@ -26,77 +27,86 @@ def settings_for(visit: RequestContext, tool: str) -> ToolSettings:
     return settings
 
 
-def hold_abilities(capabilities: m.ToolCapabilities, settings: ToolSettings) -> None:
-    if max(capabilities.settle_after, capabilities.timeout or 0) > MAX_SECONDS:
+def enforced_capabilities(
+    claimed: m.ToolCapabilities, settings: ToolSettings
+) -> m.ToolCapabilities:
+    if max(claimed.settle_after, claimed.timeout or 0) > MAX_SECONDS:
         raise BadArguments(f"timeout and settle_after are at most {MAX_SECONDS:g} seconds.")
-    capabilities.effect = settings.effect or capabilities.effect
-    if settings.timeout is not None:
-        capabilities.timeout = min(capabilities.timeout or settings.timeout, settings.timeout)
+    timeout = min(filter(None, (claimed.timeout, settings.timeout)), default=claimed.timeout)
+    return attrs.evolve(claimed, effect=settings.effect or claimed.effect, timeout=timeout)
 
 
-def hold_to_policy(visit: RequestContext, request: m.Admit) -> None:
+def enforced_call(visit: RequestContext, request: m.Admit) -> m.Admit:
+    """The request, with the policy's word in place of the caller's wherever it has one."""
     settings = settings_for(visit, name(request.tool, "A tool's name"))
-    hold_abilities(request.capabilities, settings)
+    _check(visit, request)
+    args, target, key = request.args, request.target, request.key
+    if not request.from_stored_arguments:
+        args = _with_secrets_hidden(args, settings)
+        try:
+            if settings.target is not None:
+                template = policy_template(settings.target, "target", request.tool)
+                target = template.render(values.restore(args))
+            if settings.key is not None:
+                key = _key(policy_template(settings.key, "key", request.tool), args)
+        except BadArguments as error:
+            raise BadArguments(
+                f"{error} The log service has only recorded arguments, so the policy's "
+                "template cannot use `self`, an ignored parameter or a property."
+            ).telling_model(error.for_model) from None
+    if len(target or "") > MAX_TARGET_LENGTH:
+        raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
+    return attrs.evolve(
+        request,
+        owner=visit.owner(request.owner, request.request),
+        args=args,
+        target=target,
+        key=key,
+        abilities=enforced_capabilities(request.abilities, settings),
+        schemas=request.schemas and argument_types({"properties": request.schemas}),
+        formerly=[*dict.fromkeys((*request.formerly, *settings.formerly))],
+        compare=request.compare if settings.compare is None else [*settings.compare],
+    )
+
+
+def _check(visit: RequestContext, request: m.Admit) -> None:
+    consents = request.origin.consents
+    if request.entry is None and not request.from_stored_arguments:
+        raise BadArguments("A call needs the entry that entering its run gave.")
     tree(request.args, "The arguments")
     if type(request.args) is not dict or request.args.get(TAG, "map") != "map":
         raise BadArguments("args is an object, with a member for each argument.")
     if request.rerun is not None and request.rerun[1] < 0:
         raise BadArguments("A rerun's count cannot be negative.")
-    _hold_matching(visit, request, settings)
-    if request.schemas:
-        request.schemas = argument_types({"properties": request.schemas})
-    if not request.from_stored_arguments:
-        _hide_secrets(request.args, settings)
-        if settings.key is not None or settings.target is not None:
-            try:
-                _render(request, settings)
-            except BadArguments as error:
-                raise BadArguments(
-                    f"{error} The log service has only recorded arguments, so the policy's "
-                    "template cannot use `self`, an ignored parameter or a property."
-                ).telling_model(error.for_model) from None
-    if len(request.target or "") > MAX_TARGET_LENGTH:
-        raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
-
-
-def _hold_matching(visit: RequestContext, request: m.Admit, settings: ToolSettings) -> None:
-    if max(len(request.formerly), len(request.consents)) > MAX_FORMER_NAMES:
+    if max(len(request.formerly), len(consents)) > MAX_FORMER_NAMES:
         raise BadArguments(f"A call has at most {MAX_FORMER_NAMES} former names, or consents.")
-    for given in (*request.formerly, *(consent.by for consent in request.consents)):
+    for given in (*request.formerly, *(consent.by for consent in consents)):
         name(given, "A tool's former name, or a person's,")
     name(request.version, "A tool's version")
-    request.formerly = [*dict.fromkeys((*request.formerly, *settings.formerly))]
-    if settings.compare is not None:
-        request.compare = [*settings.compare]
-    if request.consents and visit.grant.role == "agent":
+    if consents and visit.grant.role == "agent":
         raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
 
 
-def _hide_secrets(args: dict[str, Any], settings: ToolSettings) -> None:
+def _with_secrets_hidden(args: dict[str, Any], settings: ToolSettings) -> values.Json:
     def hidden(argument: object, value: values.Json) -> values.Json:
-        is_hidden = type(value) is dict and value.get(TAG) == "secret"
-        if argument not in settings.secret or is_hidden:
+        if argument not in settings.secret or _is_secret(value):
             return value
         return values.secret_tree(values.restore(value))
 
     if TAG in args:
-        args["v"] = [[argument, hidden(argument, value)] for argument, value in args["v"]]
-    elif settings.secret:
-        args.update({argument: hidden(argument, value) for argument, value in args.items()})
+        return {**args, "v": [[argument, hidden(argument, value)] for argument, value in args["v"]]}
+    return {argument: hidden(argument, value) for argument, value in args.items()}
 
 
-def _render(request: m.Admit, settings: ToolSettings) -> None:
-    bound = values.restore(request.args)
-    if settings.target is not None:
-        request.target = policy_template(settings.target, "target", request.tool).render(bound)
-    if settings.key is not None:
-        key = policy_template(settings.key, "key", request.tool)
-        # Of a secret there is only its digest here, which tells calls apart just as well.
-        stored = dict(request.args["v"]) if TAG in request.args else request.args
-        for field in key.fields:
-            if type(stored.get(field)) is dict and stored[field].get(TAG) == "secret":
-                bound[field] = stored[field]["v"]
-        request.key = key.render(bound)
+def _key(template: Template, args: dict[str, Any]) -> str | None:
+    """Of a secret there is only its digest here, which tells calls apart just as well."""
+    stored = dict(args["v"]) if TAG in args else args
+    digests = {each: stored[each]["v"] for each in template.fields if _is_secret(stored.get(each))}
+    return template.render(values.restore(args) | digests)
+
+
+def _is_secret(value: values.Json) -> bool:
+    return type(value) is dict and value.get(TAG) == "secret"
 
 
 def may_call(visit: RequestContext, tool: str) -> bool:

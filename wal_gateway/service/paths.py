@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+import attrs
+
 from wal_gateway.authority import messages as m
 from wal_gateway.errors import BadArguments
 from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
@@ -13,28 +15,27 @@ from wal_gateway.service.request_context import RequestContext
 _LISTS = frozenset({"resolved", "typed"})
 
 
-def hold_paths(visit: RequestContext, request: m.Admit) -> m.NeedsPaths | None:
-    """Set the request's root and check its paths, or say which the caller has yet to resolve."""
+def with_paths(visit: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPaths:
+    """The request with its root and checked paths, or those that the caller has yet to resolve."""
     check_paths(request.paths or {})
-    policy = visit.service.authority.in_force.policy
-    request.root = root = root_of(visit, request.root)
+    policy, root = visit.service.authority.in_force.policy, root_of(visit, request.root)
     arguments: list[str] = []
     if policy.reads_paths(request.tool):
         for value in policy.path_values(request.tool, values.plain(request.args)):
             with contextlib.suppress(CannotEvaluate):
                 arguments += texts_of(value, MAX_ARGUMENT_CHARS)
     if not arguments:
-        request.paths = {}
-        return None
+        return attrs.evolve(request, root=root, paths={})
     folders = folders_of(visit, request.tool, root)
     if request.paths is None:
         return m.NeedsPaths(list(dict.fromkeys(arguments + folders)))
+    paths = dict(request.paths)
     for folder in set(folders).difference(arguments):
-        if request.paths.get(folder, {}).get("resolved") == [folder]:
-            del request.paths[folder]  # it is no link, so the record can do without it
-    for text in request.paths.keys() & arguments:
-        _complete(request.paths[text], text, request.working_directory, root)
-    return None
+        if paths.get(folder, {}).get("resolved") == [folder]:
+            del paths[folder]  # it is no link, so the record can do without it
+    for text in paths.keys() & arguments:
+        paths[text] = _completed(paths[text], text, request.working_directory, root)
+    return attrs.evolve(request, root=root, paths=paths)
 
 
 def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
@@ -54,9 +55,12 @@ def folders_of(visit: RequestContext, tool: str, root: str) -> list[str]:
     return ["~", *visit.service.authority.in_force.policy.path_folders(tool, root)]
 
 
-def _complete(places: dict[str, list[str]], text: str, start: str | None, root: str) -> None:
+def _completed(
+    places: dict[str, list[str]], text: str, start: str | None, root: str
+) -> dict[str, list[str]]:
     """Whatever the caller says that a path leads to, a deny also sees it as it was written."""
-    places.setdefault("kind", ["folder"])
+    typed = places["typed"]
     written = os.path.join(start if start and os.path.isabs(start) else root, text)
-    if os.path.isabs(written) and tidy(written) not in places["resolved"] + places["typed"]:
-        places["typed"].append(tidy(written))
+    if os.path.isabs(written) and tidy(written) not in places["resolved"] + typed:
+        typed = [*typed, tidy(written)]
+    return {"kind": ["folder"], **places, "typed": typed}

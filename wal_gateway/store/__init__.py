@@ -11,11 +11,12 @@ from typing import Self, TypeVar
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.io_mode import IOMode
 from wal_gateway.store import format_1, gitignore, migration, missing_log
-from wal_gateway.store.archive.reader import Archive, ArchiveNeeded, Fetched, NotFetched
+from wal_gateway.store.archive.reader import Archive, ArchiveNeeded, Fetched
 from wal_gateway.store.database import Database
 from wal_gateway.store.group_commit import GroupCommit
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.location import Location
+from wal_gateway.store.prerequisite import Prerequisite
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite.database import SqliteDatabase
@@ -23,7 +24,7 @@ from wal_gateway.store.sqlite.folder import DATABASE, KEY_FILE, NoLog
 from wal_gateway.store.transaction import Transaction, View
 from wal_gateway.store.vacuum import Reclaimer, SqliteReclaimer
 
-__all__ = ["ArchiveNeeded", "Store", "Transaction", "View"]
+__all__ = ["ArchiveNeeded", "Prerequisite", "Store", "Transaction", "View"]
 
 T = TypeVar("T")
 
@@ -125,25 +126,27 @@ class Store:
         self._is_current = True
         return is_migrated
 
-    async def transact(self, work: Callable[[Transaction], T], io_mode: IOMode) -> T:
-        """As `GroupCommit.transact`. No archive is read under the log's lock: work that needs one
-        is undone, and run again once that has been fetched."""
+    async def transact(self, work: Callable[[Transaction], T | Prerequisite], io_mode: IOMode) -> T:
+        """As `GroupCommit.transact`, and again for as long as `work` has a prerequisite."""
         if not self._is_current and await io_mode.offload(self.migrate):
             migration.announce(self.name)
-        fetched = Fetched()
+        fetched = Fetched(self.archive)
 
-        def job(transaction: Transaction) -> T:
+        def job(transaction: Transaction) -> T | Prerequisite:
             transaction.archive = fetched
             result = work(transaction)
             if fetched.wanted:  # the work caught the exception, as a rule's evaluation does
-                raise NotFetched
+                raise Prerequisite.blocking(fetched.fetch)
             return result
 
         while True:
             try:
-                return await self._committer.transact(job, io_mode)
-            except NotFetched:
-                await io_mode.offload(lambda: fetched.fetch(self.archive))
+                result = await self._committer.transact(job, io_mode)
+            except Prerequisite as raised:
+                result = raised
+            if not isinstance(result, Prerequisite):
+                return result
+            await result.meet(io_mode)
 
     def batches_after(self, seq: int, last: int) -> Iterator[list[tuple[int, bytes]]]:
         """The records after `seq` and up to `last`, as (seq, stored bytes), archived or not.

@@ -70,7 +70,13 @@ class GroupCommit:
         job = _Job(work)
         if not io_mode.blocking:
             await self._await_turn(job)
-        elif not self._commit_alone(job):
+        elif not self._queue and self._database.write_mutex.acquire(blocking=False):
+            try:
+                self._commit([job])
+            finally:
+                self._database.write_mutex.release()
+            job.done = True
+        else:
             job.gate = threading.Lock()
             job.gate.acquire()
             self._enqueue(job)
@@ -93,17 +99,6 @@ class GroupCommit:
             self._arrival.notify_all()
         if thread is not None:
             thread.join(STALL_SECONDS)
-
-    def _commit_alone(self, job: _Job) -> bool:
-        mutex = self._database.write_mutex
-        if self._queue or not mutex.acquire(blocking=False):
-            return False
-        try:
-            self._commit([job])
-        finally:
-            mutex.release()
-        job.done = True
-        return True
 
     async def _await_turn(self, job: _Job) -> None:
         import asyncio

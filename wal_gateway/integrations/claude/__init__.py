@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from wal_gateway.gateway.adapter import Adapter
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.integrations.conversations import Conversations, Name
 from wal_gateway.integrations.extras import needs_extra
@@ -58,7 +59,7 @@ def guard(
 def _warn_of_decorated_tools(options: sdk.ClaudeAgentOptions, gateway: Gateway) -> None:
     servers = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
     in_process = [name for name, server in servers.items() if server.get("type") == "sdk"]
-    if in_process and gateway._registry.tools:
+    if in_process and Adapter(gateway).registry.tools:
         warnings.warn(
             f"A tool with the gateway's decorator in the server {in_process[0]!r} would be logged "
             "twice, and outside its run. Give its tools to guard() as servers={name: tools}.",

@@ -11,12 +11,12 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority.messages import Preview, Previewed
+from wal_gateway.authority.messages import Previewed
 from wal_gateway.errors import Denied, GatewayError
+from wal_gateway.gateway.adapter import Adapter
 from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.integrations.claude.tools import Input
-from wal_gateway.integrations.core import Guard
 from wal_gateway.io_mode import ASYNC
 from wal_gateway.policy.matchers import resolve_paths
 
@@ -34,13 +34,11 @@ _NARROW_IT = "Give a narrower path."
 class Reader:
     """What rules would say if this run were to `Read` a file."""
 
-    guard: Guard
+    guard: Adapter
     position: Position
 
     async def verdicts(self, paths: Sequence[str]) -> dict[str, str]:
-        session = await self.guard.gateway._runs.opener.session(ASYNC)
-        entry = await self.position.run._entry(session, ASYNC)
-        target = (await session.authority.settings("Read", ASYNC)).target
+        target = (await self.guard.settings("Read", ASYNC)).target
         template = None if target is None else policy_template(target, "target", "Read")
         found = dict.fromkeys(paths, "deny")
         paths = [each for each in paths if not re.search("[\ud800-\udfff]", each)]
@@ -49,8 +47,7 @@ class Reader:
             reads = ({"file_path": each} for each in batch)
             calls = [Previewed(args, template.render(args) if template else None) for args in reads]
             places = await asyncio.to_thread(resolve_paths, batch, None)
-            request = Preview(entry, "Read", calls, places)
-            verdicts = await session.authority.preview(request, ASYNC)
+            verdicts = await self.guard.preview(self.position, "Read", calls, places, ASYNC)
             found.update(zip(batch, verdicts, strict=True))
         return found
 

@@ -11,25 +11,19 @@ from typing import Any
 import attrs
 import claude_agent_sdk as sdk
 
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, Denied, GatewayError
-from wal_gateway.gateway.calls import Call
+from wal_gateway.gateway.adapter import Decorated, ToolCall
+from wal_gateway.gateway.admitted import NOT_RUN, Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.admitted import Admitted, Decorated, admit
 from wal_gateway.integrations.claude import files, rewrites, tools
 from wal_gateway.integrations.claude.connections import Connection, Listener
 from wal_gateway.integrations.claude.permissions import Prompt
 from wal_gateway.integrations.claude.tools import Input
 from wal_gateway.integrations.consents import Undecided, raising_first
-from wal_gateway.integrations.conversations import Conversations, new_run_id
-from wal_gateway.integrations.core import (
-    NOT_RUN,
-    Replayed,
-    ToolCall,
-    as_text,
-    for_model,
-    record_end,
-)
+from wal_gateway.integrations.conversations import Conversations, EarlyCall, new_run_id
+from wal_gateway.integrations.model_messages import as_text, for_model
 from wal_gateway.io_mode import ASYNC
 from wal_gateway.records import holds
 
@@ -49,8 +43,7 @@ class _Use:
     position: Position
     # One of these: it waits for a person, for its in-process handler, or for the CLI's report.
     asked: GatewayError | None = None
-    admitted: Admitted | None = None
-    call: Call | None = None
+    call: EarlyCall | None = None
 
 
 @attrs.frozen
@@ -212,8 +205,8 @@ class Hooks(Listener):
         for use_id, use in list(self._uses.items()):
             if use.input["session_id"] == session:
                 del self._uses[use_id]
-                if (held := use.admitted or use.call) is not None:
-                    held.release()
+                if use.call is not None:
+                    use.call.admitted.release()
         for task_id, task in list(self._background.items()):
             if task.session == session:
                 self._end_background(task_id)
@@ -272,12 +265,14 @@ class Hooks(Listener):
             input["tool_input"],
             call_id=f"{session}/{input['tool_use_id']}",
             working_directory=input.get("cwd"),
-            # The session's folder and machine decide what a built-in tool acts on.
-            takes_context=tools.is_built_in(name),
-            read_only=name in tools.READS or hints.get("readOnlyHint") is True,
-            prompt=self._session(input).prompt,
-            step=self._session(input).steps.setdefault(input.get("agent_id"), new_run_id()),
             compare=tools.COMPARED.get(name),
+            origin=Origin(
+                # The session's folder and machine decide what a built-in tool acts on.
+                takes_context=tools.is_built_in(name),
+                read_only=name in tools.READS or hints.get("readOnlyHint") is True,
+                prompt=self._session(input).prompt,
+                step=self._session(input).steps.setdefault(input.get("agent_id"), new_run_id()),
+            ),
         )
         self._undecided.mark(session, request)
         return request
@@ -286,15 +281,13 @@ class Hooks(Listener):
         own, decorated = self._tools.get(request.name), None
         if own is not None and self._guard.guards_itself(own.handler):
             decorated = Decorated(own.handler, (request.args,), {})
-        admitted = await admit(self._guard, position, request, decorated)
+        admitted = await self._guard.admit_early(position, request, decorated)
         if isinstance(admitted, Replayed):  # a hook has no way to give a result
             said = f"This call to {request.name} has already been made, so it was not made again."
             raise AlreadyDone(said, result=admitted.recorded)
-        use = self._uses[input["tool_use_id"]] = _Use(input, position)
-        if own is None:
-            use.call = admitted.take()
-        else:
-            use.admitted = admitted
+        self._uses[input["tool_use_id"]] = _Use(input, position, call=admitted)
+        if own is None:  # the CLI runs it
+            admitted.admitted.start()
 
     async def can_use_tool(
         self, name: str, args: dict[str, Any], context: sdk.ToolPermissionContext
@@ -348,9 +341,9 @@ class Hooks(Listener):
     async def _handle(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
         """A handler is given no id, so it takes the oldest equal call that was admitted."""
         for use_id, use in self._uses.items():
-            is_named = use.admitted is not None and use.input["tool_name"] == name
+            is_named = use.call is not None and use.input["tool_name"] == name
             if is_named and use.input["tool_input"] == args:
-                admitted = self._uses.pop(use_id).admitted
+                admitted = self._uses.pop(use_id).call
                 break
         else:
             return _error(f"{name} did not run: the gateway has not admitted it with this input.")
@@ -417,13 +410,8 @@ class Hooks(Listener):
 
     async def _end(self, use_id: str, ending: Completion) -> None:
         use = self._uses.pop(use_id, None)
-        if use is not None and use.admitted is not None:
-            await use.admitted.withdraw()
         if use is not None and use.call is not None:
-            try:
-                await record_end(use.call, ending)
-            finally:
-                use.call.release()
+            await use.call.admitted.finish(ending)
 
 
 def _agent(input: Input) -> tuple[str, str | None]:

@@ -9,7 +9,7 @@ import claude_agent_sdk as sdk
 from wal_gateway.errors import GatewayError
 from wal_gateway.integrations.consents import question_about
 from wal_gateway.integrations.conversations import Answer
-from wal_gateway.integrations.core import as_text
+from wal_gateway.integrations.model_messages import as_text
 
 _log = logging.getLogger("wal_gateway")
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult
 from wal_gateway.gateway.failures import NoEffect
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.core import NOT_RUN, ErrorResult
 
 Input = Mapping[str, Any]
 

@@ -4,28 +4,24 @@ import asyncio
 import contextlib
 import functools
 import hashlib
-import inspect
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
+import attrs
+
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, BadArguments, Denied, GatewayError
+from wal_gateway.gateway.adapter import ToolCall
+from wal_gateway.gateway.admitted import NOT_RUN, PAUSED, ErrorResult, Replayed
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.consents import Undecided
 from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
-from wal_gateway.integrations.core import (
-    NOT_RUN,
-    PAUSED,
-    ErrorResult,
-    Replayed,
-    ToolCall,
-    as_text,
-    for_model,
-)
 from wal_gateway.integrations.elicitation import Postponed
 from wal_gateway.integrations.extras import needs_extra
+from wal_gateway.integrations.model_messages import as_text, for_model
 from wal_gateway.io_mode import ASYNC
 
 with needs_extra("fastmcp"):
@@ -162,9 +158,13 @@ class GatewayMiddleware(Middleware):
         round: Round,
     ) -> Completion | Replayed:
         guard, turn = self._guard, object()
-        request.call_id, request.awaits_person = _call_id(ctx), round.has_answers
-        # Any tool can look up who has signed in.
-        request.hidden_input = not self._tells_users_apart and get_access_token() is not None
+        request.call_id = _call_id(ctx)
+        request.origin = attrs.evolve(
+            request.origin,
+            awaits_person=round.has_answers,
+            # Any tool can look up who has signed in.
+            hidden_input=not self._tells_users_apart and get_access_token() is not None,
+        )
 
         async def attempt() -> Completion | Replayed:
             with permits_refused() if round.was_declined else contextlib.nullcontext():
@@ -173,7 +173,9 @@ class GatewayMiddleware(Middleware):
         try:
             session = self._session(ctx)
             if self._is_shared(ctx):
-                request.is_shared, request.asks_alone = True, round.can_ask
+                request.origin = attrs.evolve(
+                    request.origin, is_shared=True, asks_alone=round.can_ask
+                )
                 request.call_id = round.call_id = _own_id(request.call_id or round.call_id)
             position = await guard.locate(
                 ctx, session, ASYNC, anonymous=True, kind="request", turn=turn
@@ -202,7 +204,7 @@ class GatewayMiddleware(Middleware):
 
     def _is_shared(self, ctx: Context) -> bool:
         """Whether other clients' calls may be in this call's run."""
-        is_named = self._guard.gateway._runs.position.get() or self._guard.name("run", ctx)
+        is_named = self._guard.position_around() or self._guard.name("run", ctx)
         return not (is_named or _has_session(ctx) or ctx.transport == "stdio")
 
     def _finish_on_delivery(self, ctx: Context, turn: object) -> None:
@@ -237,14 +239,13 @@ async def _tool(ctx: Context, params: mcp_types.CallToolRequestParams) -> Tool |
 def _request(
     params: mcp_types.CallToolRequestParams, tool: Tool | None, function: object
 ) -> ToolCall:
-    request = ToolCall(params.name if tool is None else tool.name, params.arguments)
-    if tool is not None:
-        request.schema = tool.parameters
-        request.read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-        if callable(function):  # FastMCP fills in each parameter that it leaves out of the schema
-            listed = tool.parameters.get("properties", {})
-            request.takes_context = bool(inspect.signature(function).parameters.keys() - listed)
-    return request
+    if tool is None:
+        return ToolCall(params.name, params.arguments)
+    origin = Origin(
+        read_only=bool(tool.annotations and tool.annotations.read_only_hint),
+        takes_context=components.takes_more(function, tool.parameters.get("properties", {})),
+    )
+    return ToolCall(tool.name, params.arguments, tool.parameters, origin=origin)
 
 
 def _own_id(given: str | None) -> str:
@@ -260,9 +261,9 @@ def _own_id(given: str | None) -> str:
 
 def _refusal(error: GatewayError, request: ToolCall) -> ToolResult:
     text, meta = for_model(error, _quotable(error)), None
-    if isinstance(error, ApprovalRequired) and request.is_shared:
+    if isinstance(error, ApprovalRequired) and request.origin.is_shared:
         meta = {_CALL_ID: request.call_id}
-        if request.takes_context or request.hidden_input or not request.args:
+        if request.origin.takes_context or request.origin.hidden_input or not request.args:
             _log.warning(
                 "The approval of action %s will count only for a call with the same %s, since "
                 "nothing else shows which client asked for it. To tell clients apart, give "

@@ -9,7 +9,9 @@ from fastmcp.prompts.base import InputRequiredPromptResult, Message, PromptResul
 from fastmcp.resources.base import InputRequiredResourceResult, ResourceContent, ResourceResult
 from fastmcp.server.server import _message_version
 
-from wal_gateway.integrations.core import ToolCall, as_text
+from wal_gateway.authority.messages import Origin
+from wal_gateway.gateway.adapter import ToolCall
+from wal_gateway.integrations.model_messages import as_text
 
 RESULTS = (PromptResult, ResourceResult)
 QUESTIONS = (InputRequiredPromptResult, InputRequiredResourceResult)
@@ -31,10 +33,14 @@ async def prompt_call(server: FastMCP, params: Any) -> tuple[ToolCall, object]:
 
 
 def _call(name: str, args: dict[str, Any], component: Any) -> tuple[ToolCall, object]:
-    call, function = ToolCall(name, args, read_only=True), getattr(component, "fn", None)
-    if callable(function):
-        call.takes_context = bool(inspect.signature(function).parameters.keys() - args.keys())
-    return call, function
+    function = getattr(component, "fn", None)
+    origin = Origin(read_only=True, takes_context=takes_more(function, args))
+    return ToolCall(name, args, origin=origin), function
+
+
+def takes_more(function: object, given: dict[str, Any]) -> bool:
+    """FastMCP fills in each parameter that the client does not give."""
+    return callable(function) and bool(inspect.signature(function).parameters.keys() - given)
 
 
 def recordable(result: ResourceResult | PromptResult) -> Any:

@@ -49,7 +49,7 @@ class Round:
 
     async def ask(self, about: GatewayError) -> Answer | None:
         ctx = self._ctx
-        if about.action_id in self._answers and not getattr(about, "_is_new", False):
+        if about.action_id in self._answers and not getattr(about, "is_new", False):
             return self._answers[about.action_id]
         if self.was_declined or not self.can_ask:
             return None

@@ -13,7 +13,8 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from wal_gateway.integrations import provider_tools, threads
+from wal_gateway.gateway import threads
+from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, invocation_of
 

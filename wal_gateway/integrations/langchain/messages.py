@@ -9,7 +9,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.core import as_text, prompt_mark
+from wal_gateway.integrations.model_messages import as_text, prompt_mark
 
 # Marks a result that is more than a message's content. It is kept as a checkpoint would keep it.
 _WHOLE = "langgraph.serialized"

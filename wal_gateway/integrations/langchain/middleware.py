@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+import attrs
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
@@ -13,7 +14,10 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest, _get_all_injected_args
 from langgraph.types import Command
 
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
+from wal_gateway.gateway.adapter import ToolCall
+from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
@@ -27,11 +31,11 @@ from wal_gateway.integrations.conversations import (
     users_prompt,
     with_objection,
 )
-from wal_gateway.integrations.core import Replayed, ToolCall, declined, for_model
 from wal_gateway.integrations.langchain import bypasses, messages, prompts
 from wal_gateway.integrations.langchain.pauses import Pause
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, notice_invocations, turn_of
 from wal_gateway.integrations.langchain.watch import Watch
+from wal_gateway.integrations.model_messages import declined, for_model
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 
 Result = ToolMessage | Command[Any]
@@ -125,9 +129,11 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             call["args"],
             _schema(tool),
             f"{thread}/{messages.place_of(call, history)}/{call['id']}",
-            takes_context=tool is not None and self._takes_context(tool),
-            read_only=tool is not None and _is_read_only(tool),
-            hidden_input=inspect.ismethod(function),
+            origin=Origin(
+                takes_context=tool is not None and self._takes_context(tool),
+                read_only=tool is not None and _is_read_only(tool),
+                hidden_input=inspect.ismethod(function),
+            ),
         )
         may_run_again = functools.partial(guard.may_run_again, made)
         watch = Watch(guard, request, None if guard.guards_itself(function) else may_run_again)
@@ -148,8 +154,11 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         bypasses.cover(turn, step, guard)
         try:
             position = await guard.locate(runtime, thread, io_mode, anonymous=is_made_up, turn=turn)
-            made.step = f"{thread}/{messages.place_of(call, history)}"
-            made.prompt = users_prompt(position, messages.mark(said), is_subagent=is_subagent)
+            made.origin = attrs.evolve(
+                made.origin,
+                step=f"{thread}/{messages.place_of(call, history)}",
+                prompt=users_prompt(position, messages.mark(said), is_subagent=is_subagent),
+            )
             if turn is not None and not is_subagent and position.action_id is None:
                 await self._declare(position, request, turn, step, io_mode)
             if given := await pause.answer(io_mode):

@@ -15,9 +15,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
+from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.langchain.prompts import words_in
-from wal_gateway.integrations.turns import Turn
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 
 # In a callback's metadata: the path of the graph's step that it comes from.

@@ -16,9 +16,9 @@ from langgraph.prebuilt.tool_node import (
 )
 
 from wal_gateway.errors import UnguardedTools
+from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.core import NOT_RUN, ErrorResult
 from wal_gateway.integrations.langchain import messages
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 

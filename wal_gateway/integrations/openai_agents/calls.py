@@ -7,12 +7,16 @@ import hashlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+import attrs
+
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
+from wal_gateway.gateway.adapter import Decorated, ToolCall
+from wal_gateway.gateway.admitted import Interpret, Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.admitted import Admitted, Decorated, admit, record_refusal
-from wal_gateway.integrations.conversations import Answer, Conversations, Interpret, users_prompt
-from wal_gateway.integrations.core import Replayed, ToolCall, prompt_mark
+from wal_gateway.integrations.conversations import Answer, Conversations, EarlyCall, users_prompt
+from wal_gateway.integrations.model_messages import prompt_mark
 from wal_gateway.integrations.openai_agents import texts
 from wal_gateway.integrations.openai_agents.running import Admission, Context, locate, loop_of
 from wal_gateway.integrations.openai_agents.sessions import conversation, start
@@ -35,7 +39,7 @@ class Calls:
 
     def request(self, args: Any) -> ToolCall:
         """Nothing says in which folder such a tool works, nor for whom."""
-        return ToolCall(self.name, args, working_directory=None, takes_context=True)
+        return ToolCall(self.name, args, working_directory=None, origin=Origin(takes_context=True))
 
     def decorated(self, context: Context, args: Any) -> Decorated | None:
         return None
@@ -50,11 +54,11 @@ class Calls:
         admission = admissions.pop(key, None) or await self._admit(context, args, call_id)
         if isinstance(admission, ApprovalRequired):
             return True
-        if isinstance(admission, Admitted):
+        if isinstance(admission, EarlyCall):
             if is_wanted:
-                await admission.withdraw()
+                await admission.admitted.withdraw()
                 return True
-            task, held = asyncio.current_task(), admission
+            task, held = asyncio.current_task(), admission.admitted
             assert task is not None
             task.add_done_callback(lambda _: held.release())
         admissions[key] = admission
@@ -87,17 +91,17 @@ class Calls:
         for args in self.arguments_in(item, context):
             with contextlib.suppress(GatewayError):
                 position, request, decorated = await self._prepare(context, args, call_id)
-                await record_refusal(self.guard, position, request, decorated, answer, context)
+                await self.guard.record_refusal(position, request, decorated, answer, context)
 
     async def _admit(self, context: Context, args: Any, call_id: str) -> Admission:
         async def ask(asked: ApprovalRequired) -> Answer | None:
             said_yes = context.is_tool_approved(self.name, call_id)
-            is_clear = said_yes and not asked._is_new and self._is_answered_alone(context)
+            is_clear = said_yes and not asked.is_new and self._is_answered_alone(context)
             return Answer(True) if is_clear else None
 
         try:
             position, request, decorated = await self._prepare(context, args, call_id)
-            attempt = functools.partial(admit, self.guard, position, request, decorated)
+            attempt = functools.partial(self.guard.admit_early, position, request, decorated)
             return await self.guard.asking(position, attempt, ask, context, ASYNC)
         except GatewayError as error:
             return error
@@ -122,9 +126,11 @@ class Calls:
         step += f"/{_digest(prompts[-1:])}"
         request = self.request(args)
         request.call_id = f"{step}/{call_id}{self._part(args)}"
-        request.step = request.step or loop_of(context).step or step
-        request.prompt = users_prompt(
-            position, prompt_mark(prompts), is_subagent=bool(begun and begun.is_nested)
+        is_subagent = bool(begun and begun.is_nested)
+        request.origin = attrs.evolve(
+            request.origin,
+            step=request.origin.step or loop_of(context).step or step,
+            prompt=users_prompt(position, prompt_mark(prompts), is_subagent=is_subagent),
         )
         return position, request, self.decorated(context, args)
 

@@ -8,10 +8,12 @@ from typing import Any
 from agents import Handoff
 from agents.util._approvals import parse_function_tool_arguments
 
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, GatewayError
+from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import new_run_id
-from wal_gateway.integrations.core import ToolCall, for_model
+from wal_gateway.integrations.model_messages import for_model
 from wal_gateway.integrations.openai_agents.calls import Calls
 from wal_gateway.integrations.openai_agents.running import Context, loop_of
 
@@ -38,7 +40,9 @@ def _only_switches(handoff: Handoff[Any, Any]) -> bool:
 
 class _HandoffCalls(Calls):
     def request(self, args: Any) -> ToolCall:
-        return ToolCall(self.name, args, self.tool.input_json_schema, takes_context=True)
+        return ToolCall(
+            self.name, args, self.tool.input_json_schema, origin=Origin(takes_context=True)
+        )
 
 
 class _Invoker:

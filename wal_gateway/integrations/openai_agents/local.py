@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import attrs
 from agents import AsyncComputer, ComputerTool, ShellResult
 from agents import tool as sdk
 from agents.editor import ApplyPatchOperation, ApplyPatchResult
@@ -16,9 +17,11 @@ from agents.sandbox.capabilities.tools import SandboxApplyPatchTool
 from agents.util._approvals import evaluate_needs_approval_setting
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.adapter import ToolCall
+from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult, Interpret
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.conversations import Conversations, Interpret, new_run_id
-from wal_gateway.integrations.core import NOT_RUN, ErrorResult, ToolCall, for_model
+from wal_gateway.integrations.conversations import Conversations, new_run_id
+from wal_gateway.integrations.model_messages import for_model
 from wal_gateway.integrations.openai_agents.calls import CALLS, Calls
 from wal_gateway.integrations.openai_agents.running import Context
 
@@ -199,8 +202,11 @@ class _ComputerCalls(Calls):
     def request(self, args: Any) -> ToolCall:
         action, given = args
         request = super().request(given)
-        request.name, request.read_only = f"computer.{action}", action in ("screenshot", "wait")
-        request.step = new_run_id()  # one message may well press a key twice
+        request.name = f"computer.{action}"
+        # Each is a step of its own, as one message may well press a key twice.
+        request.origin = attrs.evolve(
+            request.origin, read_only=action in ("screenshot", "wait"), step=new_run_id()
+        )
         return request
 
     async def connect(self, *, run_context: Context) -> AsyncComputer:

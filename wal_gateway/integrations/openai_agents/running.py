@@ -7,15 +7,14 @@ from agents import RunContextWrapper
 from agents.run_context import _ApprovalRecord
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.admitted import Admitted
-from wal_gateway.integrations.conversations import Conversations, PerObject, new_run_id
-from wal_gateway.integrations.core import Replayed
+from wal_gateway.integrations.conversations import Conversations, EarlyCall, PerObject, new_run_id
 from wal_gateway.integrations.openai_agents.sessions import conversation, turn
 from wal_gateway.io_mode import ASYNC
 
 Context = RunContextWrapper[Any]
-Admission = Admitted | Replayed | GatewayError
+Admission = EarlyCall | Replayed | GatewayError
 
 
 @attrs.define
@@ -71,5 +70,5 @@ async def release_unused(context: Context) -> None:
     loop = loop_of(context)
     loop.step = new_run_id()
     while loop.admissions:
-        if isinstance(admission := loop.admissions.popitem()[1], Admitted):
-            await admission.withdraw()
+        if isinstance(admission := loop.admissions.popitem()[1], EarlyCall):
+            await admission.admitted.withdraw()

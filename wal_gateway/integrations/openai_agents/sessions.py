@@ -10,9 +10,9 @@ import attrs
 from agents import ItemHelpers, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from wal_gateway.integrations import threads
+from wal_gateway.gateway import threads
+from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.turns import Turn
 from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 
 conversation: contextvars.ContextVar[str | None] = contextvars.ContextVar(

@@ -11,7 +11,7 @@ from agents.handoffs import get_conversation_history_wrappers
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.core import as_text
+from wal_gateway.integrations.model_messages import as_text
 from wal_gateway.integrations.openai_agents.running import Context, locate, loop_of
 from wal_gateway.integrations.openai_agents.sessions import start
 from wal_gateway.io_mode import ASYNC

@@ -18,11 +18,13 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 from pydantic import ValidationError
 
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import BadArguments, GatewayError
+from wal_gateway.gateway.adapter import Decorated, ToolCall
+from wal_gateway.gateway.admitted import NOT_RUN, PAUSED, ErrorResult
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.admitted import Decorated
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.core import NOT_RUN, PAUSED, ErrorResult, ToolCall, as_text, for_model
+from wal_gateway.integrations.model_messages import as_text, for_model
 from wal_gateway.integrations.openai_agents.calls import CALLS, Calls, calls_of
 from wal_gateway.integrations.openai_agents.running import Context
 
@@ -112,10 +114,12 @@ class FunctionCalls(Calls):
             tool.params_json_schema,
             working_directory=None if is_elsewhere else ".",
             result_type=_RESULTS,
-            # A tool that was not made from a function is always given the context.
-            takes_context=self._function is None or self._schema.takes_context,
-            read_only=getattr(tool._mcp_annotations, "read_only_hint", None) is True,
-            hidden_input=inspect.ismethod(self._function),
+            origin=Origin(
+                # A tool that was not made from a function is always given the context.
+                takes_context=self._function is None or self._schema.takes_context,
+                read_only=getattr(tool._mcp_annotations, "read_only_hint", None) is True,
+                hidden_input=inspect.ismethod(self._function),
+            ),
         )
 
     def decorated(self, context: Context, args: Any) -> Decorated | None:

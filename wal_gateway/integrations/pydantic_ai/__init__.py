@@ -8,12 +8,16 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, GatewayError
+from wal_gateway.gateway import threads
+from wal_gateway.gateway.adapter import Decorated, ToolCall
+from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations import provider_tools, threads
-from wal_gateway.integrations.admitted import Decorated, record_refusal
+from wal_gateway.gateway.turns import Turn
+from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.conversations import (
     Answer,
     Conversations,
@@ -21,9 +25,8 @@ from wal_gateway.integrations.conversations import (
     new_run_id,
     users_prompt,
 )
-from wal_gateway.integrations.core import Replayed, ToolCall, for_model, prompt_mark
 from wal_gateway.integrations.extras import needs_extra
-from wal_gateway.integrations.turns import Turn
+from wal_gateway.integrations.model_messages import for_model, prompt_mark
 from wal_gateway.io_mode import ASYNC
 
 with needs_extra("pydantic-ai"):
@@ -165,14 +168,10 @@ class GatewayCapability(AbstractCapability[Any]):
         """An output function or validator that has the decorator is in the conversation's run."""
         if not (output_context.has_function or getattr(ctx.agent, "_output_validators", None)):
             return await handler(output)
-        position, positions = await _locate(self._guard, ctx), self._guard.gateway._runs.position
+        position = await _locate(self._guard, ctx)
         await _declare(self._guard, position, ctx)
-        token = positions.set(position)
-        try:
-            with bypasses.delegating(self._guard):
-                return await handler(output)
-        finally:
-            positions.reset(token)
+        with self._guard.at(position), bypasses.delegating(self._guard):
+            return await handler(output)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is beneath every hook, so it has the final arguments and the tool's own error.
@@ -206,7 +205,7 @@ class GatewayCapability(AbstractCapability[Any]):
             decorated = Decorated(schema.function, tuple(args), kwargs)
         request = _request(position, call.tool_name, valid.validated_args, valid.ctx, valid.tool)
         answer = Answer(False, denial.answered_by, denial.model_response_str(wrap_if_error=False))
-        await record_refusal(self._guard, position, request, decorated, answer, ctx)
+        await self._guard.record_refusal(position, request, decorated, answer, ctx)
 
 
 @dataclasses.dataclass
@@ -255,7 +254,7 @@ async def _guarded(
         return await guard.call(position, request, function, body, _as_it_is, ASYNC)
 
     async def ask(asked: ApprovalRequired) -> Answer | None:
-        was_shown = ctx.tool_call_approved and not asked._is_new
+        was_shown = ctx.tool_call_approved and not asked.is_new
         return Answer(True, ctx._answered_by) if was_shown else None
 
     try:
@@ -340,12 +339,17 @@ def _request(
         tool.tool_def.parameters_json_schema,
         f"{ctx.conversation_id}/{place}/{ctx.tool_call_id}",
         result_type=_RESULTS,
-        step=f"{ctx.conversation_id}/{place}",
-        takes_context=getattr(described, "takes_ctx", False),
-        read_only=hints is not None and hints.read_only is True,
-        prompt=users_prompt(position, prompt_mark(run.prompts.users), is_subagent=run.is_delegated),
-        # Without a function, a toolset of some other kind runs it, such as a connection.
-        hidden_input=described is None or inspect.ismethod(getattr(described, "function", None)),
+        origin=Origin(
+            step=f"{ctx.conversation_id}/{place}",
+            takes_context=getattr(described, "takes_ctx", False),
+            read_only=hints is not None and hints.read_only is True,
+            prompt=users_prompt(
+                position, prompt_mark(run.prompts.users), is_subagent=run.is_delegated
+            ),
+            # Without a function, a toolset of some other kind runs it, such as a connection.
+            hidden_input=described is None
+            or inspect.ismethod(getattr(described, "function", None)),
+        ),
     )
 
 

@@ -10,7 +10,7 @@ from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.tool_manager import ToolManager
 
-from wal_gateway.integrations import threads
+from wal_gateway.gateway import threads
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.provider_tools import run_by_provider
 

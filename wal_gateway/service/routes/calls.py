@@ -128,10 +128,7 @@ async def admit(
     visit: RequestContext, request: m.Admit
 ) -> m.Permit | m.Replay | m.Wait | m.Pending | m.NeedsPaths | m.Refusal:
     """Ask to make a call. Only a permit, whose start is synced, comes with status 200."""
-    request.owner = visit.owner(request.owner, request.request)
-    if request.entry is None and not request.from_stored_arguments:
-        raise BadArguments("A call needs the entry that entering its run gave.")
-    enforcement.hold_to_policy(visit, request)
+    request = enforcement.enforced_call(visit, request)
     # Otherwise the decision refuses it, and so leaves a record.
     skips_decision = request.from_stored_arguments or not visit.service.enforcing
     if skips_decision and not enforcement.may_call(visit, request.tool):
@@ -147,10 +144,11 @@ async def admit(
         if request.from_stored_arguments:
             visit.action(view, request.action_id or 0)
 
-    if needed := paths.hold_paths(visit, request):
+    resolved = paths.with_paths(visit, request)
+    if isinstance(resolved, m.NeedsPaths):
         await visit.read(check)
-        return needed
-    return await visit.authority(check).admit(request, visit.io_mode)
+        return resolved
+    return await visit.authority(check).admit(resolved, visit.io_mode)
 
 
 @OPERATIONS.add(*CALLERS)

@@ -60,8 +60,9 @@ async def settle(visit: RequestContext, request: m.Settle) -> m.Permit | m.RunAg
     """Take recovery's next step on an unknown action. A permit is for one of its hooks."""
     request.owner = visit.owner(request.owner, request.request)
     tool = await _current_name(visit, request)
-    if request.capabilities is not None:
-        enforcement.hold_abilities(request.capabilities, enforcement.settings_for(visit, tool))
+    if request.abilities is not None:
+        settings = enforcement.settings_for(visit, tool)
+        request.abilities = enforcement.enforced_capabilities(request.abilities, settings)
     if not enforcement.may_call(visit, tool):
         return None  # it is left to a token that has the tool
     return await visit.authority().settle(request, visit.io_mode)
@@ -72,9 +73,9 @@ async def undo(visit: RequestContext, request: m.Undo) -> m.Permit | m.Refusal |
     """Ask to compensate an action that succeeded."""
     request.owner, request.by = visit.owner(request.owner, request.request), visit.grant.sub
     tool = await _current_name(visit, request)
-    enforcement.hold_abilities(
+    request.timeout = enforcement.enforced_capabilities(
         m.ToolCapabilities(timeout=request.timeout), enforcement.settings_for(visit, tool)
-    )
+    ).timeout
     if not enforcement.may_call(visit, tool):
         raise Forbidden(f"This token's tools leave out {tool}. Roll back with one that has it.")
     return await visit.authority().undo(request, visit.io_mode)

@@ -10,6 +10,7 @@ from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.store.archive import segments
 from wal_gateway.store.archive.blob_store import BlobStore, BlobStoreFailure
 from wal_gateway.store.index.rows import SegmentRow
+from wal_gateway.store.prerequisite import Prerequisite
 
 T = TypeVar("T")
 
@@ -35,10 +36,6 @@ class DamagedArchive(ArchiveNeeded):
             segment,
         )
         self.path, self.data = path, data
-
-
-class NotFetched(Exception):
-    """Work under the log's lock has asked for something that is in an archive."""
 
 
 class Source(Protocol):
@@ -138,9 +135,10 @@ class Archive:
 class Fetched:
     """What one job has been given from archives, and what it has asked for since."""
 
-    __slots__ = ("_payloads", "_records", "wanted")
+    __slots__ = ("_archive", "_payloads", "_records", "wanted")
 
-    def __init__(self) -> None:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
         self.wanted: list[tuple[SegmentRow, bool]] = []
         self._records: dict[int, list[bytes]] = {}
         self._payloads: dict[int, segments.Payloads] = {}
@@ -148,24 +146,24 @@ class Fetched:
     def records(self, segment: SegmentRow) -> list[bytes]:
         if segment.id not in self._records:
             self.wanted.append((segment, False))
-            raise NotFetched
+            raise Prerequisite.blocking(self.fetch)
         return self._records[segment.id]
 
     def payload(self, segment: SegmentRow, seq: int) -> bytes | None:
         if segment.id not in self._payloads:
             self.wanted.append((segment, True))
-            raise NotFetched
+            raise Prerequisite.blocking(self.fetch)
         return self._payloads[segment.id].sealed.get(seq)
 
-    def fetch(self, archive: Archive) -> None:
+    def fetch(self) -> None:
         """A payload that is out of reach counts as erased, which never lets a call run twice."""
         while self.wanted:
             segment, for_payloads = self.wanted.pop()
             if not for_payloads:
-                self._records[segment.id] = archive.records(segment)
+                self._records[segment.id] = self._archive.records(segment)
                 continue
             try:
-                self._payloads[segment.id] = archive.payloads(segment)
+                self._payloads[segment.id] = self._archive.payloads(segment)
             except GatewayError:
                 self._payloads[segment.id] = segments.Payloads({})
 

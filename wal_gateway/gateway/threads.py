@@ -123,7 +123,7 @@ def _values(*, expires: bool) -> Values:
 
 def _is_running(call: current.CurrentCall | None, positions: list[Position]) -> bool:
     sessions = filter(None, (position.run._runs.opener.current for position in positions))
-    return any(getattr(work, "_current", None) is call for s in sessions for work in [*s._calls])
+    return any(getattr(each, "current", None) is call for s in sessions for each in [*s.held])
 
 
 def _run_with(values: Values, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

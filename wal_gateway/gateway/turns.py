@@ -9,7 +9,6 @@ import threading
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
-from wal_gateway.authority.messages import Leave
 from wal_gateway.gateway.runs import Run
 from wal_gateway.io_mode import IOMode
 
@@ -76,7 +75,7 @@ class Turns:
                 runs[conversation] = make()
             if len(self._open) > MAX_OPEN_TURNS:
                 for oldest in self._open.popitem(last=False)[1].values():
-                    _post_leave(oldest, cut_off=oldest._is_turn)
+                    oldest._post_leave(oldest._is_turn)
             return runs[conversation]
 
     async def end(self, turn: Hashable, io_mode: IOMode, *, cut_off: bool = False) -> None:
@@ -87,7 +86,7 @@ class Turns:
                 await runs.pop()._leave(cut_off, io_mode)
         finally:
             for run in runs:
-                _post_leave(run, cut_off=cut_off)
+                run._post_leave(cut_off)
 
     def cut_off(self, turn: Hashable) -> None:
         self.post_end(turn, cut_off=True)
@@ -95,15 +94,8 @@ class Turns:
     def post_end(self, turn: Hashable, *, cut_off: bool) -> None:
         """For code that cannot wait. The log is told ahead of this process's next call."""
         for run in self._take(turn):
-            _post_leave(run, cut_off=cut_off)
+            run._post_leave(cut_off)
 
     def _take(self, turn: Hashable) -> list[Run]:
         with self._mutex:
             return list(self._open.pop(turn, {}).values())
-
-
-def _post_leave(run: Run, *, cut_off: bool) -> None:
-    session = run._runs.opener.current
-    if session is not None and session.owner in run._entries:
-        leave = Leave(session.owner, run._request, "exception" if cut_off else "finished")
-        session.outbox.post(leave)
