@@ -1,4 +1,4 @@
-"""The tables of docs/recovery.md, for one call that is made again and again. It does no I/O."""
+"""The tables of docs/holds.md, for one call that is made again and again. It does no I/O."""
 
 import math
 

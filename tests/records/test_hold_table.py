@@ -12,35 +12,32 @@ from wal_gateway.records.keys import Keys, Secrets
 from wal_gateway.records.values.compare import are_identical
 
 WORDS = {
-    "Is unknown": "unknown",
-    "Was rejected": "rejected",
+    "Unknown": "unknown",
+    "Rejected": "rejected",
     "Failed": "failed",
-    "Succeeded, and its caller may not know": "unseen",
-    "Succeeded late": "late",
+    "Unseen success": "unseen",
+    "Late success": "late",
     "Equal": "equal",
-    "Equal, under a new tool": "renamed",
+    "Equal, to a new tool": "renamed",
     "Equal, with the same secrets": "same_secrets",
-    "Alike, under changed parameters": "changed",
+    "Same values, changed parameters": "changed",
     "Identical": "identical",
     "Reworded": "reworded",
-    "Any run of its principal": holds.ANY_RUN,
-    "Any run of its principal, or anyone if impersonal": (*holds.ANY_RUN, "anyone"),
+    "Same principal": holds.ANY_RUN,
+    "Same principal, or anyone if impersonal": (*holds.ANY_RUN, "anyone"),
     "Anyone if impersonal": ("anyone",),
-    "The same caller": holds.SAME_CALLER,
-    "The same caller, or any run of its principal if it was cut off": (
-        *holds.SAME_CALLER,
-        "principal_if_cut_off",
-    ),
-    "Until it is settled": "until_settled",
-    "Until it would have expired": "until_expiry",
-    "Good in its own named tree, else an hour": "own_run",
+    "Same caller": holds.SAME_CALLER,
+    "Same caller, or same principal if cut off": (*holds.SAME_CALLER, "principal_if_cut_off"),
+    "Until settled": "until_settled",
+    "Until the request expires": "until_expiry",
+    "An hour†": "own_run",
     "An hour": "hour",
 }
 
 
 def test_the_manual_has_each_row_that_holds_in_order():
-    page = (ROOT / "docs" / "recovery.md").read_text()
-    section = page.partition("\n## Holds")[2].partition("\n## ")[0]
+    page = (ROOT / "docs" / "holds.md").read_text()
+    section = page.partition("\n## The table of holds")[2].partition("\n## ")[0]
     written = []
     for line in re.findall(r"^\| (`.+) \|$", section, re.MULTILINE)[1:]:
         name, *middle, error, ways = line.replace("`", "").split(" | ")

@@ -1,6 +1,6 @@
 """The table of holds and grants: which earlier action stops or answers which call.
 
-docs/recovery.md mirrors it. Two rules lie behind it. A guess may hold a call, but never grant
+docs/holds.md mirrors it. Two rules lie behind it. A guess may hold a call, but never grant
 one; and only a statement clears doubt.
 
 An action is filed under a *slot* for each row, digest and scope that applies to it, and a call

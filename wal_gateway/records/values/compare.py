@@ -1,4 +1,4 @@
-"""What makes two calls' arguments identical, equal or reworded. docs/recovery.md defines these."""
+"""What makes two calls' arguments identical, equal or reworded. docs/holds.md defines these."""
 
 import collections
 import decimal
