@@ -1,13 +1,15 @@
+import functools
 import gc
 import logging
 import os
-import re
-from pathlib import Path
+import sys
+import threading
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["site_fixtures", "log_fixtures", "service_fixtures", "sdk_fixtures"]
+pytest_plugins = ["tiers", "site_fixtures", "log_fixtures", "service_fixtures", "sdk_fixtures"]
 
 settings.register_profile(
     "seeded",
@@ -18,52 +20,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# `--quick` leaves out the tests that are marked `slow`. A test gets the mark by itself if it is in
-# one of these folders, or if its file, a fixture or a parameter is named after a server.
-SLOW_FOLDERS = {
-    "console",
-    "crashes",
-    "integrations",
-    "proxy",
-    "sdks",
-    "service",
-    "client",
-    "store/postgres",
-}
-SERVERS = re.compile(r"(\w+-)*(postgres|served|s3|bucket|vault|browser|replica)(-\w+)*")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out servers and other slow tests")
-
-
-def _in_slow_folder(path):
-    here = Path(__file__).parent
-    return any(path.is_relative_to(here / folder) for folder in SLOW_FOLDERS)
-
-
-def _needs_server(item):
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    names = (item.path.stem.removeprefix("test_"), *getattr(item, "fixturenames", ()), *parameters)
-    return any(isinstance(name, str) and SERVERS.fullmatch(name) for name in names)
-
-
-def pytest_ignore_collect(collection_path, config):
-    """Collecting these folders would import the frameworks, which is slow in itself."""
-    return (config.getoption("quick") and _in_slow_folder(collection_path)) or None
-
-
-def pytest_itemcollected(item):
-    if _in_slow_folder(item.path) or _needs_server(item):
-        item.add_marker("slow")
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("quick"):
-        slow = [item for item in items if item.get_closest_marker("slow")]
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-
 
 def pytest_configure():
     logging.getLogger("wal_gateway.new_log").disabled = True  # nearly every test has one
@@ -72,6 +28,9 @@ def pytest_configure():
             del os.environ[name]
     # Tests start hundreds of processes, and each would otherwise compile every module again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Hundreds of commands run in this process or in forks of it, and each would build every parser.
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    os.register_at_fork(after_in_child=_stop_measuring_coverage)
     os.environ.update(
         LANGSMITH_TRACING="false",
         OPENAI_AGENTS_DISABLE_TRACING="1",
@@ -79,6 +38,13 @@ def pytest_configure():
         FASTMCP_TELEMETRY_MODE="off",
         PYDANTIC_AI_NO_BANNER="1",
     )
+
+
+def _stop_measuring_coverage():
+    """A fork ends by SIGKILL or `os._exit`, so it would pay for tracing and save nothing."""
+    if type(sys.gettrace()).__module__.startswith("coverage"):
+        sys.settrace(None)
+        threading.settrace(None)
 
 
 @pytest.hookimpl(wrapper=True)

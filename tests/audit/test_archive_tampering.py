@@ -77,6 +77,7 @@ def test_segments_are_an_export_to_any_zstd_reader(sealed, cold):
     assert cold.log.verify(sealed.late)["covered"] == sealed.late.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rewritten", [False, True], ids=["as it is", "chain rewritten"])
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=15)

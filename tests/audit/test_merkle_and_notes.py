@@ -44,6 +44,7 @@ def cases(kind):
         yield path, case, [base64.b64decode(each) for each in case["proof"] or []]
 
 
+@pytest.mark.extended
 @needs_vectors
 def test_inclusion_vectors():
     for path, case, proof in cases("inclusion"):
@@ -53,6 +54,7 @@ def test_inclusion_vectors():
         assert held != case["wantErr"], path
 
 
+@pytest.mark.extended
 @needs_vectors
 def test_consistency_vectors():
     for path, case, proof in cases("consistency"):
@@ -62,6 +64,7 @@ def test_consistency_vectors():
         assert held != case["wantErr"], path
 
 
+@pytest.mark.extended
 @needs_vectors
 def test_signing_gives_the_published_note():
     vector = json.loads((VECTORS / "c2sp/go-note-sign.json").read_bytes())
@@ -70,6 +73,7 @@ def test_signing_gives_the_published_note():
     assert (str(signer.verifier), signer.sign(vector["text"])) == (vector["vkey"], vector["note"])
 
 
+@pytest.mark.extended
 @needs_vectors
 def test_the_published_note_and_checkpoint_are_read():
     def text(name):

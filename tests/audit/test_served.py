@@ -69,6 +69,7 @@ def test_what_needs_the_store_or_an_operator_says_so(served, monkeypatch):
         assert "observer" in served.run(*command.split(), expect=2)
 
 
+@pytest.mark.slow
 def test_the_schedule_erases_and_archives(make_shop):
     require_service()
     shop = make_shop()

@@ -38,6 +38,7 @@ def tampered(draw, lines, kind, first, covered):
     return [*before, *changed.get(kind, [])], seq
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rewritten", [False, True], ids=["as it is", "chain rewritten"])
 @pytest.mark.parametrize("kind", KINDS)
 @given(data=st.data())
@@ -50,6 +51,7 @@ def test_tampering_with_an_export_is_found(sealed, kind, rewritten, data):
     assert rewritten or caught.value.seq == seq
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rewritten", [False, True], ids=["as it is", "chain rewritten"])
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=25)

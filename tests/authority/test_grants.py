@@ -157,6 +157,7 @@ GUEST_LOGIN = """
 """
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("kind", ["script", "listens", "second request", "thread"])
 def test_only_a_script_is_given_the_result_of_its_last_life(site, kind):
     assert run_script(site, GUEST_LOGIN, kind) == (-signal.SIGKILL, "")

@@ -13,7 +13,7 @@ from support import wait_for
 from wal_gateway import Denied, current_call
 
 hvac = pytest.importorskip("hvac")
-pytestmark = pytest.mark.skipif(not shutil.which("vault"), reason="`vault` is not on PATH")
+pytestmark = pytest.mark.needs("vault")
 
 SECRET = "made-up-secret-7f3a"
 SETTINGS = [f"{a}_{b}" for a in ("VAULT", "BAO") for b in ("ADDR", "TOKEN", "NAMESPACE", "CACERT")]

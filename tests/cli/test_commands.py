@@ -40,6 +40,7 @@ def crashed(site, monkeypatch):
     return site.records("tool.intent")[-1]["action_id"]
 
 
+@pytest.mark.slow
 def test_an_operator_finds_a_crashed_action_and_resolves_it(crashed):
     assert [action["id"] for action in cli_json("status", expect=1)["unknown"]] == [crashed]
     found = cli_json("recover", expect=1)
@@ -54,6 +55,7 @@ def test_an_operator_finds_a_crashed_action_and_resolves_it(crashed):
     assert "Nothing needs attention" in cli("status").stdout
 
 
+@pytest.mark.slow
 def test_recover_and_rollback_use_the_apps_hooks(crashed):
     (action,) = cli_json("recover", "--app", "app:gateway")["started_unknown"]
     assert action["disposition"] == "reconciled"

@@ -2,7 +2,7 @@ import pytest
 from support import cli, cli_json
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_bank_pays_each_order_once_only_with_the_gateway(tmp_path):
     ledgers = cli_json("demo", "--log", tmp_path / "wal")
     assert ledgers["with_gateway"] == ["A-1", "B-2", "C-3", "G-7", "H-8"]

@@ -32,6 +32,7 @@ def write_app(folder, name, more=""):
     return "policy", "check", folder / "policy.yaml", "--app", f"{name}:gateway", "--strict"
 
 
+@pytest.mark.slow
 def test_what_a_missing_tool_leaves_behind_is_named(site, command):
     site.policy(RULES)
     gateway = site.gateway()
@@ -67,6 +68,7 @@ def test_what_a_missing_tool_leaves_behind_is_named(site, command):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [False, True])
 def test_a_missing_log_is_mentioned_and_not_made(tmp_path, named):
     (tmp_path / "policy.yaml").write_text(RULES)

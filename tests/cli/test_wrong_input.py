@@ -1,6 +1,5 @@
 """Commands that are given something near to what they take."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -16,11 +15,10 @@ def log(site):
 
 
 def through_jq(text, *options):
-    if not shutil.which("jq"):
-        pytest.skip("install jq")
     return subprocess.check_output(["jq", *options, "."], input=text, text=True)
 
 
+@pytest.mark.needs("jq")
 @pytest.mark.parametrize("options", [["-c"], [], ["-cS"], ["-s"], ["--tab"]], ids=str)
 def test_an_export_that_went_through_jq_is_named(site, log, options):
     with site.gateway().run("café"):
@@ -38,6 +36,7 @@ def test_a_rewritten_number_is_told_from_a_changed_one(log):
     assert "is bad" in changed.stdout + changed.stderr
 
 
+@pytest.mark.needs("jq")
 def test_an_empty_or_fenced_file_is_named(site, log):
     cli("checkpoint", *log)
     key = ["--public-key", cli("keys", "public", *log).stdout.strip()]

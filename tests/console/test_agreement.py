@@ -50,6 +50,7 @@ def test_a_pause_outlives_its_process(site, console):
     assert "Paused, until" in cli("status", "--log", site.log).stdout
 
 
+@pytest.mark.extended
 def test_they_agree_in_every_phase(site, console):
     action_id, visitor = Agent(site).ask(), console.visitor()
     with site.store() as store:

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from console.visiting import Agent, Console, Visitor, leave_a_crash, words
 from postgres_server import shared_server
 from services import require_service
@@ -18,6 +19,7 @@ def leave_a_read(site):
     return site.records("tool.intent")[-1]["seq"]
 
 
+@pytest.mark.extended
 def test_every_page_and_answer_works_on_postgresql(request, tmp_path):
     require_service()
     site = Site(tmp_path, shared_server(request.config).url())

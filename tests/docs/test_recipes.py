@@ -19,7 +19,7 @@ from support import ROOT
 
 from wal_gateway import Applied, OutcomeUnknown
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("private_home")]
+pytestmark = pytest.mark.usefixtures("private_home")
 
 PAGE = (ROOT / "docs/recipes.md").read_text()
 FILE = re.compile(r"^```\w+\n# (\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.slow
 PAGE = (ROOT / "docs" / "service.md").read_text()
 
 
-@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="needs curl and jq")
+@pytest.mark.needs("curl", "jq")
 def test_the_page_guards_a_call_from_python_and_one_with_curl(site):
     script = "set -eo pipefail\ntrap 'kill $!; wait' EXIT\nmkdir policies\n"
     for language, text in re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE):

@@ -15,7 +15,7 @@ from support import ROOT, cli, cli_json
 
 from wal_gateway import Gateway, LogUnavailable, OutcomeUnknown
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 FIRST_RELEASE = "c6f88d1"
 SHOP = Path(__file__).parent / "shop.py"

@@ -105,8 +105,7 @@ def test_an_amount_that_a_deny_cannot_read_is_denied_with_the_rule_and_the_cause
     assert site.ledger.entries == [{"amount": 5}]
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+@pytest.mark.needs("strace")
 @pytest.mark.parametrize(
     ("after_the_start", "answer"), [(0, "LogUnavailable None"), (1, "OutcomeNotRecorded paid")]
 )

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 from support import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 PAYER = """
 from sys import exit as early_exit

@@ -165,6 +165,7 @@ def test_an_edited_policy_is_reloaded_and_logged(site, in_place):
     assert loaded["policy_digest"] == decided["policy_digest"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["", "version: 1\nrules: [{id: never, de"])
 def test_a_broken_edit_leaves_the_old_policy_and_is_marked_stale(site, text):
     fetch, _ = tools(site.gateway())

@@ -17,7 +17,7 @@ except BadArguments as error:
 """
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("character", "mebi", "answer"),
     [("😀", 60, "64 MiB"), ("中", 30, "64 MiB"), ("\x01", 60, "64 MiB"), ("😀", 15, "stored")],

@@ -43,16 +43,22 @@ def require_postgres():
     pytest.skip(reason)
 
 
+def _folder_in_memory():
+    """Every test makes and syncs a schema's files. Memory keeps them through SIGKILL as well."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 * 2**30
+    return "/dev/shm" if has_room else None
+
+
 class PostgresServer:
     """As a context manager, it makes a cluster, starts it, and removes it at the end."""
 
-    def __init__(self, primary=None):
+    def __init__(self, primary=None, parent=None):
         """Given a primary, it is that server's standby."""
         self._programs = find_programs()
         self._process = None
         self._as_user = {}
         # Not under pytest's folder, which only its owner may enter.
-        self.folder = Path(tempfile.mkdtemp(prefix="wal-gateway-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="wal-gateway-postgres-", dir=parent))
         password_file = self.folder / "password"
         password_file.write_text(PASSWORD)
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
@@ -221,7 +227,9 @@ def shared_server(config):
     if _SHARED not in config.stash:
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
-        config.stash[_SHARED] = server = stack.enter_context(PostgresServer())
+        config.stash[_SHARED] = server = stack.enter_context(
+            PostgresServer(parent=_folder_in_memory())
+        )
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("XDG_CACHE_HOME", str(server.folder / "cache"))
     return config.stash[_SHARED]

@@ -1,9 +1,11 @@
 """Real log services for tests, and a site whose gateways reach its log through one."""
 
 import contextlib
+import functools
 import importlib
 import json
 import os
+import pkgutil
 import select
 import shutil
 import signal
@@ -14,12 +16,16 @@ import threading
 from pathlib import Path
 
 import pytest
+import typer.main
 import urllib3
 from sites import Site, in_child, status_of
 from support import wait_for
 
+import wal_gateway.policy
+import wal_gateway.service
 from wal_gateway import Gateway
 from wal_gateway.cli import main
+from wal_gateway.cli.app import app
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.store import Store
 from wal_gateway.store.location import log_location
@@ -29,11 +35,15 @@ LEASE_SECONDS = 1
 PROVIDERS = {}
 
 
+@functools.cache
 def require_service():
-    """Importing it once here saves each forked service the time."""
+    """What is imported and built once here, no forked service has to."""
     pytest.importorskip("starlette", reason="install wal-gateway[server]")
-    importlib.import_module("wal_gateway.service.server")
-    importlib.import_module("wal_gateway.service.app").all_operations()
+    for package in (wal_gateway.policy, wal_gateway.service):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    importlib.import_module("uvloop")
+    typer.main.get_command(app)
 
 
 class Replica:

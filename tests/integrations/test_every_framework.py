@@ -90,6 +90,7 @@ def test_a_killed_agent_charges_once(kind, site, moment):
     crash_and_resume(kind, site, moment)
 
 
+@pytest.mark.extended
 @loops(LANGCHAIN)
 @pytest.mark.parametrize("durability", ["exit", "async", "sync"])
 @pytest.mark.parametrize("moment", ["inside", "just after", "before the answer"])

@@ -55,6 +55,7 @@ def test_every_command_answers_wherever_the_log_is(any_site, command):
     assert "ticket-1" in command(any_site, "pseudonym", session).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["events", "--follow"], ["tail", "--show-names"]])
 def test_following_shows_new_events_until_ctrl_c(site, arguments):
     agent = Agent(site)

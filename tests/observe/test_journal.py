@@ -42,6 +42,7 @@ def has_caught_up(site, folder):
         return events_of_journal(folder) == events_in(site)
 
 
+@pytest.mark.slow
 def test_after_kills_at_random_moments_the_journal_and_replay_match_the_log(either_site, folder):
     site, chance, behind = either_site, random.Random(4), 0
     bounds = {"max_segment_bytes": 3000, "max_segments": 10_000}

@@ -108,6 +108,7 @@ def test_an_expired_request_and_a_lapsed_limit_no_longer_count(site):
     assert (found.open_approvals, found.limit_use) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["rules: [{id: a, alow: b}]", "", "rules: [{id: a, al"])
 def test_a_broken_edit_shows_as_a_stale_policy(site, edit):
     agent = Agent(site)

@@ -77,6 +77,7 @@ def test_the_schema_is_valid_and_takes_every_key():
     assert loads(EVERY_KEY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", EVERY_KEY)
 def test_the_schema_and_the_loader_agree_on_every_small_change(section):
     verdicts = set()

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import cli, wait_for
@@ -12,8 +13,10 @@ STUBBORN = ["--", "sh", "-c", "trap '' TERM; sleep 100 & echo $$ $!; wait"]
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def test_a_server_that_dies_in_a_call_leaves_it_unknown_and_gives_its_status(place):
@@ -66,6 +69,7 @@ def test_a_write_whose_client_had_gone_is_held_and_quoted_only_in_its_run(place,
     assert again.refusal("charge") is None  # the model was told, and asks again
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("ending", ["input", signal.SIGTERM, signal.SIGKILL])
 def test_no_process_is_left_behind(place, ending):
     proxy = place.start(server=STUBBORN)

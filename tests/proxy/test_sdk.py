@@ -28,6 +28,7 @@ def url():
         server.kill()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 @pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
 def test_a_whole_session(place, url, transport, mode, version):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
@@ -65,6 +66,7 @@ def digests(args, defaulted=()):
     return Digests.of(values.to_tree(args), KEYS, defaulted)
 
 
+@pytest.mark.slow
 @given(arguments, trees)
 def test_an_added_default_or_null_leaves_a_call_equal_and_identical(args, default):
     later = {**args, "added": default, "empty": None}

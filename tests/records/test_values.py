@@ -51,6 +51,7 @@ def through_the_log(value, annotation=object):
     return values.restore_exactly(values.load(values.dump(values.to_tree(value))), annotation)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["arrays", "french", "structures", "unicode", "values", "weird"])
 def test_the_rfc_8785_vectors(name):
     folder = VECTORS / "jcs" / "testdata"

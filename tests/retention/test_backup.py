@@ -23,6 +23,7 @@ def restore(shop, folder):
     shop.do(claim.claim)
 
 
+@pytest.mark.slow
 def test_a_backup_of_a_busy_log_is_a_whole_prefix_of_it(make_shop, tmp_path):
     shop = make_shop()
     shop.refund("first", "A-1")
@@ -104,7 +105,7 @@ def test_a_backup_overwrites_nothing_and_can_leave_the_keys_out(log, tmp_path):
     assert [path.name for path in copy.glob("[!.]*")] == ["log.db"]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_postgres_is_pointed_to_its_own_tools(make_shop, tmp_path):
     shop = make_shop("postgres")
     shop.refund("run", "A-1")

@@ -51,6 +51,7 @@ def test_a_copy_is_refused(make_shop, kind, way, is_claimed):
     shop.close()
 
 
+@pytest.mark.extended
 def test_a_copy_in_postgres_is_refused(make_shop):
     shop, other = make_shop("postgres"), make_shop("postgres")
     archived(shop)
@@ -64,6 +65,7 @@ def test_a_copy_in_postgres_is_refused(make_shop):
     assert_refused(shop, shop.options)
 
 
+@pytest.mark.extended
 def test_a_claim_in_postgres_needs_no_superuser(make_shop):
     shop = make_shop("postgres")
     role = f"owner_{log_location(shop.log).log}"
@@ -107,6 +109,7 @@ def test_a_backup_at_the_same_path_is_still_a_copy(make_shop):
     assert_refused(shop, shop.options)
 
 
+@pytest.mark.extended
 def test_copying_to_postgres_hands_the_archive_over(make_shop):
     shop, moved = make_shop(), make_shop("postgres")
     archived(shop)

@@ -43,6 +43,7 @@ def assert_caught_and_mended(shop):
     assert [type(error).__name__ for error in calls(shop)] == ["OutcomeUnknown", "LimitExceeded"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

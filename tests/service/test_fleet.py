@@ -7,6 +7,7 @@ import random
 import signal
 import time
 
+import pytest
 from postgres_server import PostgresServer, require_postgres
 from services import LossyLink, Replica, issue, require_service
 from sites import Ledger, Site, status_of
@@ -47,6 +48,7 @@ def work(site, urls, token, acknowledged):
                 acknowledged.add(name, order)
 
 
+@pytest.mark.extended
 def test_the_fleet_keeps_every_promise(tmp_path):
     require_service()
     require_postgres()

@@ -58,6 +58,7 @@ def test_a_token_issued_by_a_fast_clock_is_refused(site, replica):
     assert refused.status == 401 and b"issued in the future" in refused.data
 
 
+@pytest.mark.extended
 def test_a_full_disk_makes_the_service_unready_until_there_is_room(tmp_path, monkeypatch):
     require_service()
     monkeypatch.syspath_prepend(ROOT)

@@ -20,6 +20,7 @@ credentials:
 """
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_an_agent_reaches_neither_the_store_nor_a_credential_that_it_was_not_granted(monkeypatch):
     require_service()

@@ -44,7 +44,7 @@ def test_a_port_or_socket_in_use_is_left_alone(site, replica, tmp_path_factory):
         assert list(gateway.actions()) == []
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.needs("openssl")
 def test_tls_is_served_and_checked(site, replica, monkeypatch):
     certificate, key = site.folder / "cert.pem", site.folder / "key.pem"
     make = (

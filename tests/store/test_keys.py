@@ -110,6 +110,7 @@ def test_rotators_at_once_lose_no_key(log):
     assert kept["sealing_id"] == 46
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sync", [1, 2, 3, 4])
 def test_a_killed_rotation_leaves_keys_that_work(log, sync):
     killed = rotator(log, killed_at_sync=sync)

@@ -285,10 +285,8 @@ os.access("after-call", os.F_OK)
 """
 
 
+@pytest.mark.needs("strace")
 def test_a_sync_returns_before_the_tools_first_effect_and_another_before_its_result(site):
-    if shutil.which("strace") is None:
-        assert not os.environ.get("WAL_GATEWAY_TEST_REQUIRE"), "strace is required"
-        pytest.skip("strace is not installed")
     watched = "trace=%file,pwrite64,fsync,fdatasync"
     command = ["strace", "-y", "-e", watched, "-o", "trace", sys.executable, "-c", AGENT]
     subprocess.run(command, cwd=site.folder, check=True)

@@ -130,6 +130,7 @@ def test_a_gateway_can_be_told_never_to_make_a_log(shop, caplog):
     assert "left as it is" in cli("create", "--afresh", *shop.options).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [None, "keys.json", "my secrets/[a]* key "])
 def test_git_stages_no_key_file(make_shop, keys):
     shop = make_shop()

@@ -89,7 +89,7 @@ def run_in_bash(line, folder, log):
     return set(log.read_bytes().decode().split("\0")[:-1]), contents(folder) != before
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_matcher_never_promises_less_than_bash_does(tmp_path):
     seen = Counter()
 

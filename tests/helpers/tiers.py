@@ -1,0 +1,101 @@
+"""Which tests `--quick` and `--standard` run. CONTRIBUTING.md says what each tier is for.
+
+`--standard` leaves out tests that are marked `extended`, and `--quick` those marked `slow` too.
+Most tests get their mark here, from their place or from the server that they use.
+"""
+
+import re
+import shutil
+from pathlib import Path
+
+import postgres_server
+import pytest
+
+TESTS = Path(__file__).parent.parent
+PLACES = {
+    "extended": (
+        "crashes/test_campaigns.py",
+        "crashes/test_holds_model.py",
+        "crashes/test_model.py",
+        "docs/test_recipes.py",
+        "integrations/test_claude.py",
+        "integrations/test_claude_ways_in.py",
+        "integrations/test_fastmcp_ways_in.py",
+        "integrations/test_langchain_ways_in.py",
+        "integrations/test_openai_arrivals.py",
+        "integrations/test_pydantic_ai_ways_in.py",
+        "proxy/test_holds.py",
+        "proxy/test_reference_servers.py",
+        "proxy/test_served.py",
+        "retention/test_crashes.py",
+        "sdks",
+        "service/test_server.py",
+        "store/postgres",
+    ),
+    "slow": (
+        "client",
+        "console",
+        "crashes",
+        "formats/test_migration.py",
+        "integrations",
+        "proxy",
+        "service",
+    ),
+}
+# These are looked for among the words of a test's parameters, and as whole names of its fixtures.
+SERVERS = {
+    "extended": {"browser", "bucket", "claude", "postgres", "s3", "served", "vault"},
+    "slow": {"replica"},
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out slow and extended tests")
+    parser.addoption("--standard", action="store_true", help="leave out extended tests")
+
+
+def _left_out(config):
+    if config.getoption("quick"):
+        return {"slow", "extended"}
+    return {"extended"} if config.getoption("standard") else set()
+
+
+def pytest_configure(config):
+    if _left_out(config):  # so that a test which lacks its mark shows on any machine
+        postgres_server.find_programs = lambda: None
+
+
+def _marks_of_place(path):
+    return {
+        mark
+        for mark, places in PLACES.items()
+        if any(path.is_relative_to(TESTS / place) for place in places)
+    }
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Collecting these would import frameworks and clients, which is slow in itself."""
+    return bool(_marks_of_place(collection_path) & _left_out(config)) or None
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = set(getattr(item, "fixturenames", ()))
+    for value in parameters:
+        if isinstance(value, str) and re.fullmatch(r"[\w.-]+", value):
+            names.update(re.split(r"[.-]", value))
+    marks = _marks_of_place(item.path) | {mark for mark in SERVERS if SERVERS[mark] & names}
+    for needs in item.iter_markers("needs"):
+        marks.add("extended")
+        if missing := [program for program in needs.args if not shutil.which(program)]:
+            item.add_marker(pytest.mark.skip(f"{' and '.join(missing)} must be on PATH"))
+    for mark in marks:
+        item.add_marker(mark)
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out, kept, dropped = _left_out(config), [], []
+    for item in items:
+        (dropped if any(map(item.get_closest_marker, left_out)) else kept).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
