@@ -22,7 +22,7 @@ from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.gateway.outbox import Outbox
-from wal_gateway.gateway.telemetry import Observers, Telemetry
+from wal_gateway.gateway.telemetry import DeferredStoreSource, Observers, Telemetry
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.observe.feed import Counters
 from wal_gateway.observe.journal import Journal
@@ -131,15 +131,13 @@ def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
 
         remote = RemoteAuthority(setup.log, owner, setup.root)
         return remote, ServiceSource(remote.connection)
-    from wal_gateway.queries.log_source import StoreSource
-
     store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.takes_over)
     try:
         local = embedded.Authority(store, setup.providers, setup.mode == "enforce")
     except BaseException:
         store.close()
         raise
-    return local, StoreSource(store)
+    return local, DeferredStoreSource(store)
 
 
 class Opener:

@@ -15,10 +15,23 @@ from wal_gateway.observe.feed import Counters, Feed
 from wal_gateway.observe.journal import Journal
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.work_queue import CAPACITY, WorkQueue
+from wal_gateway.store import Store
 
 if TYPE_CHECKING:
     from wal_gateway.observe.journal_writer import JournalWriter
     from wal_gateway.observe.source import Source
+
+
+class DeferredStoreSource:
+    """A `StoreSource` that imports the queries only when an observer asks, as calls need none."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.close = store, store.close
+
+    def __getattr__(self, name: str) -> Any:
+        from wal_gateway.queries.log_source import StoreSource
+
+        return getattr(StoreSource(self._store), name)
 
 
 class Observers:

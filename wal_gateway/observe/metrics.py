@@ -5,7 +5,6 @@
 from typing import Any, Literal
 
 import attrs
-import cattrs
 
 from wal_gateway.observe.event import Json
 
@@ -64,4 +63,6 @@ class Metrics:
 
     @classmethod
     def from_json(cls, metrics: Json) -> "Metrics":
+        import cattrs
+
         return cattrs.structure(metrics, cls)

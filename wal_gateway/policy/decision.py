@@ -17,7 +17,7 @@ _DEFAULT_TERMS = ApprovalTerms(None)
 _Hit = tuple[Rule | Limit, RuleResult]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RuleSet:
     """Each list is in order of id, so that the order of the files never shows."""
 

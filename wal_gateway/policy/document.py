@@ -50,19 +50,19 @@ class Scalar:
                 yield row, column, line[column]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Items:
     position: Position
     items: list["Node"]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Pairs:
     position: Position
     pairs: list[tuple[Scalar, "Node"]]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Refused:
     """Stands for something that has been reported already."""
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _CACHED_TOOLS = 4096
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Contents:
     """What the files say. `entries` holds each list's entries as written, with positions."""
 
@@ -64,7 +64,7 @@ class Explanation:
     findings: tuple[Finding, ...]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _ForTool:
     rule_set: RuleSet
     settings: ToolSettings

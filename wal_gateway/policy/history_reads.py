@@ -69,7 +69,7 @@ def recorded_history(facts: Mapping[str, Any]) -> History:
     return _Recorded(facts)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Recorded:
     _facts: Mapping[str, Any]
 

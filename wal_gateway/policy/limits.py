@@ -24,7 +24,7 @@ _ONE = Decimal(1)
 _WITHIN = RuleResult("unmatched", "max")
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Limit:
     id: str
     verb: Literal["ask", "deny"]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Status = Literal["matched", "unmatched", "unevaluable", "unreadable"]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RuleResult:
     """`part` is what did not match: `principals`, `targets`, `args.NAME`, `when` or `sum`."""
 
@@ -34,7 +34,7 @@ _NO_TARGET = RuleResult("unevaluable", "targets", "the call has no target")
 _FALSE = RuleResult("unmatched", "when")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ArgumentTest:
     """One entry of `args:`. Each of `paths` is an argument's name and the fields below it."""
 
@@ -108,7 +108,7 @@ def _below(value: Any, path: tuple[str, ...]) -> Iterator[Any]:
 _NO_FIELDS = object()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Rule:
     id: str
     verb: Verdict

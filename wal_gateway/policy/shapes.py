@@ -34,7 +34,7 @@ class Shape(Protocol):
     def schema(self) -> Schema: ...
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Value:
     """A scalar. `convert` raises BadScalar."""
 
@@ -55,7 +55,7 @@ class Value:
         return self.json
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ListOf:
     """A list. Where `or_one`, it is never empty, and a single item may stand without brackets."""
 
@@ -80,7 +80,7 @@ class ListOf:
         return {"anyOf": [item, array]} if self.or_one else array
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Key:
     shape: Shape
     description: str
@@ -102,7 +102,7 @@ class Entry(dict[str, Any]):
         return tuple(scalar.text for scalar in self.get(key, ()))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Struct:
     """A mapping with fixed keys, which has exactly one of the keys in `one_of`."""
 
@@ -163,7 +163,7 @@ class Struct:
         return schema
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MapOf:
     """A mapping whose keys the author chooses."""
 

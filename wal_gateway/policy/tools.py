@@ -14,7 +14,7 @@ T = TypeVar("T")
 _STRICTEST_FIRST: tuple[Effect, ...] = ("write", "idempotent", "read")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Claim(Generic[T]):
     """A value of which a tool can have only one. The narrowest glob's wins."""
 

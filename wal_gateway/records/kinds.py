@@ -31,9 +31,24 @@ class Body:
     kind: ClassVar[str]
     __slots__ = ()
 
+    def __init_subclass__(cls) -> None:
+        # attrs would compile both for every kind in every process, unless a class has its own.
+        for name in ("__eq__", "__repr__"):
+            setattr(cls, name, getattr(Body, name))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _values(other) == _values(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(**{_values(self)})"
+
     @classmethod
     def __attrs_init_subclass__(cls) -> None:
         BODY_TYPES[cls.kind] = cls
+
+
+def _values(body: Any) -> dict[str, Any]:
+    return attrs.asdict(body, recurse=False)
 
 
 class Marking(Body):

@@ -1,23 +1,21 @@
 """The file that holds a log's keys."""
 
 import contextlib
+import fcntl
 import hmac
 import json
 import os
-import shutil
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
-from filelock import lock_descriptor
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.keys import MAX_KEY_ID, Keys, Secrets
 from wal_gateway.store.gitignore import ignore_key_file
-from wal_gateway.store.locks import sync_path
+from wal_gateway.store.locks import sync_path, try_lock
 
 _VERSION = 1
 _KEY_BYTES = 32
@@ -91,6 +89,8 @@ def ensure_key_file(path: Path) -> None:
     """Make a key file of mode 0600 unless there is one. It appears whole or not at all."""
     if path.exists():
         return
+    import tempfile
+
     secrets = Secrets(_new_key(), {1: _new_key()}, 1, _new_key())
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):  # a `.gitignore` may be someone else's
@@ -142,7 +142,7 @@ def _locked(path: Path) -> Iterator[None]:
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
         with path.open("rb") as file:
-            held = lock_descriptor(file.fileno(), blocking=False)
+            held = try_lock(file.fileno())
             if held and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 yield
                 return
@@ -160,11 +160,13 @@ def _replace(
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     file = locks.enter_context(os.fdopen(descriptor, "w"))
     try:
-        lock_descriptor(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
         new = os.fstat(descriptor)
         if new.st_uid != old.st_uid or (keeps_access and new.st_gid != old.st_gid):
             os.fchown(descriptor, old.st_uid, old.st_gid)
         if keeps_access:
+            import shutil
+
             shutil.copystat(path, draft)
         file.write(text)
         file.flush()

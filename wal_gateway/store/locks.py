@@ -1,8 +1,4 @@
-"""OS locks: the one around every commit, and those that show which owners are alive.
-
-They use filelock's descriptor functions: a `FileLock` opens and checks its file on each
-acquisition, which costs about as much as a disk sync.
-"""
+"""OS locks: the one around every commit, and those that show which owners are alive."""
 
 import contextlib
 import fcntl
@@ -11,8 +7,6 @@ import re
 import time
 from pathlib import Path
 from typing import Literal
-
-from filelock import lock_descriptor, unlock_descriptor
 
 from wal_gateway.forks import reset_in_child
 from wal_gateway.store.leases import Leases
@@ -23,6 +17,19 @@ OWNERS_FOLDER = "owners"
 _POLL_SECONDS = 0.001
 
 
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    """False if another holds the lock."""
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):  # some file systems say EACCES
+        return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
 class FolderLock:
     """Locks the log's folder itself, so there is no lock file to lose or to leave behind."""
 
@@ -31,14 +38,14 @@ class FolderLock:
 
     def acquire(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while not lock_descriptor(self._descriptor, blocking=False):
+        while not try_lock(self._descriptor):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(_POLL_SECONDS)
         return True
 
     def release(self) -> None:
-        unlock_descriptor(self._descriptor)
+        unlock(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -64,7 +71,7 @@ class OwnerLocks:
         self.release(owner)
         self._folder.mkdir(exist_ok=True)
         descriptor = _held[path] = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
-        lock_descriptor(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
         # After a power cut, a lock file that is still there proves that its owner died.
         sync_path(self._folder)
 
@@ -84,11 +91,10 @@ class OwnerLocks:
             return "vanished"
         try:
             # Shared, or one who probes would be taken for the owner by another who does.
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            unlock_descriptor(descriptor)
+            if not try_lock(descriptor, fcntl.LOCK_SH):
+                return "alive"
+            unlock(descriptor)
             return "died"
-        except BlockingIOError:
-            return "alive"
         finally:
             os.close(descriptor)
 

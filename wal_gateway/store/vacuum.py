@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from filelock import lock_descriptor, unlock_descriptor
-
 from wal_gateway.errors import GatewayError
+from wal_gateway.store.locks import try_lock, unlock
 from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, RECORDS_BY_ACTION
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite.database import SqliteDatabase
@@ -86,12 +85,12 @@ class SqliteReclaimer(Reclaimer):
         except OSError as error:
             raise self._database.explain(error) or error from error
         try:
-            if not lock_descriptor(lock, blocking=False):
+            if not try_lock(lock):
                 raise busy(self._database.name)
             try:
                 yield
             finally:
-                unlock_descriptor(lock)  # closing is not enough if the process has forked
+                unlock(lock)  # closing is not enough if the process has forked
         finally:
             os.close(lock)
 
