@@ -65,8 +65,8 @@ def test_a_copy_that_is_killed_between_its_two_commits_is_finished_by_the_next(
     from wal_gateway.store.postgres import connection, importer
 
     def copy():
-        ask = connection.Link.ask
-        connection.Link.ask = lambda self, sql, *more, **options: (
+        ask = connection.ServerConnection.ask
+        connection.ServerConnection.ask = lambda self, sql, *more, **options: (
             die() if sql == "COMMIT" else ask(self, sql, *more, **options)
         )
         importer.copy(old.store(), log_location(site.log), [], lambda _: None, lambda: None)

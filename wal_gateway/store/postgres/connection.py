@@ -1,7 +1,8 @@
 """One connection to the server. Statements wait in a pipeline until an answer is needed.
 
-It drives libpq through `psycopg.pq`, because psycopg's cursors have no deadline of their own and
-would wait for ever on a silent network.
+It drives libpq through `psycopg.pq`, and not through psycopg's cursors and pipeline mode. Those
+have no deadline, so they wait for ever on a server that has stopped answering. A guarded call also
+takes about 1.4 times as long through them, and 1.7 times the CPU (benchmarks/postgres_driver.py).
 """
 
 import collections
@@ -20,7 +21,7 @@ from psycopg.pq.abc import PGresult
 
 from wal_gateway.forks import reset_in_child
 from wal_gateway.store.postgres import dialect
-from wal_gateway.store.postgres.errors import NOT_REPLICATED, ServerFailure, Silence
+from wal_gateway.store.postgres.errors import NOT_REPLICATED, ServerFailure, ServerTimeout
 from wal_gateway.store.postgres_url import Address, malformed_url
 
 _BINARY = pq.Format.BINARY
@@ -32,11 +33,11 @@ _MAX_QUEUED_BYTES = 4 << 20
 _STREAMED_ROWS = 256
 
 # A parent's connections, kept from the garbage collector in a forked child.
-_inherited: list["Link"] = []
+_inherited: list["ServerConnection"] = []
 
 
 class Reply:
-    """The answer to a statement, whose rows are there once the link has synced."""
+    """The answer to a statement, whose rows are there once its connection has synced."""
 
     __slots__ = ("rows",)
     rows: list[Any]
@@ -53,20 +54,20 @@ def _unprepared(sql: str) -> _Statement:
 class Query:
     """A SELECT. It is sent when its rows are asked for, since they may have to be streamed."""
 
-    def __init__(self, link: "Link", sql: str, parameters: Sequence[Any]) -> None:
-        self._link, self._sql, self._parameters = link, sql, parameters
+    def __init__(self, connection: "ServerConnection", sql: str, parameters: Sequence[Any]) -> None:
+        self._db, self._sql, self._parameters = connection, sql, parameters
 
     def fetchall(self) -> list[Any]:
-        return self._link.ask(self._sql, self._parameters)
+        return self._db.ask(self._sql, self._parameters)
 
     def fetchone(self) -> Any:
         return next(iter(self.fetchall()), None)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._link.stream(self._sql, self._parameters)
+        return self._db.stream(self._sql, self._parameters)
 
 
-class Link:
+class ServerConnection:
     """Any failure closes it, which rolls back its transaction. One thread uses it at a time.
 
     A pooler may run each transaction in another of the server's sessions, which other clients use
@@ -75,7 +76,7 @@ class Link:
 
     def __init__(self, address: Address, **settings: str) -> None:
         # Longer than the server's own limits, so that the server says what is wrong if it can.
-        self.patience = 3 * address.timeout_seconds
+        self.timeout_seconds = 3 * address.timeout_seconds
         self._connection = _connect(address)
         self._wire = self._connection.pgconn
         self._socket = self._wire.socket
@@ -151,11 +152,11 @@ class Link:
         self._warnings.clear()
         try:
             self.ask("COMMIT")
-        except Silence as error:
+        except ServerTimeout as error:
             if not self.awaits_standby:
                 raise
             cause = f"{error}, and may be waiting for its synchronous standby"
-            raise Silence(cause, NOT_REPLICATED) from None
+            raise ServerTimeout(cause, NOT_REPLICATED) from None
         if self._warnings and self.awaits_standby:
             cause = f"its synchronous standby may not have the commit ({self._warnings[-1]})"
             raise ServerFailure(cause, NOT_REPLICATED)
@@ -230,8 +231,8 @@ class Link:
     def _wait(self, events: int) -> None:
         poller = select.poll()
         poller.register(self._socket, events)
-        if not poller.poll(self.patience * 1000):
-            raise Silence(f"the server has not answered for {self.patience:g} seconds")
+        if not poller.poll(self.timeout_seconds * 1000):
+            raise ServerTimeout(f"the server has not answered for {self.timeout_seconds:g} seconds")
         self._wire.consume_input()
 
 

@@ -14,7 +14,7 @@ from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.leases import Leases
 from wal_gateway.store.migration import Refill
 from wal_gateway.store.postgres import errors, migration, schema
-from wal_gateway.store.postgres.connection import Link, milliseconds
+from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres.heartbeat import Heartbeat
 from wal_gateway.store.postgres.pool import Pool
 from wal_gateway.store.postgres_url import Address
@@ -80,7 +80,7 @@ class PostgresDatabase(Database):
         self._readers = Pool(self._connect_reader, _MAX_READERS, wait)
         self._renewers = Pool(self._connect_renewer, _MAX_RENEWERS, wait)
         self._reading = threading.local()
-        self._writer: Link | None = None
+        self._writer: ServerConnection | None = None
         self._transaction: Transaction | None = None
 
     def instance(self) -> list[object]:
@@ -97,14 +97,14 @@ class PostgresDatabase(Database):
     def read(self) -> Iterator[View]:
         reading = self._reading
         with errors.explained(self.name, "read"):
-            if (outer := getattr(reading, "link", None)) is not None:
+            if (outer := getattr(reading, "connection", None)) is not None:
                 yield View(outer, self.keys)
                 return
-            with self._readers.borrow(self._begin_reading) as (reading.link, _):
+            with self._readers.borrow(self._begin_reading) as (reading.connection, _):
                 try:
-                    yield View(reading.link, self.keys)
+                    yield View(reading.connection, self.keys)
                 finally:
-                    reading.link = None
+                    reading.connection = None
 
     def version(self, db: Connection) -> int:
         version: int = db.execute("SELECT version FROM head").fetchone()[0]
@@ -124,21 +124,24 @@ class PostgresDatabase(Database):
         self._writer.commit()
         self.high_water_mark.note(transaction)
         self._transaction = transaction
-        self._let_go()
+        self._release_writer()
         for follow_up in transaction.after_commit:
             follow_up()
 
     def rollback(self) -> None:
         if self._writer is not None:
             self._writer.abandon()
-            self._let_go()
+            self._release_writer()
 
     def renew_lease(self, owner: str, seconds: float) -> bool:
         if self.high_water_mark.has_stopped:  # so that others recover what it can no longer report
             return False
         with (
             errors.explained(self.name, "written"),
-            self._renewers.borrow(lambda link: Leases(link).renew(owner, seconds)) as (_, renewed),
+            self._renewers.borrow(lambda connection: Leases(connection).renew(owner, seconds)) as (
+                _,
+                renewed,
+            ),
         ):
             return renewed
 
@@ -154,35 +157,35 @@ class PostgresDatabase(Database):
             for pool in (self._writers, self._readers, self._renewers):
                 pool.close()
 
-    def _let_go(self) -> None:
-        link, self._writer = self._writer, None
-        if link is not None:
-            self._writers.give_back(link)
+    def _release_writer(self) -> None:
+        connection, self._writer = self._writer, None
+        if connection is not None:
+            self._writers.give_back(connection)
 
-    def _lock_head(self, link: Link) -> Transaction:
+    def _lock_head(self, connection: ServerConnection) -> Transaction:
         # Only a commit that is known to have landed puts the cached index back.
         transaction, self._transaction = self._transaction, None
-        if transaction is None or transaction.db is not link:
-            transaction = _Transaction(link, self.keys())
+        if transaction is None or transaction.db is not connection:
+            transaction = _Transaction(connection, self.keys())
         question = self.high_water_mark.question()
         # Each statement after the lock sees all that the lock's last holder committed.
-        link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        if link.is_pooled:  # the server behind a pooler can change while the connection lasts
-            schema.notice_crash(link)
-        head = link.send(
+        connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+        if connection.is_pooled:  # the server behind a pooler can change while the connection lasts
+            schema.notice_crash(connection)
+        head = connection.send(
             "SELECT version, log_id, tableoid::bigint, own_oid, timeline FROM head FOR UPDATE"
         )
-        server = link.send(f"SELECT now_micros(), {schema.TIMELINE}, {schema.DURABILITY}")
-        answer = link.send(*question)
+        server = connection.send(f"SELECT now_micros(), {schema.TIMELINE}, {schema.DURABILITY}")
+        answer = connection.send(*question)
         transaction.begin(lambda: int(server.rows[0][0]))
         if not head.rows or head.rows[0][1] != self.identity.log_id:
             raise LogUnavailable(
                 f"The log {self.name} was replaced while it was open. Put it back, or restart."
             )
         schema.check_version(self._address, head.rows[0][0])
-        schema.check_settings(self._address, link, server.rows[0][2:])
+        schema.check_settings(self._address, connection, server.rows[0][2:])
         self.high_water_mark.check(transaction, answer.rows[0])
-        self._check_origin(link, server.rows[0][1], *head.rows[0][2:])
+        self._check_origin(connection, server.rows[0][1], *head.rows[0][2:])
         return transaction
 
     def signs_of_loss(self) -> list[str]:
@@ -197,24 +200,32 @@ class PostgresDatabase(Database):
         return [*super().signs_of_loss(), *filter(None, [sign])]
 
     def _check_origin(
-        self, link: Link, timeline: int, oid: int, last_oid: int | None, last_timeline: int | None
+        self,
+        connection: ServerConnection,
+        timeline: int,
+        oid: int,
+        last_oid: int | None,
+        last_timeline: int | None,
     ) -> None:
         if sign := _sign_in_origin(timeline, oid, last_oid, last_timeline):
             self.high_water_mark.suspect(sign)
-        origin = (oid, None if link.awaits_standby else timeline)
+        origin = (oid, None if connection.awaits_standby else timeline)
         if origin != (last_oid, last_timeline):
-            link.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
+            connection.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
 
-    def _begin_reading(self, link: Link) -> None:
+    def _begin_reading(self, connection: ServerConnection) -> None:
         # A server that is there answers this at once, however long the queries then take.
-        link.patience = 3 * self._address.timeout_seconds
-        link.ask("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        link.patience += schema.LONG_WAIT * self._address.timeout_seconds
+        connection.timeout_seconds = 3 * self._address.timeout_seconds
+        connection.ask("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.timeout_seconds += schema.LONG_WAIT * self._address.timeout_seconds
 
     def _find_or_create(self, create: bool) -> None:
         address = self._address
-        with errors.explained(self.name, "opened"), self._readers.borrow(Link.sync) as (link, _):
-            if not schema.exists(link, address):
+        with (
+            errors.explained(self.name, "opened"),
+            self._readers.borrow(ServerConnection.sync) as (connection, _),
+        ):
+            if not schema.exists(connection, address):
                 if not create:
                     raise NoLog(
                         f"There is no log at {address}. Check the name after log=. A gateway makes "
@@ -223,29 +234,29 @@ class PostgresDatabase(Database):
                 with schema.administering(address, "made") as admin:
                     if not schema.exists(admin, address):
                         schema.create_log(admin, address, self._key_file)
-            self.opened_version, _ = schema.read_head(link, address)
+            self.opened_version, _ = schema.read_head(connection, address)
             schema.check_version(address, self.opened_version)
 
-    def _connect_writer(self) -> Link:
-        link = Link(self._address, plan_cache_mode="force_generic_plan")
+    def _connect_writer(self) -> ServerConnection:
+        connection = ServerConnection(self._address, plan_cache_mode="force_generic_plan")
         try:
-            schema.check_tables(link, self._address)
-            schema.notice_crash(link)
-            link.sync()
+            schema.check_tables(connection, self._address)
+            schema.notice_crash(connection)
+            connection.sync()
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        return link
+        return connection
 
-    def _connect_reader(self) -> Link:
-        return Link(
+    def _connect_reader(self) -> ServerConnection:
+        return ServerConnection(
             self._address,
             statement_timeout=milliseconds(schema.LONG_WAIT * self._address.timeout_seconds),
             idle_in_transaction_session_timeout="0",
         )
 
-    def _connect_renewer(self) -> Link:
-        return Link(self._address, synchronous_commit="off")
+    def _connect_renewer(self) -> ServerConnection:
+        return ServerConnection(self._address, synchronous_commit="off")
 
 
 def _sign_in_origin(

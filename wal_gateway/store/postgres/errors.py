@@ -32,7 +32,7 @@ class ServerFailure(Exception):
         self.code = code
 
 
-class Silence(ServerFailure):
+class ServerTimeout(ServerFailure):
     """The server did not answer in time."""
 
 

@@ -9,7 +9,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.store import Store, Transaction, View, moved_marker
 from wal_gateway.store.postgres import schema
-from wal_gateway.store.postgres.connection import Link
+from wal_gateway.store.postgres.connection import ServerConnection
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import INDEX_TABLES
 
@@ -46,25 +46,25 @@ def copy(
                 "would not know that one's calls. Use that log."
             )
         head = transaction.db.execute(_HASH_AT, (transaction.seq,)).fetchone()
-        is_new = not schema.exists(link, address)
+        is_new = not schema.exists(connection, address)
         if is_new:
             verify()
-            schema.create_schema(link, address, source.log_id)
-            _transfer(transaction, link)
+            schema.create_schema(connection, address, source.log_id)
+            _transfer(transaction, connection)
         else:
-            schema.read_head(link, address)
-            if went_to is None or link.ask(_HASH_AT, (transaction.seq,)) != [head]:
+            schema.read_head(connection, address)
+            if went_to is None or connection.ask(_HASH_AT, (transaction.seq,)) != [head]:
                 raise GatewayError(f"There is already a log at {address}. Choose another log=.")
         for role in writers:
-            schema.grant_writer(link, address, role)
+            schema.grant_writer(connection, address, role)
         if went_to is None:
             moved_marker.close_to_writers(transaction.db, address.shown)
         return Copied(transaction.seq, head[0].hex(), is_new)
 
-    with schema.administering(address, "copied to") as link:
+    with schema.administering(address, "copied to") as connection:
         # The server has nothing to do while the source is verified.
-        link.ask("SET LOCAL idle_in_transaction_session_timeout = 0")
-        if not schema.exists(link, address):
+        connection.ask("SET LOCAL idle_in_transaction_session_timeout = 0")
+        if not schema.exists(connection, address):
             # An earlier release may have marked the source, and been cut off.
             source.migrate(prepare=lambda db: moved_marker.lift(db, address.shown))
         # Only here can a lock file prove that its owner died, so that is recorded first.
@@ -80,15 +80,17 @@ def _require_no_owner(source: Store, view: View) -> None:
         )
 
 
-def _transfer(source: View, link: Link) -> None:
+def _transfer(source: View, connection: ServerConnection) -> None:
     for table, order in _TABLES.items():
         query = f"SELECT * FROM {table} ORDER BY {order}"
         for row in source.db.execute(query):
-            link.send(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
-        for sent, arrived in itertools.zip_longest(source.db.execute(query), link.execute(query)):
+            connection.send(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+        for sent, arrived in itertools.zip_longest(
+            source.db.execute(query), connection.execute(query)
+        ):
             if sent != arrived:
                 raise GatewayError(
                     f"The table `{table}` differs after copying, from its row "
                     f"{(sent or arrived)[0]!r}. Nothing was moved. Check the server, and try again."
                 )
-        link.send(f"ANALYZE {table}", once=True)
+        connection.send(f"ANALYZE {table}", once=True)

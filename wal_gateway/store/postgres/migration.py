@@ -8,7 +8,7 @@ from wal_gateway.records.keys import Keys
 from wal_gateway.store import format_1, migration
 from wal_gateway.store.leases import Leases
 from wal_gateway.store.postgres import dialect, schema
-from wal_gateway.store.postgres.connection import Link, milliseconds
+from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sql import Connection
@@ -40,47 +40,52 @@ def migrate(
     refill: migration.Refill | None,
 ) -> bool:
     """As `Database.migrate`."""
-    with schema.administering(address, "migrated", migration.WAIT_SECONDS) as link:
-        version, _ = schema.read_head(link, address)
+    with schema.administering(address, "migrated", migration.WAIT_SECONDS) as connection:
+        version, _ = schema.read_head(connection, address)
         schema.check_version(address, version)
         if version == FORMAT_VERSION:
             return False
-        [(owner, is_owner)] = link.ask(_OWNER)
+        [(owner, is_owner)] = connection.ask(_OWNER)
         if not is_owner:
             raise LogUnavailable(
                 f"The log {address} has format {version}, and this wal-gateway writes format "
                 f"{FORMAT_VERSION}. Run `wal-gateway migrate` as the log's owner."
             )
-        link.send("SET LOCAL enable_seqscan = on", once=True)
+        connection.send("SET LOCAL enable_seqscan = on", once=True)
         # A process that is stopped loses the lock, but working through a batch is no stop.
         idle = milliseconds(schema.LONG_WAIT * address.timeout_seconds)
-        link.send("SELECT set_config('idle_in_transaction_session_timeout', ?, true)", (idle,))
-        link.ask("SELECT version FROM head FOR UPDATE")
-        check(link)
-        transaction = Transaction(link, keys)
-        transaction.begin(lambda: Leases(link).clock())
-        reshape = functools.partial(_reshape, link, transaction, owner, refill)
+        connection.send(
+            "SELECT set_config('idle_in_transaction_session_timeout', ?, true)", (idle,)
+        )
+        connection.ask("SELECT version FROM head FOR UPDATE")
+        check(connection)
+        transaction = Transaction(connection, keys)
+        transaction.begin(lambda: Leases(connection).clock())
+        reshape = functools.partial(_reshape, connection, transaction, owner, refill)
         migration.migrate(address.shown, transaction, reshape)
         for column in ("own_oid", "timeline"):
-            link.send(f"ALTER TABLE head ADD COLUMN IF NOT EXISTS {column} bigint", once=True)
-        for (grant,) in link.ask(_HEAD_GRANTS):
-            link.send(grant, once=True)
-        link.send("UPDATE head SET version = ?", (FORMAT_VERSION,))
+            connection.send(f"ALTER TABLE head ADD COLUMN IF NOT EXISTS {column} bigint", once=True)
+        for (grant,) in connection.ask(_HEAD_GRANTS):
+            connection.send(grant, once=True)
+        connection.send("UPDATE head SET version = ?", (FORMAT_VERSION,))
     return True
 
 
 def _reshape(
-    link: Link, transaction: Transaction, owner: str, refill: migration.Refill | None
+    connection: ServerConnection,
+    transaction: Transaction,
+    owner: str,
+    refill: migration.Refill | None,
 ) -> None:
     def define(sql: str) -> None:
-        link.send(dialect.definitions(sql)[0], once=True)
+        connection.send(dialect.definitions(sql)[0], once=True)
 
     for table in format_1.TABLES if refill else ():
-        link.execute(f"DELETE FROM {table}")
-    format_1.reshape(link, define)
+        connection.execute(f"DELETE FROM {table}")
+    format_1.reshape(connection, define)
     for table in format_1.ADDED_TABLES:
-        link.send(f"ALTER TABLE {table} OWNER TO {owner}", once=True)
-        for (grant,) in link.ask(_GRANTS, (table,)):
-            link.send(grant, once=True)
+        connection.send(f"ALTER TABLE {table} OWNER TO {owner}", once=True)
+        for (grant,) in connection.ask(_GRANTS, (table,)):
+            connection.send(grant, once=True)
     if refill:
         refill(transaction)

@@ -1,12 +1,17 @@
-"""Connections that are kept between uses, and replaced once the server has dropped them."""
+"""Connections that are kept between uses, and replaced once the server has dropped them.
+
+`psycopg_pool` is about as fast, but it connects on threads of its own. So a wrong password or a
+server that is down reaches the caller as a time-out with no cause, after the whole wait. It also
+gives a forked child its parent's connections.
+"""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from wal_gateway.store.postgres.connection import Link
-from wal_gateway.store.postgres.errors import ServerFailure, Silence
+from wal_gateway.store.postgres.connection import ServerConnection
+from wal_gateway.store.postgres.errors import ServerFailure, ServerTimeout
 
 T = TypeVar("T")
 
@@ -16,42 +21,46 @@ _SESSION_ENDED = (None, "57P01", "57P02", "57P05", "08P01")
 
 
 class Pool:
-    def __init__(self, connect: Callable[[], Link], size: int, wait_seconds: float) -> None:
+    def __init__(
+        self, connect: Callable[[], ServerConnection], size: int, wait_seconds: float
+    ) -> None:
         self._connect = connect
-        self._idle: list[Link] = []
+        self._idle: list[ServerConnection] = []
         self._slots = threading.Semaphore(size)
         self._wait_seconds = wait_seconds
 
-    def take(self, first_step: Callable[[Link], T]) -> tuple[Link, T]:
+    def take(self, first_step: Callable[[ServerConnection], T]) -> tuple[ServerConnection, T]:
         """`first_step` finds out if a connection still works, so it must bear being repeated."""
         while True:
             try:
-                link, reused = self._idle.pop(), True
+                connection, reused = self._idle.pop(), True
             except IndexError:
-                link, reused = self._connect(), False
+                connection, reused = self._connect(), False
             try:
-                return link, first_step(link)
+                return connection, first_step(connection)
             except BaseException as error:
-                link.close()
+                connection.close()
                 if not (reused and _was_dropped(error)):
                     raise
 
-    def give_back(self, link: Link) -> None:
-        if not link.closed:
-            self._idle.append(link)
+    def give_back(self, connection: ServerConnection) -> None:
+        if not connection.closed:
+            self._idle.append(connection)
 
     @contextlib.contextmanager
-    def borrow(self, first_step: Callable[[Link], T]) -> Iterator[tuple[Link, T]]:
+    def borrow(
+        self, first_step: Callable[[ServerConnection], T]
+    ) -> Iterator[tuple[ServerConnection, T]]:
         """Like `take`, for at most `size` threads at once. What is not committed is rolled back."""
         if not self._slots.acquire(timeout=self._wait_seconds):
-            raise Silence(f"no connection has come free in {self._wait_seconds:g} seconds")
+            raise ServerTimeout(f"no connection has come free in {self._wait_seconds:g} seconds")
         try:
-            link, answer = self.take(first_step)
+            connection, answer = self.take(first_step)
             try:
-                yield link, answer
+                yield connection, answer
             finally:
-                link.abandon()
-                self.give_back(link)
+                connection.abandon()
+                self.give_back(connection)
         finally:
             self._slots.release()
 

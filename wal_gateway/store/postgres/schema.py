@@ -9,7 +9,7 @@ from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.store.keyfile import MissingKeys, ensure_key_file, read_keys
 from wal_gateway.store.postgres import dialect
-from wal_gateway.store.postgres.connection import Link, milliseconds
+from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres.errors import explained
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, INDEX_TABLES, LOG_SCHEMA
@@ -69,16 +69,16 @@ def no_key_file(address: Address) -> MissingKeys:
     )
 
 
-def exists(link: Link, address: Address) -> bool:
-    return bool(link.ask("SELECT 1 FROM pg_namespace WHERE nspname = ?", (address.schema,)))
+def exists(connection: ServerConnection, address: Address) -> bool:
+    return bool(connection.ask("SELECT 1 FROM pg_namespace WHERE nspname = ?", (address.schema,)))
 
 
-def read_head(link: Link, address: Address) -> tuple[int, str]:
+def read_head(connection: ServerConnection, address: Address) -> tuple[int, str]:
     """The schema's version and the log's id."""
     query = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'head'"
     # By its full name, so that a role without rights is told so.
     head = f'SELECT version, log_id FROM "{address.schema}".head'
-    found = link.ask(query, (address.schema,)) and link.ask(head)
+    found = connection.ask(query, (address.schema,)) and connection.ask(head)
     if not found:
         raise LogUnavailable(
             f"The schema {address.schema} of {address} is not a wal-gateway log. Choose another "
@@ -96,17 +96,19 @@ def check_version(address: Address, version: int) -> None:
         )
 
 
-def check_settings(address: Address, link: Link, durability: Sequence[str]) -> None:
-    """Given the values of `DURABILITY`, as the link's transaction has them."""
+def check_settings(
+    address: Address, connection: ServerConnection, durability: Sequence[str]
+) -> None:
+    """Given the values of `DURABILITY`, as the connection's transaction has them."""
     *values, standbys = durability
-    link.awaits_standby = bool(standbys.strip())
+    connection.awaits_standby = bool(standbys.strip())
     if "off" in values:
         name = ("fsync", "full_page_writes", "synchronous_commit")[values.index("off")]
         raise LogUnavailable(
             f"The log {address} is not written while {name} is off, because a crash could then "
             f"lose a commit that was acknowledged. Set {name} to on."
         )
-    if link.awaits_standby and values[-1] not in ("on", "remote_apply"):
+    if connection.awaits_standby and values[-1] not in ("on", "remote_apply"):
         raise LogUnavailable(
             f"The log {address} is not written while synchronous_commit is {values[-1]}, because "
             "a commit would not wait until the synchronous standby has it on disk, and a failover "
@@ -114,8 +116,8 @@ def check_settings(address: Address, link: Link, durability: Sequence[str]) -> N
         )
 
 
-def check_tables(link: Link, address: Address) -> None:
-    [(unlogged,)] = link.ask(
+def check_tables(connection: ServerConnection, address: Address) -> None:
+    [(unlogged,)] = connection.ask(
         "SELECT min(relname) FROM pg_class WHERE relpersistence <> 'p' AND relkind = 'r' "
         "AND relname <> 'canary' "
         "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = ?)",
@@ -128,13 +130,13 @@ def check_tables(link: Link, address: Address) -> None:
         )
 
 
-def notice_crash(link: Link) -> None:
+def notice_crash(connection: ServerConnection) -> None:
     """Start every lease afresh if this is the first writer since the server crashed.
 
     The server's start time will not do: it may have replayed its own log for minutes since, and
     it keeps that time when only one of its processes crashes.
     """
-    link.send(
+    connection.send(
         "WITH revived AS (INSERT INTO canary VALUES (true) ON CONFLICT DO NOTHING RETURNING 1) "
         "UPDATE head SET back_at = clock_timestamp() WHERE EXISTS (SELECT FROM revived)",
         once=True,
@@ -142,44 +144,46 @@ def notice_crash(link: Link) -> None:
 
 
 @contextlib.contextmanager
-def administering(address: Address, verb: str, seconds: float = 0) -> Iterator[Link]:
+def administering(address: Address, verb: str, seconds: float = 0) -> Iterator[ServerConnection]:
     """A transaction that commits if the block succeeds. One runs at a time for each log.
 
     `seconds` gives more time to each statement, and to the wait for the one before.
     """
     seconds = max(seconds, LONG_WAIT * address.timeout_seconds)
     with explained(address.shown, verb):
-        link = Link(address, statement_timeout=milliseconds(seconds))
-        with contextlib.closing(link):
-            link.patience += seconds
-            link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-            check_settings(address, link, link.ask(f"SELECT {DURABILITY}")[0])
-            link.send("SET LOCAL lock_timeout = 0", once=True)
-            link.send("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,))
-            patience = milliseconds(address.timeout_seconds)
-            link.send("SELECT set_config('lock_timeout', ?, true)", (patience,))
-            yield link
-            link.commit()
+        connection = ServerConnection(address, statement_timeout=milliseconds(seconds))
+        with contextlib.closing(connection):
+            connection.timeout_seconds += seconds
+            connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            check_settings(address, connection, connection.ask(f"SELECT {DURABILITY}")[0])
+            connection.send("SET LOCAL lock_timeout = 0", once=True)
+            connection.send(
+                "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,)
+            )
+            timeout_seconds = milliseconds(address.timeout_seconds)
+            connection.send("SELECT set_config('lock_timeout', ?, true)", (timeout_seconds,))
+            yield connection
+            connection.commit()
 
 
-def create_schema(link: Link, address: Address, log_id: str) -> None:
-    [(encoding,)] = link.ask("SELECT current_setting('server_encoding')")
+def create_schema(connection: ServerConnection, address: Address, log_id: str) -> None:
+    [(encoding,)] = connection.ask("SELECT current_setting('server_encoding')")
     if encoding != "UTF8":
         raise LogUnavailable(
             f"The database of {address} has the encoding {encoding}, which cannot hold every "
             "name. Use one made with ENCODING 'UTF8'."
         )
-    link.send(f'CREATE SCHEMA "{address.schema}"', once=True)
+    connection.send(f'CREATE SCHEMA "{address.schema}"', once=True)
     for statement in _DEFINITIONS:
-        link.send(statement, once=True)
-    link.ask("INSERT INTO head VALUES (?, ?)", (FORMAT_VERSION, log_id))
+        connection.send(statement, once=True)
+    connection.ask("INSERT INTO head VALUES (?, ?)", (FORMAT_VERSION, log_id))
 
 
-def create_log(link: Link, address: Address, key_file: Path | None) -> None:
+def create_log(connection: ServerConnection, address: Address, key_file: Path | None) -> None:
     if key_file is None:
         raise no_key_file(address)
     log_id = os.urandom(16).hex()
-    create_schema(link, address, log_id)
+    create_schema(connection, address, log_id)
     try:
         ensure_key_file(key_file)
     except OSError as error:
@@ -188,26 +192,26 @@ def create_log(link: Link, address: Address, key_file: Path | None) -> None:
             "user may write to."
         ) from error
     keys = read_keys(key_file, log_id)
-    transaction = Transaction(link, keys)
-    transaction.begin(lambda: int(link.ask("SELECT now_micros()")[0][0]))
+    transaction = Transaction(connection, keys)
+    transaction.begin(lambda: int(connection.ask("SELECT now_micros()")[0][0]))
     transaction.append(kinds.LogCreated(log_id, keys.check))
     transaction.flush()
 
 
 def ensure_log(address: Address, key_file: Path | None, writers: list[str]) -> None:
     """Make the log unless it is there, and let roles write to it."""
-    with administering(address, "migrated") as link:
-        if not exists(link, address):
-            create_log(link, address, key_file)
+    with administering(address, "migrated") as connection:
+        if not exists(connection, address):
+            create_log(connection, address, key_file)
         for role in writers:
-            grant_writer(link, address, role)
+            grant_writer(connection, address, role)
 
 
-def grant_writer(link: Link, address: Address, role: str) -> None:
-    found = link.ask("SELECT quote_ident(rolname) FROM pg_roles WHERE rolname = ?", (role,))
+def grant_writer(connection: ServerConnection, address: Address, role: str) -> None:
+    found = connection.ask("SELECT quote_ident(rolname) FROM pg_roles WHERE rolname = ?", (role,))
     if not found:
         raise GatewayError(f"The server has no role {role!r}. Make it with CREATE ROLE ... LOGIN.")
-    [(owned,)] = link.ask(
+    [(owned,)] = connection.ask(
         "SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = ?",
         (address.schema,),
     )
@@ -219,8 +223,8 @@ def grant_writer(link: Link, address: Address, role: str) -> None:
     ]
     grants += [f"{rights} ON {tables}" for tables, rights in _WRITER_RIGHTS.items()]
     for grant in grants:
-        link.send(f"GRANT {grant} TO {found[0][0]}", once=True)
-    if link.ask(_CAN_REWRITE, (role,))[0][0]:
+        connection.send(f"GRANT {grant} TO {found[0][0]}", once=True)
+    if connection.ask(_CAN_REWRITE, (role,))[0][0]:
         raise GatewayError(
             f"The role {role!r} could change or remove records: it is a superuser, owns the log "
             "or its database, or was granted that. Give the writer a role with no other rights."

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.store import vacuum
-from wal_gateway.store.postgres.connection import Link
+from wal_gateway.store.postgres.connection import ServerConnection
 from wal_gateway.store.postgres.errors import explained
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import INDEX_TABLES
@@ -59,11 +59,11 @@ class PostgresReclaimer(vacuum.Reclaimer):
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        with self._session() as link:
+        with self._session() as connection:
             # The lock is a transaction's, as a pooler would hand a session's on to other clients.
-            link.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+            connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
             query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
-            if not link.ask(query, ("records",))[0][0]:
+            if not connection.ask(query, ("records",))[0][0]:
                 raise GatewayError(
                     f"Only the owner of the log {self._address} can erase, archive or reindex. "
                     "Connect as it."
@@ -71,17 +71,17 @@ class PostgresReclaimer(vacuum.Reclaimer):
             # The server takes a moment to notice that a job before this one was killed.
             for _ in range(20):
                 query = "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 1))"
-                if link.ask(query, (self._address.schema,))[0][0]:
+                if connection.ask(query, (self._address.schema,))[0][0]:
                     break
                 time.sleep(0.05)
             else:
                 raise vacuum.busy(self._address.shown)
             # This lets go of the last query's snapshot, which would hold VACUUM back.
-            link.ask("SET LOCAL idle_in_transaction_session_timeout = 0", once=True)
+            connection.ask("SET LOCAL idle_in_transaction_session_timeout = 0", once=True)
             try:
                 yield
             finally:
-                link.abandon()
+                connection.abandon()
 
     def pin(self, db: Connection) -> None:
         """Before the view's snapshot, in which a copy that was swapped in later would be empty."""
@@ -96,83 +96,87 @@ class PostgresReclaimer(vacuum.Reclaimer):
             db.execute(f"DELETE FROM {table}")
 
     def scrub(self) -> None:
-        with self._session() as link:
-            if link.ask(_ADDITIONS, ("payloads",))[0][0]:
+        with self._session() as connection:
+            if connection.ask(_ADDITIONS, ("payloads",))[0][0]:
                 raise GatewayError(
                     f"The payloads are erased, but their bytes are still in the files of "
                     f"{self._address}: its table `payloads` is published, or has a trigger or a "
                     "row policy, and so cannot be replaced by a clean copy. Take that off it, and "
                     "run the same command again."
                 )
-            if not _rewrite(link, "payloads", vacuum.READER_WAIT_SECONDS):
+            if not _rewrite(connection, "payloads", vacuum.READER_WAIT_SECONDS):
                 raise vacuum.readers_remain(self._address.shown)
 
     def shrink(self) -> None:
-        with self._session() as link:
+        with self._session() as connection:
             for table, column in (("records", "body"), ("payloads", "data")):
-                [(bloated,)] = link.ask(
+                [(bloated,)] = connection.ask(
                     f"SELECT pg_table_size('{table}') > 65536 + {_BLOAT} * "
                     f"coalesce(sum(pg_column_size({column}) + {_ROW_OVERHEAD_BYTES}), 0) "
                     f"FROM {table}",
                     once=True,
                 )
-                plain = not link.ask(_ADDITIONS, (table,))[0][0]
-                if not (bloated and plain and _rewrite(link, table, 1.0)):
-                    link.ask(f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}', once=True)
+                plain = not connection.ask(_ADDITIONS, (table,))[0][0]
+                if not (bloated and plain and _rewrite(connection, table, 1.0)):
+                    connection.ask(
+                        f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}', once=True
+                    )
 
     @contextlib.contextmanager
-    def _session(self) -> Iterator[Link]:
+    def _session(self) -> Iterator[ServerConnection]:
         with explained(self._address.shown, "cleaned up"):
-            link = Link(
+            connection = ServerConnection(
                 self._address,
                 statement_timeout="0",
                 idle_in_transaction_session_timeout="0",
                 enable_seqscan="on",
             )
-            with contextlib.closing(link):
-                link.patience = _PATIENCE_SECONDS
-                yield link
+            with contextlib.closing(connection):
+                connection.timeout_seconds = _PATIENCE_SECONDS
+                yield connection
 
 
-def _rewrite(link: Link, table: str, seconds: float) -> bool:
+def _rewrite(connection: ServerConnection, table: str, seconds: float) -> bool:
     """One transaction, so a crash leaves nothing behind. False if readers kept the table."""
-    link.send("BEGIN ISOLATION LEVEL READ COMMITTED", once=True)
+    connection.send("BEGIN ISOLATION LEVEL READ COMMITTED", once=True)
     # This sends autovacuum away, and lets calls go on.
-    link.send(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE", once=True)
-    link.send(f"CREATE TABLE fresh (LIKE {table} INCLUDING ALL)", once=True)
+    connection.send(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE", once=True)
+    connection.send(f"CREATE TABLE fresh (LIKE {table} INCLUDING ALL)", once=True)
     if table == "payloads":  # or ANALYZE would keep samples of them
-        link.send("ALTER TABLE fresh ALTER COLUMN data SET STATISTICS 0", once=True)
+        connection.send("ALTER TABLE fresh ALTER COLUMN data SET STATISTICS 0", once=True)
     query = "SELECT relowner::regrole::text FROM pg_class WHERE oid = ?::regclass"
-    link.send(f"ALTER TABLE fresh OWNER TO {link.ask(query, (table,))[0][0]}", once=True)
-    for (grant,) in link.ask(_GRANTS, (table,)):
-        link.send(grant, once=True)
-    names = {definition: name for name, definition in link.ask(_INDEXES, (table,))}
+    connection.send(
+        f"ALTER TABLE fresh OWNER TO {connection.ask(query, (table,))[0][0]}", once=True
+    )
+    for (grant,) in connection.ask(_GRANTS, (table,)):
+        connection.send(grant, once=True)
+    names = {definition: name for name, definition in connection.ask(_INDEXES, (table,))}
     renamings = [
         f"ALTER INDEX {name} RENAME TO {names[definition]}"
-        for name, definition in link.ask(_INDEXES, ("fresh",))
+        for name, definition in connection.ask(_INDEXES, ("fresh",))
     ]
-    copied = _catch_up(link, table, 0)
-    link.send(f"SET LOCAL lock_timeout = {vacuum.TRY_MILLIS}", once=True)
+    copied = _catch_up(connection, table, 0)
+    connection.send(f"SET LOCAL lock_timeout = {vacuum.TRY_MILLIS}", once=True)
     # If this process is stopped while it has the lock, the server takes the lock away.
-    link.send("SET LOCAL idle_in_transaction_session_timeout = '5s'", once=True)
+    connection.send("SET LOCAL idle_in_transaction_session_timeout = '5s'", once=True)
     deadline = time.monotonic() + seconds
-    while not _try_lock(link, table):
+    while not _try_lock(connection, table):
         if time.monotonic() > deadline:
-            link.abandon()
+            connection.abandon()
             return False
         time.sleep(0.2)
-        copied = _catch_up(link, table, copied)
-    _catch_up(link, table, copied)
+        copied = _catch_up(connection, table, copied)
+    _catch_up(connection, table, copied)
     for statement in (f"DROP TABLE {table}", f"ALTER TABLE fresh RENAME TO {table}", *renamings):
-        link.send(statement, once=True)
-    link.commit()
+        connection.send(statement, once=True)
+    connection.commit()
     return True
 
 
-def _catch_up(link: Link, table: str, copied: int) -> int:
+def _catch_up(connection: ServerConnection, table: str, copied: int) -> int:
     """Rows are committed in the order of their seqs, and only a retention job removes any."""
     while True:
-        [(last, count)] = link.ask(
+        [(last, count)] = connection.ask(
             f"WITH added AS (INSERT INTO fresh SELECT * FROM {table} WHERE seq > ? "
             f"ORDER BY seq LIMIT {_COPIED_ROWS} RETURNING seq) "
             "SELECT max(seq), count(*) FROM added",
@@ -184,12 +188,12 @@ def _catch_up(link: Link, table: str, copied: int) -> int:
             return copied
 
 
-def _try_lock(link: Link, table: str) -> bool:
-    link.send("SAVEPOINT unlocked", once=True)
-    link.send(_TRY_LOCK.format(table=table), once=True)
-    locked = link.send("SELECT current_setting('wal.locked')")
-    link.send("SELECT pg_stat_clear_snapshot()::text")
-    if not link.ask(_DUMPS) and locked.rows == [("yes",)]:
+def _try_lock(connection: ServerConnection, table: str) -> bool:
+    connection.send("SAVEPOINT unlocked", once=True)
+    connection.send(_TRY_LOCK.format(table=table), once=True)
+    locked = connection.send("SELECT current_setting('wal.locked')")
+    connection.send("SELECT pg_stat_clear_snapshot()::text")
+    if not connection.ask(_DUMPS) and locked.rows == [("yes",)]:
         return True
-    link.ask("ROLLBACK TO unlocked", once=True)
+    connection.ask("ROLLBACK TO unlocked", once=True)
     return False
