@@ -47,9 +47,10 @@ def _resume() -> None:
 
 
 def _reset() -> None:
-    methods = [functools.partial(method, owner) for owner, method in _methods.items()]
+    resets: list[Callable[[], None]] = [_resume, *_functions]
+    resets += [functools.partial(method, owner) for owner, method in _methods.items()]
     with contextlib.ExitStack() as stack:  # it calls them all, even if one raises
-        for reset in reversed([_resume, *_functions, *methods]):
+        for reset in reversed(resets):
             stack.callback(reset)
 
 

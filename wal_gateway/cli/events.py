@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,12 +12,6 @@ from wal_gateway.cli import output, render
 
 if TYPE_CHECKING:
     from wal_gateway.queries import QueryClient
-
-
-_PAGE = 1000
-
-
-_POLL_SECONDS = 0.2
 
 
 def events(
@@ -68,17 +61,17 @@ def event_pages(
     desk: "QueryClient", query: str, after: int, follow: bool, **arguments: Any
 ) -> Iterator[dict[str, Any]]:
     """Without `follow`, as far as the log went at first."""
-    page = desk.ask(query, after=after, limit=_PAGE, **arguments)
+    from wal_gateway.observe.paging import PAGE_EVENTS, read_pages
+
+    def fetch(after: int, limit: int) -> Any:
+        return desk.ask(query, after=after, limit=limit, **arguments)
+
+    page = fetch(after, PAGE_EVENTS)
     last = page["head"]
     if after > last:
         output.complain(f"The newest event is {last}. Is {after} an id from another log?")
     yield page
-    while follow or page["next"] < last:
-        if page["next"] >= page["head"]:
-            time.sleep(_POLL_SECONDS)
-        limit = _PAGE if follow else min(_PAGE, last - page["next"])
-        page = desk.ask(query, after=page["next"], limit=limit, **arguments)
-        yield page
+    yield from read_pages(fetch, page["next"], None if follow else last)
 
 
 def _print_lines(page: dict[str, Any]) -> None:

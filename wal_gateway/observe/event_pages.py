@@ -1,5 +1,6 @@
 """Reading the log as events, a page at a time."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.observe import pseudonyms
 from wal_gateway.observe.event import Json
+from wal_gateway.observe.paging import read_pages
 from wal_gateway.observe.record_to_event import Translator, parse
 from wal_gateway.store import Store
 from wal_gateway.store.transaction import DamagedRecord
@@ -50,11 +52,7 @@ def pages(store: Store, translator: Translator) -> Iterator[Json]:
 
     Each page's `events` is an iterator. A list's worth at a time keeps the garbage collector busy.
     """
-    after, last = 0, head(store)
-    while after < last:
-        found = _lazy_page(store, translator, after, min(1000, last - after))
-        after = found["next"]
-        yield found
+    return read_pages(functools.partial(_lazy_page, store, translator), 0, head(store))
 
 
 def translated(translator: Translator, batch: Iterable[tuple[int, bytes]]) -> list[Json]:

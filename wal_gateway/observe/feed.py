@@ -18,14 +18,13 @@ import attrs
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.observe.event import Event, Json, MissingEvents, SlowSubscriber
+from wal_gateway.observe.paging import PAGE_EVENTS, POLL_SECONDS, read_pages
 from wal_gateway.store.transaction import DamagedRecord
 
 if TYPE_CHECKING:
     from wal_gateway.observe.source import Source
 
 RING_EVENTS = 4096
-PAGE_EVENTS = 1000
-POLL_SECONDS = 0.05
 # How long a subscriber may stay over its bound, so that one burst does not disconnect it.
 GRACE_SECONDS = 1.0
 
@@ -129,8 +128,8 @@ class Feed:
                 self.counters.dropped_ring_events += len(self._ring) + skipped
             self._ring.clear()
             self.position = head - RING_EVENTS
-        while self.position < head:
-            page = self.source.events(self.position, min(PAGE_EVENTS, head - self.position), False)
+        fetch = self.source.events
+        for page in read_pages(lambda after, n: fetch(after, n, False), self.position, head):
             total = len(self._ring) + len(page["events"])
             if page["missing"]:
                 self._ring.clear()

@@ -1,6 +1,7 @@
 """Writing a journal. It only ever follows the log, so after any failure it can catch up."""
 
 import asyncio
+import functools
 import logging
 import os
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from filelock import lock_descriptor
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.observe.event import Json, MalformedEvent, checked
-from wal_gateway.observe.feed import PAGE_EVENTS, POLL_SECONDS, Feed
+from wal_gateway.observe.feed import Feed
 from wal_gateway.observe.journal import CURRENT, Journal, Lines, bad_line, segments
+from wal_gateway.observe.paging import POLL_SECONDS, read_pages
 from wal_gateway.observe.record_to_event import line_of
 from wal_gateway.periodic import Periodic
 from wal_gateway.store.locks import sync_path
@@ -137,8 +139,8 @@ class JournalWriter:
 
     def _chunks(self, until: int) -> Iterator[bytes]:
         """What to append next to the current segment. Asking for more counts it as written."""
-        while self._written < until:
-            page = self._feed.page(self._written, PAGE_EVENTS, self._journal.show_names)
+        fetch = functools.partial(self._feed.page, show_names=self._journal.show_names)
+        for page in read_pages(fetch, self._written, until):
             if missing := page["missing"]:
                 self._feed.counters.dropped_journal_events += missing["last"] - self._written
                 self._written = missing["last"]

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 
 from wal_gateway.errors import BadArguments, GatewayError
 from wal_gateway.observe.event import Json
+from wal_gateway.observe.paging import POLL_SECONDS
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.routes import queries
 
 MAX_STREAMS = 64
-_POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 15
 
 
@@ -39,7 +39,7 @@ async def events(visit: RequestContext, after: int, show_names: bool) -> AsyncIt
             if time.monotonic() - quiet_since > _HEARTBEAT_SECONDS:
                 quiet_since = time.monotonic()
                 yield ":\n\n"
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             continue
         if missing := page["missing"]:
             yield f"event: missing\nid: {missing['last']}\ndata: {json.dumps(missing)}\n\n"
