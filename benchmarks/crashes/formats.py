@@ -19,7 +19,6 @@ from wal_gateway.audit.archive_check import verify_folder
 from wal_gateway.audit.checkpoint_files import read_checkpoint
 from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
 from wal_gateway.audit.offline import verify_file
-from wal_gateway.audit.prove import prove
 from wal_gateway.audit.signed_notes import Verifier, open_note
 from wal_gateway.audit.verify import verify
 from wal_gateway.gateway.json_schemas import argument_types
@@ -29,9 +28,9 @@ from wal_gateway.observe.replay import replay
 from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.test_runner import run_tests
 from wal_gateway.proxy import ambiguity, jsonrpc
+from wal_gateway.queries.index.operations import archive, erase, prove
 from wal_gateway.records.record import leaf_hash
-from wal_gateway.retention.archive import archive
-from wal_gateway.retention.erase import Selection, erase
+from wal_gateway.retention.erase import Selection
 from wal_gateway.service.tokens import Order, Tokens
 from wal_gateway.store import Store
 from wal_gateway.store.archive import segments

@@ -13,8 +13,8 @@ from postgres_server import PostgresServer
 from sites import Site
 
 from wal_gateway import Gateway
-from wal_gateway.retention.archive import archive
-from wal_gateway.retention.erase import Selection, erase
+from wal_gateway.queries.index.operations import archive, erase
+from wal_gateway.retention.erase import Selection
 
 from . import shop
 from .ledger import Ledger

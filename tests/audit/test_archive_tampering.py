@@ -16,8 +16,8 @@ from sample_log import check, export_of, rechained, with_byte, with_field
 from wal_gateway.audit.archive_check import verify_folder
 from wal_gateway.audit.problems import Problem
 from wal_gateway.errors import GatewayError
+from wal_gateway.queries.index.operations import archive
 from wal_gateway.records.record import NO_PREVIOUS, leaf_hash
-from wal_gateway.retention.archive import archive
 from wal_gateway.store import ArchiveNeeded
 from wal_gateway.store.archive import segments
 

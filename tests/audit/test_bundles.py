@@ -6,8 +6,8 @@ from sample_log import check, rechained, with_field
 
 from wal_gateway.audit import bundles
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
+from wal_gateway.queries.index.operations import prove
 
 
 def kinds_in(bundle):
@@ -38,7 +38,7 @@ def test_a_run_is_proved_without_the_action_that_it_repeated(sealed):
 
 def test_a_damaged_index_of_runs_lets_no_other_run_in(log):
     sound = log.do(prove, run_id="ticket-boris")
-    log.sql("""UPDATE runs SET id = '"ticket-boris"'""", file="cache/run-records-1.db")
+    log.sql("UPDATE run_records SET run = 'ticket-boris'", file="cache/index-1.db")
     assert log.do(prove, run_id="ticket-boris") == sound
 
 

@@ -7,9 +7,9 @@ from sample_log import Log, check, export_of, rechained, with_field
 
 from wal_gateway.audit.checkpoints import last_checkpoint, make_checkpoint
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.queries.index.operations import prove
 from wal_gateway.records import kinds
 from wal_gateway.retention.batches import commit
 

@@ -16,8 +16,8 @@ from support import ROOT, cli, cli_json
 from wal_gateway.audit import offline
 from wal_gateway.audit.checkpoint_files import read_checkpoint, read_verifiers
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
+from wal_gateway.queries.index.operations import prove
 
 HARMLESS = {
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),

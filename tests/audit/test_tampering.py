@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sample_log import check, export_of, rechained, with_byte, with_field
 
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.errors import GatewayError
+from wal_gateway.queries.index.operations import prove
 from wal_gateway.store.transaction import DamagedRecord
 
 KINDS = ["edit", "remove", "swap", "repeat", "cut"]

@@ -8,7 +8,8 @@ from sample_tools import ASK_ALL, asked, cut_off, held, raising, refunder
 from support import cli_json
 
 from wal_gateway import AlreadyDone, Denied, LimitExceeded, NotApplied, OutcomeUnknown
-from wal_gateway.retention.erase import Selection, erase
+from wal_gateway.queries.index.operations import erase
+from wal_gateway.retention.erase import Selection
 from wal_gateway.store.location import log_location
 from wal_gateway.store.postgres_url import Address
 

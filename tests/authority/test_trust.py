@@ -4,7 +4,8 @@ import pytest
 from sample_tools import held
 
 from wal_gateway import Denied
-from wal_gateway.retention.erase import Selection, erase
+from wal_gateway.queries.index.operations import erase
+from wal_gateway.retention.erase import Selection
 
 pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
 

@@ -3,7 +3,6 @@
 import hashlib
 import html
 import re
-import threading
 
 import pytest
 from console.visiting import RULES, Agent, leave_a_crash, words
@@ -235,16 +234,14 @@ def test_a_bad_address_gets_a_page_that_says_so(site, console):
 
 def test_the_inbox_works_while_a_long_log_is_indexed(site, console, monkeypatch):
     from wal_gateway.console import indexer
-    from wal_gateway.queries import counters
 
-    action, go_on, snapshot = Agent(site).ask(), site.folder / "go-on", counters.snapshot
+    action, go_on, open_index = Agent(site).ask(), site.folder / "go-on", indexer.open_index
 
-    def slow_snapshot(*arguments):
-        if threading.current_thread().name == "wal-gateway-index":
-            wait_for(go_on.exists, 120)
-        return snapshot(*arguments)
+    def open_slowly(*arguments):
+        wait_for(go_on.exists, 120)
+        return open_index(*arguments)
 
-    monkeypatch.setattr(counters, "snapshot", slow_snapshot)
+    monkeypatch.setattr(indexer, "open_index", open_slowly)
     monkeypatch.setattr(indexer, "_FEW_RECORDS", 0)
     visitor = console.visitor()
     assert "Indexing the log" in visitor.read("/runs", 503)

@@ -7,7 +7,8 @@ from pathlib import Path
 from sites import Site
 
 from wal_gateway.audit.verify import verify
-from wal_gateway.retention import archive, erase, hold
+from wal_gateway.queries.index import operations
+from wal_gateway.retention import erase, hold
 from wal_gateway.store.archive.blob_store import BlobStore
 
 POLICY = """
@@ -59,10 +60,10 @@ class Shop(Site):
 
     def erase(self, dry_run=False, **selection):
         chosen = erase.Selection(**(selection or {"before": now()}))
-        return self.do(erase.erase, chosen, "olga", dry_run=dry_run)
+        return self.do(operations.erase, chosen, "olga", dry_run=dry_run)
 
     def archive(self, before=None, **options):
-        return self.do(archive.archive, self.place, before or now(), "olga", **options)
+        return self.do(operations.archive, self.place, before or now(), "olga", **options)
 
     def hold(self, run_id, **options):
         return self.do(hold.hold, run_id=run_id, by="olga", **options)

@@ -9,7 +9,8 @@ from support import ROOT
 from wal_gateway import GatewayError
 from wal_gateway.observe.journal import CURRENT, segments
 from wal_gateway.queries import control
-from wal_gateway.retention.archive import archive
+from wal_gateway.queries.index.operations import archive
+from wal_gateway.queries.serialization import to_json
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/event.schema.json").read_text()))
 RULES = """
@@ -48,6 +49,10 @@ class Agent:
 def ask(site, question, **arguments):
     with site.store() as store:
         return question(store, **arguments)
+
+
+def ask_json(site, question, **arguments):
+    return to_json(ask(site, question, **arguments))
 
 
 def events_in(site, **options):

@@ -65,7 +65,7 @@ def test_they_are_rebuilt_from_the_log_and_agree_with_replay(site):
     rebuilt = replay(site.log)
     for name in ("policy_outcomes", "tool_outcomes", "inference_outcomes"):
         assert getattr(kept, name) == rebuilt[name]
-    assert sum(each["calls"] for each in ask(site, counters.activity)) == rebuilt["actions"]
+    assert sum(each.calls for each in ask(site, counters.activity)) == rebuilt["actions"]
 
 
 def test_a_crash_shows_at_once_and_then_as_a_quarantine(site):
@@ -147,6 +147,8 @@ def test_a_missing_archive_hides_the_counts_and_not_readiness(site):
     with agent.gateway:
         agent.fetch("home")
     with archived(site):
+        assert agent.gateway.metrics().tool_outcomes["succeeded"] == 1
+        shutil.rmtree(site.log / "cache")
         found = agent.gateway.metrics()
         assert (found.ready, found.tool_outcomes) == (True, None)
     assert agent.gateway.metrics().tool_outcomes["succeeded"] == 1

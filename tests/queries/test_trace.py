@@ -3,7 +3,7 @@ import hashlib
 import shutil
 
 import pytest
-from sample_agent import Agent, ask, last_action
+from sample_agent import Agent, ask_json, last_action
 
 from wal_gateway import AlreadyDone, ApprovalRequired, Denied, GatewayError
 from wal_gateway.observe import content_hashes
@@ -35,7 +35,7 @@ def test_forward_lists_later_actions_of_the_whole_tree_with_writes_first(either_
     with agent.run("unrelated"):
         agent.send("bob")
 
-    found = ask(either_site, trace, id="doc-7")
+    found = ask_json(either_site, trace, id="doc-7")
 
     assert [(o["run_id"], o["source"], o["trusted"]) for o in found["origins"]] == [
         ("reader", "inbox/7", False)
@@ -57,11 +57,11 @@ def test_every_way_of_naming_the_content_gives_one_answer(site):
             agent.send(run_id)
     recorded = site.records("context.added")[0]["content_hash"]
 
-    found = ask(site, trace, id="doc-7")
+    found = ask_json(site, trace, id="doc-7")
 
     assert runs_in(found) == ["first", "second"]
     for given in (SHA256, SHA256.upper(), f"sha256:{SHA256}", f"{SHA256}  doc.txt\n", recorded):
-        assert ask(site, trace, hash=given) == found
+        assert ask_json(site, trace, hash=given) == found
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_file_is_found_however_it_was_saved(site, saved):
         run.add_context("doc", POISON)
     (site.folder / "doc.txt").write_bytes(saved.encode())
 
-    found = ask(site, trace, hash=content_hashes.hashes_of_file(site.folder / "doc.txt"))
+    found = ask_json(site, trace, hash=content_hashes.hashes_of_file(site.folder / "doc.txt"))
 
     assert runs_in(found) == ["reader"]
 
@@ -83,7 +83,9 @@ def test_a_json_file_is_found_by_its_value(site):
         run.add_context("doc", {"a": 1, "b": [2]})
     (site.folder / "doc.json").write_text('{\n  "b": [2],\n  "a": 1\n}\n')
 
-    assert ask(site, trace, hash=content_hashes.hashes_of_file(site.folder / "doc.json"))["runs"]
+    assert ask_json(site, trace, hash=content_hashes.hashes_of_file(site.folder / "doc.json"))[
+        "runs"
+    ]
 
 
 def test_a_file_too_large_to_vary_is_hashed_whole(tmp_path, monkeypatch):
@@ -101,11 +103,11 @@ def test_content_that_a_tool_returned_is_found(site, content):
         fetch = last_action(site)
         agent.send("eve")
 
-    found = ask(site, trace, hash=content_hashes.hash_of_content(content))
+    found = ask_json(site, trace, hash=content_hashes.hash_of_content(content))
 
     assert [(o["type"], o["action_id"]) for o in found["origins"]] == [("result", fetch)]
     assert calls_in(found) == [("reader", "send")]
-    assert ask(site, trace, hash=site.records("tool.outcome")[0]["result_hash"]) == found
+    assert ask_json(site, trace, hash=site.records("tool.outcome")[0]["result_hash"]) == found
 
 
 def test_a_result_declared_in_another_run_carries_the_content_on(either_site):
@@ -126,12 +128,12 @@ def test_a_result_declared_in_another_run_carries_the_content_on(either_site):
         run.add_context("plan", plan)
         agent.pay("A-1")
 
-    found = ask(either_site, trace, id="doc")
+    found = ask_json(either_site, trace, id="doc")
 
     assert runs_in(found) == ["first", "second", "third"]
     assert found["runs"][1]["through_action"] == summarising
     assert calls_in(found) == [("second", "send"), ("third", "pay"), ("first", "fetch")]
-    assert ask(either_site, trace, id="summary")["origins"][1]["produced_by"] == summarising
+    assert ask_json(either_site, trace, id="summary")["origins"][1]["produced_by"] == summarising
 
 
 def test_a_replayed_result_carries_the_content_on(site):
@@ -145,7 +147,7 @@ def test_a_replayed_result_carries_the_content_on(site):
             agent.pay(order)
             agent.send("bob")
 
-    found = ask(site, trace, id="doc")
+    found = ask_json(site, trace, id="doc")
 
     assert runs_in(found) == ["first", "repeats-tainted"]
     assert calls_in(found) == [("first", "pay"), ("repeats-tainted", "send")]
@@ -162,7 +164,7 @@ def test_a_request_that_another_run_starts_carries_the_content_on(site):
         agent.transfer(5)
         agent.send("bob")
 
-    found = ask(site, trace, id="doc")
+    found = ask_json(site, trace, id="doc")
 
     assert runs_in(found) == [asks.id, starts.id]
     assert [tool for _, tool in calls_in(found)] == ["transfer", "send"]
@@ -177,7 +179,7 @@ def test_a_result_that_a_held_call_was_not_given_carries_nothing_on(site):
     with agent.run("stranger"), pytest.raises(AlreadyDone):
         agent.send("eve")
 
-    assert runs_in(ask(site, trace, id="doc")) == ["cut-off"]
+    assert runs_in(ask_json(site, trace, id="doc")) == ["cut-off"]
 
 
 def test_equal_results_alone_link_no_runs(site):
@@ -189,7 +191,7 @@ def test_equal_results_alone_link_no_runs(site):
         agent.send("bob")
         agent.send("cy")
 
-    assert calls_in(ask(site, trace, id="doc")) == [("first", "send")]
+    assert calls_in(ask_json(site, trace, id="doc")) == [("first", "send")]
 
 
 def test_an_action_has_all_that_came_before_it_and_nothing_later(either_site):
@@ -208,7 +210,7 @@ def test_an_action_has_all_that_came_before_it_and_nothing_later(either_site):
             agent.send("eve")
             child.add_context("later", "z")
 
-    found = ask(either_site, trace, action=last_action(either_site))
+    found = ask_json(either_site, trace, action=last_action(either_site))
 
     assert [i.get("context_id") or i["tool"] for i in found["context"]] == [
         *("task", "doc", "fetch", "broken")
@@ -228,8 +230,8 @@ def test_a_limit_cuts_reads_first_and_the_totals_stay(site):
             agent.fetch(page)
         agent.send("eve")
 
-    forward = ask(site, trace, id="doc", limit=2)
-    backward = ask(site, trace, action=last_action(site), limit=2)
+    forward = ask_json(site, trace, id="doc", limit=2)
+    backward = ask_json(site, trace, action=last_action(site), limit=2)
 
     assert (calls_in(forward)[0], len(forward["actions"])) == (("long", "send"), 2)
     assert forward["totals"]["actions"] == backward["totals"]["context"] == 6
@@ -240,14 +242,14 @@ def test_the_index_follows_the_log_and_can_be_deleted(site):
     agent = Agent(site)
     with agent.run("reader") as run:
         run.add_context("doc", POISON)
-        assert ask(site, trace, id="doc")["actions"] == []
+        assert ask_json(site, trace, id="doc")["actions"] == []
         agent.send("eve")
-    found = ask(site, trace, id="doc")
+    found = ask_json(site, trace, id="doc")
     with site.store() as store:
         shutil.rmtree(store.cache_folder)
 
     assert len(found["actions"]) == 1
-    assert ask(site, trace, id="doc") == found
+    assert ask_json(site, trace, id="doc") == found
 
 
 @pytest.mark.parametrize(
@@ -268,11 +270,11 @@ def test_a_bad_question_is_refused(site, question, message):
     Agent(site).fetch("home")
 
     with pytest.raises(GatewayError, match=message):
-        ask(site, trace, **question)
+        ask_json(site, trace, **question)
 
 
 def test_unseen_content_has_an_empty_trace(site):
     Agent(site).fetch("home")
 
     for question in ({"id": "never \udcff"}, {"hash": SHA256}):
-        assert set(ask(site, trace, **question)["totals"].values()) == {0}
+        assert set(ask_json(site, trace, **question)["totals"].values()) == {0}

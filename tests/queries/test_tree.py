@@ -1,7 +1,7 @@
 import time
 
 import pytest
-from sample_agent import Agent, ask
+from sample_agent import Agent, ask_json
 from sites import die
 
 from wal_gateway import GatewayError, NotApplied
@@ -33,7 +33,7 @@ def nested(agent):
 def test_children_hang_from_the_step_that_opened_them(either_site):
     nested(Agent(either_site))
 
-    found = ask(either_site, tree, run_id="top")
+    found = ask_json(either_site, tree, run_id="top")
 
     assert outline(found) == [
         (0, "run", "top"),
@@ -49,7 +49,7 @@ def test_children_hang_from_the_step_that_opened_them(either_site):
     top, _, delegate, _, helper, *_ = found["nodes"]
     assert min(node["duration_millis"] for node in (top, delegate, helper)) >= 20
     assert (helper["parent"], found["next"]) == (delegate["id"], None)
-    assert outline(ask(either_site, tree, run_id="helper")) == [
+    assert outline(ask_json(either_site, tree, run_id="helper")) == [
         (0, "run", "helper"),
         (1, "action", "send"),
     ]
@@ -60,13 +60,15 @@ def test_pages_hold_every_node_under_its_run(site):
     nodes, after = {}, 0
 
     while after is not None:
-        page = ask(site, tree, run_id="top", after=after, limit=2)
+        page = ask_json(site, tree, run_id="top", after=after, limit=2)
         runs = {node["run_id"] for node in page["nodes"] if node["type"] == "run"}
         assert runs >= {node["run_id"] for node in page["nodes"]}
         nodes |= {node["seq"]: node for node in page["nodes"]}
         after = page["next"]
 
-    assert sorted(nodes) == sorted(node["seq"] for node in ask(site, tree, run_id="top")["nodes"])
+    assert sorted(nodes) == sorted(
+        node["seq"] for node in ask_json(site, tree, run_id="top")["nodes"]
+    )
 
 
 def test_states_are_those_of_the_log_with_crashes_and_recovery_marked(site):
@@ -81,7 +83,7 @@ def test_states_are_those_of_the_log_with_crashes_and_recovery_marked(site):
     (lost,) = agent.gateway.recover().started_unknown
     agent.gateway.resolve(lost.id, NotApplied(), by="olga")
 
-    run, *nodes = ask(site, tree, run_id="ticket-1")["nodes"]
+    run, *nodes = ask_json(site, tree, run_id="ticket-1")["nodes"]
 
     actions = [node for node in nodes if node["type"] == "action"]
     assert [(a["id"], a["state"], a["disposition"], a["outcome"]) for a in actions] == [
@@ -98,4 +100,4 @@ def test_an_unknown_run_is_refused(site):
     Agent(site).fetch("home")
 
     with pytest.raises(GatewayError, match="no run 'nope'"):
-        ask(site, tree, run_id="nope")
+        ask_json(site, tree, run_id="nope")

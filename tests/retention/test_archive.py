@@ -10,10 +10,10 @@ from sample_log import check
 from wal_gateway import AlreadyDone, Applied, Denied, GatewayError, LimitExceeded, OutcomeUnknown
 from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.audit.signed_notes import Checkpoint, Verifier
 from wal_gateway.queries import LocalQueries
-from wal_gateway.retention import archive
+from wal_gateway.queries.index import operations
+from wal_gateway.queries.index.operations import prove
 from wal_gateway.store import ArchiveNeeded
 from wal_gateway.store.archive.blob_store import BlobStore
 
@@ -148,13 +148,13 @@ def test_each_reader_says_which_archive_it_needs(make_shop, monkeypatch):
         shop.verify,
         lambda: ask(shop, "records"),
         lambda: ask(shop, "show", action_id=5),
-        lambda: ask(shop, "tree", run_id="old"),
         lambda: shop.do(prove, 5),
         lambda: shop.do(prove, run_id="old"),
     ]
     for read in readers:
         with pytest.raises(ArchiveNeeded, match=segment["name"]):
             read()
+    assert ask(shop, "tree", run_id="old")["nodes"][1]["id"] == 5  # from the index alone
     # What is still in the store is erased all the same.
     new = dict(shop.sql("SELECT * FROM payloads WHERE seq > 3"))
     with pytest.raises(GatewayError, match=rf"not complete \(3 payloads.*{segment['name'][:34]}"):
@@ -220,7 +220,7 @@ def test_a_changed_record_is_not_archived(log, tmp_path, seq):
     lines[seq - 1] = lines[seq - 1].replace(b"anna", b"anne")
     log.replace(lines)
     with pytest.raises(Problem) as caught:
-        log.do(archive.archive, str(tmp_path / "cold"), cutoff, "olga")
+        log.do(operations.archive, str(tmp_path / "cold"), cutoff, "olga")
     assert (caught.value.seq, log.lines) == (seq, lines)
 
 

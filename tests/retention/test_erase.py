@@ -6,6 +6,7 @@ from sites import die
 
 from wal_gateway import AlreadyDone, Applied, ApprovalRequired, GatewayError, NotApplied
 from wal_gateway.audit.problems import Problem
+from wal_gateway.queries.index import operations
 from wal_gateway.retention import batches, erase, hold
 from wal_gateway.store import vacuum
 
@@ -191,7 +192,7 @@ def test_a_slip_erases_nothing(shop):
         with pytest.raises(GatewayError, match="has no run"):
             shop.erase(**selection)
     with pytest.raises(GatewayError, match="Say what to erase"):
-        shop.do(erase.erase, erase.Selection(), "olga")
+        shop.do(operations.erase, erase.Selection(), "olga")
     with pytest.raises(GatewayError, match="has no run"):
         shop.hold("rnu")
     assert len(shop.sealed("run")) == 3

@@ -11,8 +11,8 @@ from support import cli_json, wait_for
 
 from wal_gateway.audit.checkpoints import rotate
 from wal_gateway.audit.problems import Problem
-from wal_gateway.audit.prove import prove
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.queries.index.operations import prove
 from wal_gateway.records import keys
 from wal_gateway.store import Store
 from wal_gateway.store.keyfile import read_keys

@@ -15,7 +15,7 @@ from wal_gateway.audit.merkle import HASH_BYTES
 from wal_gateway.audit.problems import Problem, Progress
 from wal_gateway.records.record import leaf_hash
 from wal_gateway.store import Store
-from wal_gateway.store.derived_index import Absorb, derived_index
+from wal_gateway.store.derived_index import derived_index, discard
 
 T = TypeVar("T")
 
@@ -44,34 +44,24 @@ class Tree:
 
 
 def with_tree(store: Store, use: Callable[[Tree], T], progress: Progress) -> T:
-    """`use` checks all that it takes from the tree, and raises `Problem` if that fails."""
-    return with_cache(store, _NAME, _SCHEMA, _absorb, lambda db, n: use(Tree(db, n)), progress)
+    """`use` checks all that it takes from the tree, and raises `Problem` if that fails.
 
-
-def catch_up(store: Store, progress: Progress) -> None:
-    with_tree(store, lambda tree: None, progress)
-
-
-def with_cache(
-    store: Store,
-    name: str,
-    schema: str,
-    absorb: Absorb,
-    use: Callable[[sqlite3.Connection, int], T],
-    progress: Progress,
-) -> T:
-    """A fault may be the cache's own, so it counts only if it outlasts a rebuilding."""
+    A fault may be the cache's own, so it counts only if it outlasts a rebuild.
+    """
 
     def attempt() -> T:
-        with derived_index(store, name, schema, absorb, progress) as (db, covered):
-            return use(db, covered)
+        with derived_index(store, _NAME, _SCHEMA, _absorb, progress) as (db, covered):
+            return use(Tree(db, covered))
 
     # A TypeError comes of a cell that has lost its row or its type.
     with contextlib.suppress(Problem, sqlite3.DatabaseError, TypeError):
         return attempt()
-    with contextlib.suppress(OSError):
-        (store.cache_folder / f"{name}.db").unlink()
+    discard(store, _NAME)
     return attempt()
+
+
+def catch_up(store: Store, progress: Progress) -> None:
+    with_tree(store, lambda tree: None, progress)
 
 
 def _absorb(db: sqlite3.Connection, batch: list[tuple[int, bytes]]) -> None:

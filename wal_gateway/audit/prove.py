@@ -1,5 +1,6 @@
 """Making bundles from a store."""
 
+from collections.abc import Callable
 from typing import Any
 
 from wal_gateway.audit import bundles, merkle
@@ -8,7 +9,6 @@ from wal_gateway.audit.chain import fields_of
 from wal_gateway.audit.checkpoints import last_checkpoint, make_checkpoint, verifier_key
 from wal_gateway.audit.merkle_cache import Tree, with_tree
 from wal_gateway.audit.problems import Problem, Progress, unreported
-from wal_gateway.audit.run_records import LookUp, with_runs
 from wal_gateway.audit.signed_notes import Checkpoint, Malformed, origin_of
 from wal_gateway.authority.actions import require_action
 from wal_gateway.errors import GatewayError
@@ -19,6 +19,8 @@ from wal_gateway.store.keyfile import MissingKeys
 
 # Records as (seq, stored bytes).
 _Records = list[tuple[int, bytes]]
+# Gives at most so many of a run's records.
+RecordsOfRun = Callable[[Store, str, int, Progress], _Records]
 
 
 def prove(
@@ -29,6 +31,8 @@ def prove(
     checkpoint: str | None = None,
     earlier: str | None = None,
     progress: Progress = unreported,
+    *,
+    records_of_run: RecordsOfRun,
 ) -> dict[str, Any]:
     """A bundle of an action's or a run's records, of consistency with `earlier`, or of both.
 
@@ -41,7 +45,7 @@ def prove(
     if action_id is not None:
         records = _of_action(store, action_id)
     elif run_id is not None:
-        records = _of_run(store, run_id, progress)
+        records = _of_run(store, run_id, records_of_run, progress)
     elif earlier is None:
         raise GatewayError("Name what to prove: an action's id, --run ID or --from CHECKPOINT.")
     old = None if earlier is None else _of_this_log(store, earlier)
@@ -71,22 +75,10 @@ def _of_action(store: Store, action_id: int) -> _Records:
     return [(record.seq, record.raw) for record in records if record.run_id in runs]
 
 
-def _of_run(store: Store, run_id: str, progress: Progress) -> _Records:
-    def find(look_up: LookUp) -> _Records:
-        found = look_up(run_id, bundles.MAX_BUNDLE_RECORDS + 1)
-        if len(found) > bundles.MAX_BUNDLE_RECORDS:
-            raise _too_large(f"{bundles.MAX_BUNDLE_RECORDS:,} records")
-        records = [
-            record
-            for seq in found
-            for batch in store.batches_after(seq - 1, seq)
-            for record in batch
-        ]
-        if any(fields_of(*record).get("run_id") != run_id for record in records):
-            raise Problem("The records changed while they were read. Run `wal-gateway verify`.")
-        return records
-
-    records = with_runs(store, find, progress)
+def _of_run(store: Store, run_id: str, find: RecordsOfRun, progress: Progress) -> _Records:
+    records = find(store, run_id, bundles.MAX_BUNDLE_RECORDS + 1, progress)
+    if len(records) > bundles.MAX_BUNDLE_RECORDS:
+        raise _too_large(f"{bundles.MAX_BUNDLE_RECORDS:,} records")
     if not records:
         raise GatewayError(f"This log has no run {run_id!r}. `wal-gateway log` lists them.")
     return records

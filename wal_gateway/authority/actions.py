@@ -79,7 +79,7 @@ class Summary:
             None if row.started_at is None else timestamp(row.started_at),
             row.state,
             row.disposition,
-            outcome_of(row),
+            outcome_of(row.phase),
             row.attempt,
             row.quarantine,
             row.phase in (*states.COMPENSATING, "undo_unknown"),
@@ -191,8 +191,8 @@ def _made_while_undoing(view: View, run_ids: list[str], made: list[ActionRow]) -
     return found
 
 
-def outcome_of(row: ActionRow) -> str | None:
-    return None if row.state == "not_started" else _OUTCOMES.get(row.phase, "unknown")
+def outcome_of(phase: states.Phase) -> str | None:
+    return None if states.STATES[phase] == "not_started" else _OUTCOMES.get(phase, "unknown")
 
 
 def moment(microseconds: int) -> datetime.datetime:

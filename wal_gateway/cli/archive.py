@@ -17,7 +17,7 @@ def archive(
     common: o.Common,
 ) -> None:
     """Move the oldest records into compressed files, and free their space."""
-    from wal_gateway.retention import archive
+    from wal_gateway.queries.index import operations
 
     before = o.parse_cutoff(older_than) or 0
     with (
@@ -25,7 +25,9 @@ def archive(
         common.open_store() as store,
         output.progress("Archiving") as report,
     ):
-        done = archive.archive(store, to, before, o.operator(by), dry_run=dry_run, progress=report)
+        done = operations.archive(
+            store, to, before, o.operator(by), dry_run=dry_run, progress=report
+        )
     if common.json:
         output.print_json(done)
         return

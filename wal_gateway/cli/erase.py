@@ -21,9 +21,10 @@ def erase(
     common: o.Common,
 ) -> None:
     """Remove arguments, results and other payloads for good. The records stay."""
-    from wal_gateway.retention import erase
+    from wal_gateway.queries.index import operations
+    from wal_gateway.retention.erase import Selection
 
-    selection = erase.Selection(
+    selection = Selection(
         o.parse_cutoff(older_than), _one(run, "--run"), _one(principal, "--principal")
     )
     with (
@@ -31,7 +32,7 @@ def erase(
         common.open_store() as store,
         output.progress("Erasing") as p,
     ):
-        done = erase.erase(store, selection, o.operator(by), dry_run=dry_run, progress=p)
+        done = operations.erase(store, selection, o.operator(by), dry_run=dry_run, progress=p)
     if common.json:
         output.print_json(done)
         return

@@ -8,6 +8,7 @@ from wal_gateway.cli.output import count, say
 
 def reindex(dry_run: o.DryRun = False, by: o.By = None, *, common: o.Common) -> None:
     """Rebuild every index from the records."""
+    from wal_gateway.queries.index.run_records import update_index
     from wal_gateway.retention import reindex
 
     with (
@@ -16,6 +17,8 @@ def reindex(dry_run: o.DryRun = False, by: o.By = None, *, common: o.Common) -> 
         output.progress("Reindexing") as report,
     ):
         done = reindex.reindex(store, o.operator(by), dry_run=dry_run, progress=report)
+        if not dry_run:
+            update_index(store, report)
     if common.json:
         output.print_json(done)
     elif done["repaired"]:

@@ -19,7 +19,7 @@ from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.gateway import operator_name
 from wal_gateway.observe.metrics import Metrics
-from wal_gateway.queries.lineage import NotInLog
+from wal_gateway.queries.index.lookups import NotInLog
 from wal_gateway.service.limits import Refused
 from wal_gateway.service.tokens import BadToken, Tokens
 from wal_gateway.store import Store

@@ -6,8 +6,8 @@ from starlette.responses import PlainTextResponse, Response
 
 from wal_gateway.console import inbox, timeline
 from wal_gateway.console.request import Asking
-from wal_gateway.queries.lineage import NotInLog
-from wal_gateway.queries.run_index import ACTION_STATES, RUN_STATES
+from wal_gateway.queries.index.lookups import NotInLog
+from wal_gateway.queries.index.schema import ACTION_STATES, RUN_STATES
 
 NODES_A_PAGE = 200
 _CONTEXT_ITEMS = 40

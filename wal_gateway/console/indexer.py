@@ -1,13 +1,11 @@
-"""Building the pages' indexes in the background, so that a long log holds no page up."""
+"""Builds the derived index in the background, so that a long log holds no page up."""
 
 import contextlib
 import threading
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe import event_pages
-from wal_gateway.queries import counters
-from wal_gateway.queries.lineage import LINEAGE
-from wal_gateway.queries.run_index import RUN_INDEX
+from wal_gateway.queries.index import open_index
 from wal_gateway.store import Store
 
 # A page takes in so many new records by itself.
@@ -24,7 +22,7 @@ class Indexer:
         self._share = 0.0
 
     def progress(self) -> float | None:
-        """The share that is done, or None if the indexes are ready for use."""
+        """The share that is done, or None if the index is ready for use."""
         head = event_pages.head(self._store)
         with self._lock:
             if self._thread is None or not self._thread.is_alive():
@@ -39,17 +37,12 @@ class Indexer:
             return self._share if self._thread.is_alive() else None
 
     def _catch_up(self, head: int) -> None:
-        finished = 0
-
         def report(done: int, total: int) -> None:
-            self._share = (finished + done / total) / 3
+            self._share = done / total
 
-        # The page that needs a failed index meets the same error, and shows it.
-        with contextlib.suppress(GatewayError):
-            for index in (LINEAGE, RUN_INDEX):
-                with index.up_to_date(self._store, report):
-                    finished += 1
-            counters.snapshot(self._store, report)
+        # If this fails, the page that needs the index meets the same error, and shows it.
+        with contextlib.suppress(GatewayError), open_index(self._store, report):
+            pass
         # Not `head`: on a busy log, each round would otherwise call for another.
         with contextlib.suppress(GatewayError):
             head = event_pages.head(self._store)

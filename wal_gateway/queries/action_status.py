@@ -6,7 +6,7 @@ from wal_gateway.authority import approvals
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event import Json
 from wal_gateway.observe.event_pages import require_count
-from wal_gateway.queries.lineage import NotInLog
+from wal_gateway.queries.index.lookups import no_action
 from wal_gateway.records import states
 from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
 from wal_gateway.store import Store, View
@@ -82,7 +82,7 @@ def grouped(found: list[tuple[ActionRow, str]]) -> dict[str, list[ActionRow]]:
 def action_in(view: View, action_id: int) -> ActionRow:
     action = view.index.find_action(action_id) if 0 < action_id < 2**62 else None
     if action is None:
-        raise NotInLog(f"This log has no action {action_id}. `wal-gateway log` lists them.")
+        raise no_action(action_id)
     return action
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wal_gateway.queries import provenance, run_search
 from wal_gateway.queries.catalog import Query
 from wal_gateway.store import Store
 
@@ -39,24 +40,22 @@ def console_version(store: Store, *, action_id: int) -> str:
         return action_status.version(action_status.action_in(view, action_id))
 
 
-def console_context(store: Store, *, action_id: int, limit: int = 40) -> Answer:
+def console_context(store: Store, *, action_id: int, limit: int = 40) -> provenance.TakenIn:
     """What an action's runs had taken in before it."""
     from wal_gateway.observe import event_pages
-    from wal_gateway.queries import provenance_pages
 
     event_pages.require_count("action_id", action_id, 1, 2**62)
     event_pages.require_count("limit", limit, 1, 1000)
-    return provenance_pages.taken_in(store, action_id, limit)
+    return provenance.taken_in(store, action_id, limit)
 
 
-def console_readers(store: Store, *, seq: int, after: int = 0) -> Answer:
+def console_readers(store: Store, *, seq: int, after: int = 0) -> provenance.ReaderPage:
     """A page of the runs that took in the same content as one record, with their later actions."""
     from wal_gateway.observe import event_pages
-    from wal_gateway.queries import provenance_pages
 
     event_pages.require_count("seq", seq, 1, 2**62)
     event_pages.require_count("after", after, 0, 2**62)
-    return provenance_pages.readers(store, seq, after)
+    return provenance.readers(store, seq, after)
 
 
 def console_runs(
@@ -68,17 +67,13 @@ def console_runs(
     since: int | None = None,
     until: int | None = None,
     before: int | None = None,
-) -> Answer:
+) -> run_search.RunPage:
     """A page of runs, newest first. Times are microseconds; `next` is the next page's `before`."""
-    from wal_gateway.queries.run_search import search
-
-    return search(store, principal, tool, state, since, until, before)
+    return run_search.search(store, principal, tool, state, since, until, before)
 
 
 def console_find(store: Store, *, text: str) -> Answer:
     """The action, the run and the content that an id or a hash may stand for."""
-    from wal_gateway.queries.provenance_pages import find_content
-
     with store.read() as view:
         is_number = text.isascii() and text.isdecimal() and len(text) < 19
         action = view.index.find_action(int(text)) if is_number else None
@@ -86,7 +81,7 @@ def console_find(store: Store, *, text: str) -> Answer:
     return {
         "action_id": action and action.id,
         "run_id": run and run.id,
-        "content_seq": None if action or run else find_content(store, text),
+        "content_seq": None if action or run else provenance.find_content(store, text),
     }
 
 

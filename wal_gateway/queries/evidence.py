@@ -8,6 +8,7 @@ from wal_gateway.audit.problems import Problem, Progress, unreported
 from wal_gateway.audit.prove import prove as make_bundle
 from wal_gateway.errors import BadArguments
 from wal_gateway.queries.catalog import Query
+from wal_gateway.queries.index.run_records import records_of_run
 from wal_gateway.retention import hold
 from wal_gateway.store import Store
 
@@ -60,7 +61,16 @@ def prove(
     `checkpoint` and `earlier` are notes. If the log contradicts one, the answer has `problem`.
     """
     try:
-        return make_bundle(store, action_id, run_id, with_values, checkpoint, earlier, progress)
+        return make_bundle(
+            store,
+            action_id,
+            run_id,
+            with_values,
+            checkpoint,
+            earlier,
+            progress,
+            records_of_run=records_of_run,
+        )
     except Problem as problem:
         return problem.as_json()
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 from wal_gateway.observe.event import Json
 from wal_gateway.policy import Policy, compile_stored_cached
 from wal_gateway.policy.limits import Limit
-from wal_gateway.queries.counters import WEIGHED_PER_LIMIT
-from wal_gateway.queries.run_index import RUN_INDEX
+from wal_gateway.queries.index import open_index
+from wal_gateway.queries.index.lookups import charged_buckets
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import limit_totals
 
@@ -36,16 +36,14 @@ def use_of(view: View, limit: Limit, bucket: str, now: int) -> Json:
 def fullest(store: Store) -> list[Json]:
     """Under the policies of the live gateways or, if there is none, the newest."""
     found: list[Json] = []
-    with RUN_INDEX.up_to_date(store) as db, store.read() as view:
+    with open_index(store) as db, store.read() as view:
         now, live = view.reading().time, view.index.owners().values()
         digests = {o.policy_digest for o in live if o.policy_digest and store.is_alive(o.id)}
         newest = view.db.execute("SELECT digest FROM policies ORDER BY seq DESC LIMIT 1").fetchall()
-        query = "SELECT bucket FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"
         for digest in sorted(digests) or [digest for (digest,) in newest]:
             policy = stored_policy(view, digest)
             for limit in policy.contents.limits if policy else ():
-                charged = db.execute(query, (json.dumps(limit.id), WEIGHED_PER_LIMIT))
-                buckets = [json.loads(bucket) for (bucket,) in charged] or [""]
+                buckets = charged_buckets(db, limit.id) or [""]
                 uses = [use_of(view, limit, bucket, now) for bucket in buckets]
                 uses.sort(key=lambda use: Decimal(use["used"]), reverse=True)
                 found += [use for use in uses[:_SHOWN_PER_LIMIT] if use not in found]

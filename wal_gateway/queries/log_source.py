@@ -5,7 +5,7 @@ import attrs
 from wal_gateway.observe import event_pages
 from wal_gateway.observe.event import Json
 from wal_gateway.queries import control
-from wal_gateway.queries.shared_index import require_in_place
+from wal_gateway.queries.index import require_in_place
 from wal_gateway.store import Store
 
 
@@ -35,8 +35,9 @@ class StoreSource:
 
     def trace(self, question: Json) -> Json:
         from wal_gateway.queries import provenance
+        from wal_gateway.queries.serialization import to_json
 
-        return provenance.trace(self.store, **question)
+        return dict(to_json(provenance.trace(self.store, **question)))
 
     def close(self) -> None:
         self.store.close()

@@ -1,30 +1,106 @@
 """Where content came in and what followed it, and what stood behind an action."""
 
 import heapq
+import itertools
 import re
 import sqlite3
 
+import attrs
+
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.event import Json
 from wal_gateway.observe.event_pages import require_count
-from wal_gateway.queries.lineage import (
-    HANDED_OVER,
-    LINEAGE,
-    MAX_LIMIT,
+from wal_gateway.queries.content_flow import ContentFlow, Exposure
+from wal_gateway.queries.index import lookups, open_index, schema
+from wal_gateway.queries.index.lookups import (
+    Action,
+    Context,
+    Item,
+    Repeat,
+    Result,
+    Run,
     action_of,
+    fields_of,
     item_of,
     run_of,
-    storable,
 )
 from wal_gateway.store import Store
 from wal_gateway.store.derived_index import Progress
 from wal_gateway.store.keyfile import MissingKeys
 
+_READERS_A_PAGE = 10
+_ACTIONS_A_READER = 12
 _MAX_HASHES = 64
 # What follows the digits is the rest of a line from sha256sum.
 _HASH = re.compile(r"\s*\\?(sha256:)?([0-9a-f]{64})(\s.*)?", re.IGNORECASE | re.DOTALL)
-_TAKEN_IN = f"(type IN ('context', 'result') OR type = 'repeat' AND code IN {HANDED_OVER})"
-_RESULT = "type IN ('result', 'withheld')"
+_CALLS_AFTER = "FROM items WHERE root = ? AND seq > ? AND type IN ('action', 'adopted')"
+
+
+@attrs.frozen(kw_only=True)
+class SourcedContext(Context):
+    # The earlier action, in any run, whose result this content was.
+    produced_by: int | None
+
+
+Input = SourcedContext | Result | Repeat
+
+
+@attrs.frozen(kw_only=True)
+class ExposedRun(Run):
+    saw: Item
+    through_action: int | None
+
+
+@attrs.frozen
+class ContentTotals:
+    origins: int
+    runs: int
+    actions: int
+    writes: int
+
+
+@attrs.frozen
+class ContentTrace:
+    origins: list[Input]
+    runs: list[ExposedRun]
+    actions: list[Action]
+    totals: ContentTotals
+
+
+@attrs.frozen
+class ActionTotals:
+    context: int
+    elsewhere_in_tree: int
+
+
+@attrs.frozen
+class ActionTrace:
+    action: Action
+    runs: list[Run]
+    context: list[Input]
+    elsewhere_in_tree: list[Input]
+    totals: ActionTotals
+
+
+@attrs.frozen(kw_only=True)
+class Reader(ExposedRun):
+    # Later actions of its tree. Where there are `more`, writes are shown first.
+    actions: list[Action]
+    more: bool
+
+
+@attrs.frozen
+class ReaderPage:
+    item: Item
+    content_hash: str | None
+    readers: list[Reader]
+    next: int | None
+
+
+@attrs.frozen
+class TakenIn:
+    items: list[Item]
+    root: str
+    more: bool
 
 
 def trace(
@@ -35,26 +111,85 @@ def trace(
     action: int | None = None,
     limit: int = 1000,
     progress: Progress | None = None,
-) -> Json:
+) -> ContentTrace | ActionTrace:
     """Give a context's `id`, a content's `hash`, or an `action`. docs/incident.md has the answers.
 
     Each list holds at most `limit` entries, and `totals` says how many there are.
     """
     if [id, hash, action].count(None) != 2:
         raise GatewayError("Trace one thing: a context's id, a hash, a file or an action.")
-    require_count("limit", limit, 1, MAX_LIMIT)
+    require_count("limit", limit, 1, lookups.MAX_LIMIT)
     if action is not None:
         require_count("action", action, 1, 2**62)
     elif not isinstance(id, str | None):
         raise GatewayError("id is the text that was given to add_context.")
     digests = [] if hash is None else _digests(store, hash)
-    with LINEAGE.up_to_date(store, progress) as db:
+    with open_index(store, progress) as db:
         if action is not None:
-            return _behind(db, action, limit)
+            return _trace_action(db, action, limit)
         if id is not None:
             query = "SELECT DISTINCT content_hash FROM items WHERE name = ?"
-            digests = [digest for (digest,) in db.execute(query, (storable(id),))]
-        return _Spread(db, digests).answer(limit)
+            digests = [digest for (digest,) in db.execute(query, (schema.storable(id),))]
+        return _trace_content(db, digests, limit)
+
+
+def readers(store: Store, seq: int, after: int) -> ReaderPage:
+    """A page of the runs that `trace` gives for the content of the record `seq`."""
+    with open_index(store) as db:
+        select = "SELECT seq, type, action, content_hash, result_hash FROM items WHERE "
+        query = f"{select} seq = ? AND (type = 'context' OR {schema.ANSWER})"
+        if (found := db.execute(query, (seq,)).fetchone()) is None:
+            raise lookups.NotInLog(f"Record {seq} is not content that a run took in.")
+        if found[1] == "repeat":
+            query = f"{select} action = ? AND seq < ? AND {schema.RESULT} ORDER BY seq DESC LIMIT 1"
+            found = db.execute(query, (found[2], seq)).fetchone() or found
+        seq, _, _, content, result = found
+        digest = content or result
+        flow = ContentFlow(db, [digest]) if digest else ContentFlow(db, [], seq)
+        later = (each for each in flow.exposures() if each.seq > after)
+        page = list(itertools.islice(later, _READERS_A_PAGE + 1))
+        shown = page[:_READERS_A_PAGE]
+        return ReaderPage(
+            item_of(db, seq),
+            content,
+            [_reader(db, each) for each in shown],
+            next=shown[-1].seq if len(page) > len(shown) else None,
+        )
+
+
+def taken_in(store: Store, action_id: int, limit: int) -> TakenIn:
+    """What the action's tree of runs had taken in before it, oldest first.
+
+    Where there is more than `limit`, labelled content is kept first, then trusted context, and
+    then the latest results.
+    """
+    with open_index(store) as db:
+        run = lookups.indexed_run(db, lookups.indexed_action(db, action_id).run_id)
+        query = (
+            "SELECT seq FROM items WHERE root = ? AND rank = ? AND seq < ? "
+            "ORDER BY seq DESC LIMIT ?"
+        )
+        seqs = [
+            seq
+            for rank in range(schema.Rank.OTHER + 1)
+            for (seq,) in db.execute(query, (run.root, rank, action_id, limit + 1))
+        ]
+        items = [item_of(db, seq, with_labels=True) for seq in sorted(seqs[:limit])]
+    return TakenIn(items, run.root_id, more=len(seqs) > limit)
+
+
+def find_content(store: Store, text: str) -> int | None:
+    """The last record that holds the content with this context id, plain SHA-256 or digest."""
+    searches = [("name = :key", schema.storable(text))]
+    if _HASH.fullmatch(text):
+        conditions = (schema.HAS_CONTENT_HASH, schema.HAS_RESULT_HASH)
+        searches += itertools.product(conditions, _digests(store, text))
+    with open_index(store) as db:
+        for condition, key in searches:
+            query = f"SELECT seq FROM items WHERE {condition} ORDER BY seq DESC LIMIT 1"
+            if found := db.execute(query, {"key": key}).fetchone():
+                return int(found[0])
+    return None
 
 
 def _digests(store: Store, given: str | list[str]) -> list[str]:
@@ -76,129 +211,73 @@ def _digests(store: Store, given: str | list[str]) -> list[str]:
         raise
 
 
-class _Spread:
-    """Follows content from tree to tree, earliest first, so that each tree is searched once."""
-
-    def __init__(self, db: sqlite3.Connection, digests: list[str]) -> None:
-        self._db = db
-        self._origins = sorted(self._carriers(digests))
-        # Each is an item that a run took in, and the downstream action whose result that was.
-        self._pending: list[tuple[int, int]] = []
-        self._exposed: dict[str, int] = {}
-        self._runs: dict[str, tuple[int, int]] = {}
-        self._followed: dict[str, int] = {}
-        for seq, type, action in self._origins:
-            if type != "withheld":
-                heapq.heappush(self._pending, (seq, 0))
-            if action is not None:
-                self._follow_repeats(action, seq, 0)
-        while self._pending:
-            self._visit(*heapq.heappop(self._pending))
-
-    def answer(self, limit: int) -> Json:
-        db = self._db
-        reads: dict[int, bool] = {}
-        query = (
-            "SELECT call.action, intent.code = 'read' FROM items call "
-            "JOIN items intent ON intent.seq = call.action "
-            "WHERE call.root = ? AND call.seq > ? AND call.type IN ('action', 'adopted')"
-        )
-        for exposure in self._exposed.items():
-            reads.update(db.execute(query, exposure))
-        shown = heapq.nsmallest(limit, reads, key=lambda action: (reads[action], action))
-        return {
-            "origins": [_with_producer(db, seq) for seq, _, _ in self._origins[:limit]],
-            "runs": [
-                run_of(db, run_id) | {"saw": item_of(db, seq), "through_action": through or None}
-                for run_id, (seq, through) in list(self._runs.items())[:limit]
-            ],
-            "actions": [action_of(db, action) for action in shown],
-            "totals": {
-                "origins": len(self._origins),
-                "runs": len(self._runs),
-                "actions": len(reads),
-                "writes": len(reads) - sum(reads.values()),
-            },
-        }
-
-    def _carriers(self, digests: list[str]) -> set[tuple[int, str, int | None]]:
-        """The items that hold this very content."""
-        select = "SELECT seq, type, action, content_hash FROM items WHERE "
-        results = [r for d in digests for r in self._db.execute(select + "result_hash = ?", (d,))]
-        contents = {*digests, *(row[3] for row in results if row[3])}
-        same = [r for d in contents for r in self._db.execute(select + "content_hash = ?", (d,))]
-        return {row[:3] for row in results + same}
-
-    def _visit(self, seq: int, through: int) -> None:
-        query = "SELECT root, run FROM items WHERE seq = ?"
-        root, run_id = self._db.execute(query, (seq,)).fetchone()
-        # A tree's own results, coming back to it, tell of no new run.
-        if not through or root not in self._exposed:
-            self._runs.setdefault(run_id, (seq, through))
-        if root in self._exposed:
-            return
-        self._exposed[root] = seq
-        # A call that was under way counts too: a child run of its own may have seen the content.
-        query = (
-            f"SELECT seq, action, type, root, content_hash FROM items WHERE {_RESULT} AND seq > ?2 "
-            "AND action IN (SELECT action FROM items WHERE root = ?1 AND seq > ?2 "
-            "AND type IN ('action', 'result', 'withheld'))"
-        )
-        for result, action, type, taker, content in self._db.execute(query, (root, seq)).fetchall():
-            if type == "result" and taker != root:
-                heapq.heappush(self._pending, (result, action))
-            self._follow_repeats(action, result, action)
-            if content is not None:
-                self._follow_content(content, result, action)
-
-    def _follow_repeats(self, action: int, after: int, through: int) -> None:
-        query = f"SELECT seq FROM items WHERE action = ? AND seq > ? AND {_TAKEN_IN}"
-        for (seq,) in self._db.execute(query, (action, after)):
-            heapq.heappush(self._pending, (seq, through))
-
-    def _follow_content(self, content: str, after: int, through: int) -> None:
-        """Only a declaration counts. Two tools that both return "ok" have shared nothing."""
-        until = self._followed.get(content, 2**62)
-        if after < until:
-            self._followed[content] = after
-            query = (
-                "SELECT seq FROM items WHERE content_hash = ? AND seq > ? AND seq < ? "
-                "AND type = 'context'"
-            )
-            for (seq,) in self._db.execute(query, (content, after, until)):
-                heapq.heappush(self._pending, (seq, through))
+def _trace_content(db: sqlite3.Connection, digests: list[str], limit: int) -> ContentTrace:
+    flow = ContentFlow(db, digests)
+    exposures = list(flow.exposures())
+    first_in_tree = {each.root: each.seq for each in reversed(exposures)}
+    is_read: dict[int, bool] = {}
+    for tree in first_in_tree.items():
+        is_read.update(db.execute(f"SELECT action, code = 'read' {_CALLS_AFTER}", tree))
+    shown = heapq.nsmallest(limit, is_read, key=lambda action: (is_read[action], action))
+    writes = len(is_read) - sum(is_read.values())
+    return ContentTrace(
+        [_input(db, seq) for seq in sorted(flow.origins)[:limit]],
+        [_exposed_run(db, each) for each in exposures[:limit]],
+        [action_of(db, action) for action in shown],
+        ContentTotals(len(flow.origins), len(exposures), len(is_read), writes),
+    )
 
 
-def _behind(db: sqlite3.Connection, action_id: int, limit: int) -> Json:
+def _exposed_run(db: sqlite3.Connection, exposure: Exposure) -> ExposedRun:
+    run, saw = fields_of(run_of(db, exposure.run_id)), item_of(db, exposure.seq)
+    return ExposedRun(**run, saw=saw, through_action=exposure.through_action)
+
+
+def _reader(db: sqlite3.Connection, exposure: Exposure) -> Reader:
+    calls: list[int] = []
+    for effect in (schema.WRITE, "code = 'read'"):
+        query = f"SELECT DISTINCT action {_CALLS_AFTER} AND {effect} ORDER BY seq LIMIT ?"
+        room = _ACTIONS_A_READER + 1 - len(calls)
+        calls += [action for (action,) in db.execute(query, (exposure.root, exposure.seq, room))]
+    return Reader(
+        **fields_of(_exposed_run(db, exposure)),
+        actions=[action_of(db, action) for action in sorted(calls[:_ACTIONS_A_READER])],
+        more=len(calls) > _ACTIONS_A_READER,
+    )
+
+
+def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionTrace:
     action = action_of(db, action_id)
-    runs = [run_of(db, action["run_id"])]
-    while runs[-1]["parent_run"] is not None:
-        runs.append(run_of(db, runs[-1]["parent_run"]))
-    enclosing = {run["run_id"] for run in runs}
+    runs = [run_of(db, action.run_id)]
+    while (parent := runs[-1].parent_run) is not None:
+        runs.append(run_of(db, parent))
+    enclosing = {run.run_id for run in runs}
     own: list[int] = []
     others: list[int] = []
     # Declared content comes first, so that a long run's results cannot crowd it out.
-    query = f"SELECT seq, run FROM items WHERE root = ? AND seq < ? AND {_TAKEN_IN}"
-    order = " ORDER BY type <> 'context', seq DESC"
-    for seq, run_id in db.execute(query + order, (runs[0]["root"], action_id)):
+    query = (
+        f"SELECT seq, run FROM items WHERE root = ? AND seq < ? AND {schema.TAKEN_IN} "
+        "ORDER BY type <> 'context', seq DESC"
+    )
+    for seq, run_id in db.execute(query, (lookups.indexed_run(db, action.run_id).root, action_id)):
         (own if run_id in enclosing else others).append(seq)
-    return {
-        "action": action,
-        "runs": runs,
-        "context": [_with_producer(db, seq) for seq in sorted(own[:limit])],
-        "elsewhere_in_tree": [_with_producer(db, seq) for seq in sorted(others[:limit])],
-        "totals": {"context": len(own), "elsewhere_in_tree": len(others)},
-    }
+    return ActionTrace(
+        action,
+        runs,
+        [_input(db, seq) for seq in sorted(own[:limit])],
+        [_input(db, seq) for seq in sorted(others[:limit])],
+        ActionTotals(len(own), len(others)),
+    )
 
 
-def _with_producer(db: sqlite3.Connection, seq: int) -> Json:
-    """Declared content may be the result of an earlier action, in any run."""
+def _input(db: sqlite3.Connection, seq: int) -> Input:
     item = item_of(db, seq)
-    if item["type"] == "context":
-        query = (
-            f"SELECT action FROM items WHERE content_hash = ? AND seq < ? AND {_RESULT} "
-            "ORDER BY seq DESC LIMIT 1"
-        )
-        found = db.execute(query, (item["content_hash"], seq)).fetchone()
-        item["produced_by"] = found and found[0]
-    return item
+    if isinstance(item, Result | Repeat):
+        return item
+    assert isinstance(item, Context)
+    query = (
+        f"SELECT action FROM items WHERE {schema.HAS_CONTENT_HASH} AND seq < :seq "
+        "AND type <> 'context' ORDER BY seq DESC LIMIT 1"
+    )
+    found = db.execute(query, {"key": item.content_hash, "seq": seq}).fetchone()
+    return SourcedContext(**fields_of(item), produced_by=found and found[0])

@@ -1,4 +1,4 @@
-"""Finding runs by principal, tool, state and time."""
+"""Finds runs by principal, tool, state and time."""
 
 import collections
 import fnmatch
@@ -6,12 +6,22 @@ import heapq
 import itertools
 import sqlite3
 
+import attrs
+
 from wal_gateway.authority.actions import timestamp
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.event import Json
 from wal_gateway.observe.event_pages import require_count
-from wal_gateway.queries.lineage import storable
-from wal_gateway.queries.run_index import ACTION_STATES, ANY, RUN_INDEX, RUN_STATES, Run, facet
+from wal_gateway.queries import action_status
+from wal_gateway.queries.index import open_index
+from wal_gateway.queries.index.schema import (
+    ACTION_STATES,
+    ANY,
+    RUN_STATES,
+    IndexedRun,
+    RunState,
+    facet,
+    storable,
+)
 from wal_gateway.store import Store
 
 PAGE = 50
@@ -23,6 +33,28 @@ _SUGGESTIONS = 100
 _END = 2**62
 
 
+@attrs.frozen
+class FoundRun:
+    run_id: str
+    principal: str
+    parent_run: str | None
+    at: str
+    last_at: str
+    state: RunState
+    tools: list[str]
+    actions: int
+    counts: dict[str, int]
+
+
+@attrs.frozen
+class RunPage:
+    runs: list[FoundRun]
+    next: int | None
+    # Names to suggest.
+    principals: list[str]
+    tools: list[str]
+
+
 def search(
     store: Store,
     principal: str,
@@ -31,7 +63,7 @@ def search(
     since: int | None,
     until: int | None,
     before: int | None,
-) -> Json:
+) -> RunPage:
     """Newest first. Given a tool, an action's state has to be that of one of that tool's."""
     if state not in (ANY, *RUN_STATES, *ACTION_STATES):
         raise GatewayError(f"state is one of {', '.join((*RUN_STATES, *ACTION_STATES))}.")
@@ -42,19 +74,22 @@ def search(
     # Only * and ? are special.
     principal, tool = (storable(glob).casefold().replace("[", "[[]") for glob in (principal, tool))
 
-    def matches(run: Run) -> bool:
+    def matches(run: IndexedRun) -> bool:
         return fnmatch.fnmatchcase(run.principal.casefold(), principal or "*") and any(
             its_state == state and (not tool or (name and fnmatch.fnmatchcase(name, tool)))
             for name, its_state in run.tools_and_states()
         )
 
-    with RUN_INDEX.up_to_date(store) as db:
+    with open_index(store) as db:
+        expired = _expired_requests(store, db)
         first = _first_from(db, since or 0)
         end = min(before or _END, _END if until is None else _first_from(db, until))
-        query = "SELECT seq FROM posts WHERE facet = ? AND seq >= ? AND seq < ? ORDER BY seq DESC"
+        query = (
+            "SELECT run FROM run_facets WHERE facet = ? AND run >= ? AND run < ? ORDER BY run DESC"
+        )
         pairs = itertools.product(_names(db, "principal", principal), _names(db, "tool", tool))
         lists = [db.execute(query, (facet(*pair, state), first, end)) for pair in pairs]
-        found: list[Run] = []
+        found: list[FoundRun] = []
         following = None
         # Not the cursors themselves: a merge that is left unfinished would close one too late.
         merged = heapq.merge(*((seq for (seq,) in cursor) for cursor in lists), reverse=True)
@@ -63,16 +98,26 @@ def search(
                 following = seq + 1
                 break
             (detail,) = db.execute("SELECT detail FROM runs WHERE seq = ?", (seq,)).fetchone()
-            if matches(run := Run.load(detail)):
-                found.append(run)
+            run = IndexedRun.load(detail)
+            for its_tool in expired.get(run.id, ()):
+                run.count(its_tool, ["awaiting_approval"], -1)
+            if matches(run):
+                found.append(_found(run))
         for cursor in lists:
             cursor.close()
-        query = "SELECT name FROM names WHERE sort = ? LIMIT ?"
-        known = {
-            f"{sort}s": [name for (name,) in db.execute(query, (sort, _SUGGESTIONS))]
-            for sort in ("principal", "tool")
-        }
-    return {"runs": [_listed(run) for run in found], "next": following, **known}
+        return RunPage(found, following, _suggested(db, "principal"), _suggested(db, "tool"))
+
+
+def _expired_requests(store: Store, db: sqlite3.Connection) -> dict[str, list[str]]:
+    """By run, the tools of the requests that wait in the index but have expired with no record."""
+    with store.read() as view:
+        watched = action_status.watched(store, view)
+    expired = collections.defaultdict(list)
+    query = "SELECT 1 FROM actions WHERE id = ? AND phase = 'awaiting'"
+    for action, status in watched:
+        if status == "expired" and db.execute(query, (action.id,)).fetchall():
+            expired[action.run_id].append(action.tool)
+    return expired
 
 
 def _first_from(db: sqlite3.Connection, at: int) -> int:
@@ -88,16 +133,21 @@ def _names(db: sqlite3.Connection, sort: str, glob: str) -> list[str]:
     return names if len(names) <= _MAX_NAMES else [ANY]
 
 
-def _listed(run: Run) -> Json:
+def _suggested(db: sqlite3.Connection, sort: str) -> list[str]:
+    query = "SELECT name FROM names WHERE sort = ? LIMIT ?"
+    return [name for (name,) in db.execute(query, (sort, _SUGGESTIONS))]
+
+
+def _found(run: IndexedRun) -> FoundRun:
     counts = sum(map(collections.Counter, run.tools.values()), collections.Counter[str]())
-    return {
-        "run_id": run.id,
-        "principal": run.principal,
-        "parent_run": run.parent,
-        "at": timestamp(run.at),
-        "last_at": timestamp(run.last_at),
-        "state": run.state,
-        "tools": sorted(run.tools),
-        "actions": counts[ANY],
-        "counts": {state: counts[state] for state in ACTION_STATES},
-    }
+    return FoundRun(
+        run_id=run.id,
+        principal=run.principal,
+        parent_run=run.parent,
+        at=timestamp(run.at),
+        last_at=timestamp(run.last_at),
+        state=run.state,
+        tools=sorted(run.tools),
+        actions=counts[ANY],
+        counts={state: counts[state] for state in ACTION_STATES},
+    )

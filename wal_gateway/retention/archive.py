@@ -6,13 +6,13 @@ removed, so at every moment each record is in the store, in a recorded segment, 
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from wal_gateway.audit import merkle_cache, run_records
+from wal_gateway.audit import merkle_cache
 from wal_gateway.audit.chain import Chain
 from wal_gateway.audit.problems import Problem, Progress, unreported
 from wal_gateway.audit.scan import check_stored_hash
@@ -43,6 +43,7 @@ def archive(
     before: int,
     by: str,
     *,
+    update_index: Callable[[Store, Progress], None],
     dry_run: bool = False,
     progress: Progress = unreported,
 ) -> dict[str, Any]:
@@ -69,9 +70,9 @@ def archive(
                 claim.require(store, store.archive.folder(location))
             if not made and not dry_run:
                 archive_files.prepare(store.archive.folder(location))
-                # So that later checkpoints and proofs will need no archive.
+                # So that later checkpoints, proofs and traces will need no archive.
                 merkle_cache.catch_up(store, progress)
-                run_records.catch_up(store, progress)
+                update_index(store, progress)
             first, through = cut.records[0].seq, cut.records[-1].seq
             made.append(
                 {"first": first, "last": through, **_write(store, cut, location, by, dry_run)}

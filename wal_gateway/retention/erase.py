@@ -7,13 +7,12 @@ the store's files and the archives. A mark stands in between, so any later `eras
 import bisect
 import collections
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import attrs
 
 from wal_gateway.audit.problems import Progress, unreported
-from wal_gateway.audit.run_records import seqs_of_runs
 from wal_gateway.audit.scan import decoded
 from wal_gateway.errors import GatewayError
 from wal_gateway.records.record import Record
@@ -25,6 +24,9 @@ from wal_gateway.store import ArchiveNeeded, Store, Transaction, View
 from wal_gateway.store.index import retention
 from wal_gateway.store.index.rows import SegmentRow
 from wal_gateway.store.tables import last_within
+
+# Gives, in order, the seqs of the records that runs and their actions left.
+SeqsOfRuns = Callable[[Store, Collection[str], Progress], list[int]]
 
 _MAX_NAMED_ACTIONS = 100
 
@@ -53,6 +55,7 @@ def erase(
     selection: Selection,
     by: str,
     *,
+    seqs_of_runs: SeqsOfRuns,
     dry_run: bool = False,
     progress: Progress = unreported,
 ) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def erase(
         raise GatewayError("Say what to erase: --older-than AGE, --run ID or --principal NAME.")
     with store.reclaimer.alone():
         claim.require_all(store, dry_run=dry_run)
-        erasure = _Erasure(store, selection, by, dry_run, progress)
+        erasure = _Erasure(store, selection, by, seqs_of_runs, dry_run, progress)
         # An archive that is out of reach must not keep the rest from being erased.
         failures: list[GatewayError] = []
         erasure.run(failures)
@@ -82,7 +85,13 @@ def erase(
 
 class _Erasure:
     def __init__(
-        self, store: Store, selection: Selection, by: str, dry_run: bool, progress: Progress
+        self,
+        store: Store,
+        selection: Selection,
+        by: str,
+        seqs_of_runs: SeqsOfRuns,
+        dry_run: bool,
+        progress: Progress,
     ) -> None:
         self._store, self._selection, self._by = store, selection, by
         self._dry_run, self._progress = dry_run, progress

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from wal_gateway.audit import merkle_cache, run_records
+from wal_gateway.audit import merkle_cache
 from wal_gateway.audit.chain import Chain
 from wal_gateway.audit.problems import Progress, bad_record, unreported
 from wal_gateway.audit.scan import decoded, walk
@@ -68,4 +68,3 @@ def _renew_caches(store: Store, progress: Progress) -> None:
     for cache in store.cache_folder.glob("*.db"):
         cache.unlink(missing_ok=True)
     merkle_cache.catch_up(store, progress)
-    run_records.catch_up(store, progress)

@@ -1,4 +1,4 @@
-"""Indexes that are built off the call path, each in a file that may be deleted at any time."""
+"""Keeps a cache file in step with the log. The file may be deleted at any time."""
 
 import contextlib
 import os
@@ -17,6 +17,8 @@ Absorb = Callable[[sqlite3.Connection, list[tuple[int, bytes]]], None]
 Progress = Callable[[int, int], None]
 
 _BUSY_SECONDS = 600
+# Enough for the pages that one batch changes, which are then written only once.
+_CACHE_KIB = 32_768
 
 
 @contextlib.contextmanager
@@ -31,6 +33,7 @@ def derived_index(
     with _explained(store), contextlib.closing(_connect(store, name)) as db:
         with store.read() as view:
             total = view.last_seq()
+        db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         while True:
             db.execute("BEGIN IMMEDIATE")
             covered = _covered(db, store, schema)
@@ -46,6 +49,13 @@ def derived_index(
                 progress(covered, total)
         db.execute("BEGIN")
         yield db, db.execute("SELECT seq FROM covered").fetchone()[0]
+
+
+def discard(store: "Store", *names: str) -> None:
+    for name in names:
+        with contextlib.suppress(OSError):
+            (store.cache_folder / f"{name}.db").unlink()
+            (store.cache_folder / f"{name}.db-journal").unlink()
 
 
 @contextlib.contextmanager

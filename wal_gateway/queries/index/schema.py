@@ -1,0 +1,199 @@
+"""The index's tables, and the rows that hold more than plain columns.
+
+A *tree* is a run with its child runs. Its `root` is the seq at which its outermost run began.
+"""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import attrs
+
+from wal_gateway.observe.record_to_event import parse
+from wal_gateway.records import states
+from wal_gateway.records.record import ascii_json
+
+TABLES = """
+CREATE TABLE runs (seq INTEGER PRIMARY KEY, id TEXT UNIQUE, root INTEGER, parent TEXT, at INTEGER,
+    detail BLOB);
+CREATE INDEX runs_by_root ON runs (root);
+CREATE INDEX runs_by_time ON runs (at);
+
+-- Each time that a process entered a run.
+CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER, at INTEGER, left_at INTEGER,
+    ending TEXT);
+CREATE INDEX entries_by_run ON entries (run);
+
+-- The seqs of the records that name a run, as one JSON list for each batch of the log.
+CREATE TABLE run_records (run TEXT, first INTEGER, seqs BLOB, PRIMARY KEY (run, first));
+
+-- A run is filed under each combination of its principal, a tool and a state, and of "any" in the
+-- place of each. So a search reads only what it shows, even if it finds nothing.
+CREATE TABLE run_facets (facet INTEGER, run INTEGER, PRIMARY KEY (facet, run)) WITHOUT ROWID;
+CREATE TABLE names (sort TEXT, folded TEXT, name TEXT, PRIMARY KEY (sort, folded)) WITHOUT ROWID;
+
+-- The plain columns are for filters and totals. `at` is the time of the call.
+CREATE TABLE actions (id INTEGER PRIMARY KEY, run INTEGER, at INTEGER, principal TEXT, tool TEXT,
+    target TEXT, decision TEXT, state TEXT, phase TEXT, detail BLOB);
+CREATE INDEX actions_by_time ON actions (at, decision, state);
+CREATE INDEX actions_by_principal ON actions (principal, at, tool, decision, state);
+CREATE INDEX actions_by_tool ON actions (tool, at, decision, state);
+CREATE INDEX actions_by_target ON actions (target, at) WHERE target IS NOT NULL;
+
+-- What happened in each tree. These are the values of `type`, and what `code` then holds:
+--   run       the run was first entered
+--   context   content was declared, under the id `name`
+--   action    a call made a new action (its effect)
+--   adopted   a call started an action that another run had asked for (its effect)
+--   repeat    a call was answered from the log (the answer)
+--   result    a result or an exception was handed to its caller (the outcome)
+--   withheld  a result was recorded that no caller was waiting for (the outcome)
+-- Only what a run took in has a `rank`: see Rank.
+CREATE TABLE items (seq INTEGER PRIMARY KEY, root INTEGER, run TEXT, at INTEGER, type TEXT,
+    action INTEGER, code TEXT, name TEXT, content_hash TEXT, result_hash TEXT, rank INTEGER,
+    detail BLOB);
+CREATE INDEX items_by_root ON items (root);
+CREATE INDEX items_by_rank ON items (root, rank, seq DESC) WHERE rank IS NOT NULL;
+CREATE INDEX writes_by_root ON items (root) WHERE code IN ('write', 'idempotent');
+CREATE INDEX items_by_action ON items (action) WHERE type IN ('result', 'withheld', 'repeat');
+CREATE INDEX items_by_name ON items (name) WHERE name IS NOT NULL;
+CREATE INDEX items_by_content ON items (substr(content_hash, 1, 16)) WHERE content_hash IS NOT NULL;
+CREATE INDEX items_by_result ON items (substr(result_hash, 1, 16)) WHERE result_hash IS NOT NULL;
+
+-- `subject` is a kind of record or a family of host events. A row of width 0 stands for all time.
+CREATE TABLE counts (width INTEGER, start INTEGER, subject TEXT, result TEXT, reason TEXT,
+    events INTEGER, timed INTEGER, sum_millis REAL, max_millis INTEGER,
+    PRIMARY KEY (width, start, subject, result, reason)) WITHOUT ROWID;
+
+-- When each bucket of each limit was last charged. Both names are JSON.
+CREATE TABLE charged (limit_id TEXT, bucket TEXT, seq INTEGER,
+    PRIMARY KEY (limit_id, bucket)) WITHOUT ROWID;
+CREATE INDEX charged_lately ON charged (limit_id, seq)
+"""
+
+# Conditions on `items`. SQLite uses a partial index only if a query repeats its very words.
+TAKEN_IN = "rank IS NOT NULL"
+WRITE = "code IN ('write', 'idempotent')"
+ANSWER = "type IN ('result', 'withheld', 'repeat')"
+RESULT = f"{ANSWER} AND type <> 'repeat'"
+HAS_CONTENT_HASH = "substr(content_hash, 1, 16) = substr(:key, 1, 16) AND content_hash = :key"
+HAS_RESULT_HASH = "substr(result_hash, 1, 16) = substr(:key, 1, 16) AND result_hash = :key"
+
+BUCKET_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
+
+ANY = ""
+RunState = Literal["open", "finished", "cut_off"]
+RUN_STATES = ("open", "finished", "cut_off")
+ACTION_STATES = (
+    "awaiting_approval", "denied", "failed", "quarantined",
+    "not_started", "started_unknown", "completed",
+)  # fmt: skip
+
+
+class Rank:
+    """The order in which to show what a run took in, where there is no room for all."""
+
+    LABELLED, TRUSTED_CONTEXT, OTHER = range(3)
+
+
+@attrs.define
+class IndexedRun:
+    seq: int
+    id: str
+    principal: str
+    parent: str | None
+    parent_step: int | str | None
+    root: int
+    root_id: str
+    at: int
+    last_at: int = 0
+    last_entry: int = 0
+    open_entries: int = 0
+    cut_off: bool = False
+    # For each tool, how many of its actions are in each state. ANY counts them all.
+    tools: dict[str, dict[str, int]] = attrs.Factory(dict)
+
+    @classmethod
+    def load(cls, detail: bytes) -> "IndexedRun":
+        return cls(*parse(detail))
+
+    def row(self) -> tuple[Any, ...]:
+        detail = ascii_json(attrs.astuple(self, recurse=False))
+        return self.seq, self.id, self.root, self.parent, self.at, detail
+
+    @property
+    def state(self) -> RunState:
+        return "open" if self.open_entries else "cut_off" if self.cut_off else "finished"
+
+    def count(self, tool: str, action_states: Iterable[str], change: int) -> None:
+        counts = self.tools.setdefault(tool, {})
+        for state in action_states:
+            if count := counts.pop(state, 0) + change:
+                counts[state] = count
+
+    def tools_and_states(self) -> frozenset[tuple[str, str]]:
+        own = self.state
+        pairs = [(ANY, ANY), (ANY, own)]
+        for tool, counts in self.tools.items():
+            pairs += itertools.product((ANY, tool.casefold()), (own, *counts))
+        return frozenset(pairs)
+
+    def facets(self) -> frozenset[int]:
+        pairs = self.tools_and_states()
+        return _facets(ANY, pairs) | _facets(self.principal.casefold(), pairs)
+
+
+@attrs.define
+class IndexedAction:
+    id: int
+    run_id: str
+    at: int
+    tool: str
+    target: str | None
+    effect: str
+    parent_step: int | str | None
+    # The run that waits for its result.
+    caller: str
+    progress: states.Progress = attrs.field(default=states.Progress())
+    decision: str | None = None
+    # What its result puts on that run.
+    labels: list[str] | None = None
+    # Each is a seq, a time, a step, the attempt that it names, a kind and some of its fields.
+    steps: list[tuple[int, int, str, int | None, str, dict[str, Any]]] = attrs.Factory(list)
+
+    @classmethod
+    def load(cls, detail: bytes) -> "IndexedAction":
+        action = cls(*parse(detail))
+        action.progress = states.Progress(*action.progress)
+        return action
+
+    def row(self, run: IndexedRun) -> tuple[Any, ...]:
+        facts = (self.id, self.run_id, self.at, self.tool, self.target, self.effect)
+        rest = (self.parent_step, self.caller, [*self.progress], self.decision, self.labels)
+        names = storable(run.principal), storable(self.tool), self.target and storable(self.target)
+        phase, detail = self.progress.phase, ascii_json((*facts, *rest, self.steps))
+        return self.id, run.seq, self.at, *names, self.decision, states.STATES[phase], phase, detail
+
+
+@functools.cache
+def counted_as(phase: states.Phase, disposition: states.Disposition) -> frozenset[str]:
+    """The states under which a search finds an action."""
+    return frozenset({states.STATES[phase], phase, disposition}.intersection(ACTION_STATES) | {ANY})
+
+
+@functools.lru_cache(maxsize=16384)
+def facet(principal: str, tool: str, state: str) -> int:
+    named = ascii_json([principal, tool, state])
+    return int.from_bytes(hashlib.blake2b(named, digest_size=8).digest(), signed=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _facets(principal: str, pairs: frozenset[tuple[str, str]]) -> frozenset[int]:
+    return frozenset(facet(principal, *pair) for pair in pairs)
+
+
+def storable(name: str) -> str:
+    """A name may hold lone surrogates, which SQLite would refuse."""
+    return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode()
