@@ -31,7 +31,7 @@ from wal_gateway.proxy import ambiguity, jsonrpc
 from wal_gateway.queries.index.operations import archive, erase, prove
 from wal_gateway.records.record import leaf_hash
 from wal_gateway.retention.erase import Selection
-from wal_gateway.service.tokens import Order, Tokens
+from wal_gateway.service.tokens import TokenRequest, Tokens
 from wal_gateway.store import Store
 from wal_gateway.store.archive import segments
 from wal_gateway.store.keyfile import read_keys
@@ -106,10 +106,10 @@ class Formats:
         self._keys = (place.log / "keys.json").read_bytes()
         with place.store() as store:
             self._tokens = tokens = Tokens(store)
-            order = Order("agent", principals=["agent"], tools=["pay"])
+            order = TokenRequest("agent", principals=["agent"], tools=["pay"])
             issue = store.transact(lambda t: tokens.issue(t, order, "harness"), SYNC)
             self._issued = run_sync(issue).token
-            note = make_checkpoint(store)["note"]
+            note = make_checkpoint(store).note
             self._note, self._verifier = note.encode(), Verifier.parse(verifier_key(store))
             bundle = prove(store, place.ledger.read().entries[1].action, None, True, None, note)
             self._bundle = json.dumps(bundle).encode()

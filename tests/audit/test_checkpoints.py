@@ -26,13 +26,13 @@ def grow(log, records):
 
 def test_a_checkpoint_is_recorded_and_covers_all_before_it(sealed):
     last = sealed.log.do(last_checkpoint)
-    assert (last["note"], last["seq"]) == (sealed.late.note, len(sealed.lines))
+    assert (last.note, last.seq) == (sealed.late.note, len(sealed.lines))
     assert sealed.log.verify(sealed.early, sealed.late)["covered"] == len(sealed.lines) - 1
 
 
 def test_nothing_is_written_when_only_checkpoints_are_new(sealed, log):
     made = log.do(make_checkpoint)
-    assert (made["new"], made["note"], log.lines) == (False, sealed.late.note, sealed.lines)
+    assert (made.new, made.note, log.lines) == (False, sealed.late.note, sealed.lines)
 
 
 def test_checkpoints_and_proofs_hold_across_tiles(sealed, log):

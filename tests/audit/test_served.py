@@ -9,13 +9,13 @@ from services import Replica, issue, require_service
 from support import wait_for
 
 from wal_gateway.audit.checkpoint_files import read_verifiers
-from wal_gateway.queries import evidence
+from wal_gateway.queries import audit
 
 
 @pytest.fixture
 def served(make_shop, monkeypatch, command):
     require_service()
-    monkeypatch.setattr(evidence, "_PAGE_BYTES", 1000)
+    monkeypatch.setattr(audit, "_PAGE_BYTES", 1000)
     shop = make_shop()
     shop.refund("ticket", "A-1", "A-2")
     replica = Replica(shop).start()

@@ -8,7 +8,7 @@ from support import ROOT
 
 from wal_gateway import GatewayError
 from wal_gateway.observe.journal import CURRENT, segments
-from wal_gateway.queries import control
+from wal_gateway.queries import events as event_queries
 from wal_gateway.queries.index.operations import archive
 from wal_gateway.queries.serialization import to_json
 
@@ -58,7 +58,9 @@ def ask_json(site, question, **arguments):
 def events_in(site, **options):
     events, page = [], {"next": 0, "head": 1}
     while page["next"] < page["head"]:
-        page = ask(site, control.list_observability_events, after=page["next"], **options)
+        page = ask_json(
+            site, event_queries.list_observability_events, after=page["next"], **options
+        )
         events += page["events"]
     return events
 

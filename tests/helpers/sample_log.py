@@ -52,7 +52,7 @@ class Log:
             return function(store, *arguments, **options)
 
     def checkpoint(self, **options):
-        return Checkpoint.parse(self.do(make_checkpoint, **options)["note"])
+        return Checkpoint.parse(self.do(make_checkpoint, **options).note)
 
     @property
     def key(self):

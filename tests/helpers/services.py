@@ -106,10 +106,10 @@ class Replica:
 
 
 def issue(site, role, **order):
-    from wal_gateway.service.tokens import Order, Tokens
+    from wal_gateway.service.tokens import TokenRequest, Tokens
 
     with Store(log_location(site.log), site.keys, create=True) as store:
-        tokens, wanted = Tokens(store), Order(role, **order)
+        tokens, wanted = Tokens(store), TokenRequest(role, **order)
         return run_sync(
             store.transact(lambda transaction: tokens.issue(transaction, wanted, "test"), SYNC)
         ).token

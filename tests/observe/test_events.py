@@ -6,14 +6,14 @@ import sys
 import threading
 
 import pytest
-from sample_agent import SCHEMA, Agent, ask, events_in
+from sample_agent import SCHEMA, Agent, ask_json, events_in
 from sites import in_child, status_of
 
 from wal_gateway import Gateway, GatewayError
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.observe import vocabulary, work_queue
 from wal_gateway.observe.event import Event, MalformedEvent
-from wal_gateway.queries import control
+from wal_gateway.queries import events as event_queries
 
 
 def of_family(site, family):
@@ -205,7 +205,7 @@ def test_the_audit_pages_through_decisions_approvals_and_policies(site):
     agent.gateway.approve(waiting.id, by="olga")
     results, page = [], {"next": 0, "head": 1}
     while page["next"] < page["head"]:
-        page = ask(site, control.policy_audit, after=page["next"], limit=4)
+        page = ask_json(site, event_queries.policy_audit, after=page["next"], limit=4)
         results += [event["result_code"] for event in page["events"]]
     assert " ".join(results) == "loaded allowed allowed denied allowed approval_required approved"
 
@@ -214,7 +214,7 @@ def test_the_audit_pages_through_decisions_approvals_and_policies(site):
 def test_a_bad_page_is_refused(site, bounds):
     Agent(site).fetch("home")
     with pytest.raises(GatewayError, match=f"{next(iter(bounds))} is a whole number from"):
-        ask(site, control.list_observability_events, **bounds)
+        ask_json(site, event_queries.list_observability_events, **bounds)
 
 
 @pytest.mark.parametrize("any_site", ["served"], indirect=True)

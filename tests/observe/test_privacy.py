@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from sample_agent import SCHEMA, Agent, ask, events_in
+from sample_agent import SCHEMA, Agent, ask_json, events_in
 from sites import Site
 
 from wal_gateway import ApprovalRequired, GatewayError, Journal, NotApplied, call_id
-from wal_gateway.observe import event_pages, prometheus
+from wal_gateway.observe import prometheus
 from wal_gateway.observe.record_to_event import Translator
 from wal_gateway.observe.replay import replay
-from wal_gateway.queries import control
+from wal_gateway.queries import events as event_queries
 from wal_gateway.records import kinds, record
 
 # It is in no code and no hexadecimal digest, and no encoding of what is around it changes it.
@@ -86,7 +86,7 @@ def plant(site, m):
     gateway.close()
     return {
         "events": events_in(site),
-        "audit": ask(site, control.policy_audit)["events"],
+        "audit": ask_json(site, event_queries.policy_audit)["events"],
         "ring": ring,
         "subscriber": [(event, event.to_json()) for event in live],
         "metrics": [metrics, metrics.to_json(), prometheus.exposition(metrics)],
@@ -171,16 +171,16 @@ def test_pseudonyms_are_stable_keyed_and_can_be_looked_up(site, tmp_path_factory
         assert len(sessions(other) | {pseudonym}) == 2
 
     meaning = {"sort": "session", "name": "ticket-1", "pseudonym": pseudonym}
-    assert ask(site, event_pages.look_up, text=pseudonym[:11].upper()) == [meaning]
-    assert meaning in ask(site, event_pages.look_up, text="ticket-1")
-    assert ask(site, event_pages.look_up, text="id:" + "0" * 32) == []
+    assert ask_json(site, event_queries.pseudonym, text=pseudonym[:11].upper()) == [meaning]
+    assert meaning in ask_json(site, event_queries.pseudonym, text="ticket-1")
+    assert ask_json(site, event_queries.pseudonym, text="id:" + "0" * 32) == []
     with pytest.raises(GatewayError, match="32 hexadecimal digits"):
-        ask(site, event_pages.look_up, text="id:12")
+        ask_json(site, event_queries.pseudonym, text="id:12")
 
 
 def test_showing_names_shows_tools_and_rules_and_nothing_else(site):
     Agent(site).do_everything()
-    named = ask(site, control.list_named_events)["events"]
+    named = ask_json(site, event_queries.list_named_events)["events"]
     shown = set()
     for event, hidden in zip(named, events_in(site), strict=True):
         shown.update(value for k, value in event["fields"].items() if value != hidden["fields"][k])

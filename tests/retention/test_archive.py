@@ -34,7 +34,7 @@ def test_what_is_archived_is_still_read_proved_and_erased(make_shop, small_steps
     shop = make_shop(kind)
     shop.refund("old", "A-1", "A-2", "A-3")
     shop.refund("other", "B-1")
-    checkpoint = Checkpoint.parse(shop.do(make_checkpoint)["note"])
+    checkpoint = Checkpoint.parse(shop.do(make_checkpoint).note)
     key, cutoff = Verifier.parse(shop.do(verifier_key)), now()
     shop.refund("new", "C-1")
     records, old, other = shop.records(), shop.sealed("old"), shop.sealed("other")

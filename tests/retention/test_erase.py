@@ -111,15 +111,15 @@ def test_a_hold_covers_inner_runs_until_it_is_released(shop):
     with gateway.run("case"), gateway.run("inner"):
         refund("A-1")
     gateway.close()
-    assert shop.hold("case", dry_run=True)["changed"]
+    assert shop.hold("case", dry_run=True).changed
     assert shop.do(hold.list_holds) == []
-    assert shop.hold("case", reason="in court")["changed"]
-    assert not shop.hold("case")["changed"]
-    assert shop.hold("inner", release=True)["held_through"] == ["case"]
+    assert shop.hold("case", reason="in court").changed
+    assert not shop.hold("case").changed
+    assert shop.hold("inner", release=True).held_through == ["case"]
     for selection in ({}, {"run": "inner"}):
         assert shop.erase(**selection)["payloads"] == 0
     [listed] = shop.do(hold.list_holds)
-    assert (listed["run_id"], listed["by"], listed["reason"]) == ("case", "olga", "in court")
+    assert (listed.run_id, listed.by, listed.reason) == ("case", "olga", "in court")
 
     shop.hold("case", release=True)
     assert (shop.erase()["payloads"], shop.do(hold.list_holds)) == (4, [])

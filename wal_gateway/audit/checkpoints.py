@@ -26,36 +26,52 @@ from wal_gateway.store import Store, Transaction, View
 from wal_gateway.store.keyfile import rotate_keys
 
 
+@attrs.frozen
+class RecordedCheckpoint:
+    origin: str
+    size: int
+    root: str
+    note: str
+    verifier_key: str
+    # Of the record that holds it.
+    seq: int
+    unix_millis: int
+
+
+@attrs.frozen
+class MadeCheckpoint(RecordedCheckpoint):
+    new: bool
+
+
 def verifier_key(store: Store) -> str:
     return str(_signer(store).verifier)
 
 
-def last_checkpoint(store: Store) -> dict[str, Any] | None:
-    """The newest that the log records. This needs no key, and reads one record."""
+def last_checkpoint(store: Store) -> RecordedCheckpoint | None:
+    """The newest checkpoint that the log records. This needs no key, and reads one record."""
     with store.read() as view:
         last = _last_recorded(view)
         if last is None:
             return None
         seq, made, checkpoint = last
-        return {
-            "origin": checkpoint.origin,
-            "size": checkpoint.size,
-            "root": to_base64(checkpoint.root),
-            "note": checkpoint.note,
-            "verifier_key": made.verifier_key,
-            "seq": seq,
-            "unix_millis": view.record(seq).unix_millis,
-        }
+        return RecordedCheckpoint(
+            origin=checkpoint.origin,
+            size=checkpoint.size,
+            root=to_base64(checkpoint.root),
+            note=checkpoint.note,
+            verifier_key=made.verifier_key,
+            seq=seq,
+            unix_millis=view.record(seq).unix_millis,
+        )
 
 
 def make_checkpoint(
     store: Store, copy_to: str | None = None, progress: Progress = unreported
-) -> dict[str, Any]:
+) -> MadeCheckpoint:
     """Sign and record a checkpoint, unless the last one lacks only checkpoints' own records.
 
-    Gives what `last_checkpoint` gives, and whether it is `new`. Raises `Problem`, and signs
-    nothing, if the log contradicts an earlier checkpoint: the one that it records, the one
-    beside its key file, or the one at `copy_to`.
+    Raises `Problem`, and signs nothing, if the log contradicts an earlier checkpoint: the one that
+    it records, the one beside its key file, or the one at `copy_to`.
     """
     signer = _signer(store)
     beside_keys = Copies(str(store.key_file.parent), store.log_id)
@@ -85,7 +101,9 @@ def make_checkpoint(
         beside_keys.advance(signed)
     for copy in elsewhere:
         copy.add(signed)
-    return {**(last_checkpoint(store) or {}), "new": signed is not base}
+    recorded = last_checkpoint(store)
+    assert recorded is not None
+    return MadeCheckpoint(**attrs.asdict(recorded), new=signed is not base)
 
 
 def rotate(store: Store, by: str, payload: bool = True, signing: bool = True) -> dict[str, Any]:

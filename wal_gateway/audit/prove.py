@@ -6,7 +6,12 @@ from typing import Any
 from wal_gateway.audit import bundles, merkle
 from wal_gateway.audit.bundles import Bundle, Earlier, Proved, Value
 from wal_gateway.audit.chain import fields_of
-from wal_gateway.audit.checkpoints import last_checkpoint, make_checkpoint, verifier_key
+from wal_gateway.audit.checkpoints import (
+    RecordedCheckpoint,
+    last_checkpoint,
+    make_checkpoint,
+    verifier_key,
+)
 from wal_gateway.audit.merkle_cache import Tree, with_tree
 from wal_gateway.audit.problems import Problem, Progress, unreported
 from wal_gateway.audit.signed_notes import Checkpoint, Malformed, origin_of
@@ -86,14 +91,14 @@ def _of_run(store: Store, run_id: str, find: RecordsOfRun, progress: Progress) -
 
 def _covering(store: Store, records: _Records, old: Checkpoint | None, progress: Progress) -> str:
     last = last_checkpoint(store)
-    if old is not None or last is None or last["size"] < records[-1][0] or _retired(store, last):
+    if old is not None or last is None or last.size < records[-1][0] or _retired(store, last):
         last = make_checkpoint(store, progress=progress)
-    return str(last["note"])
+    return last.note
 
 
-def _retired(store: Store, last: dict[str, Any]) -> bool:
+def _retired(store: Store, last: RecordedCheckpoint) -> bool:
     try:
-        return bool(last["verifier_key"] != verifier_key(store))
+        return last.verifier_key != verifier_key(store)
     except MissingKeys:
         return False
 

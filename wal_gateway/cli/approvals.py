@@ -13,19 +13,21 @@ if TYPE_CHECKING:
 
 def approvals(common: o.Common) -> None:
     """List the calls that wait for approval, with their arguments."""
-    with common.open_desk() as desk:
-        waiting = desk.ask("approvals")
+    from wal_gateway.queries.approvals import approvals as list_waiting
+
+    with common.open_queries() as queries:
+        waiting = queries.ask(list_waiting)
     if common.json:
         output.print_json(waiting)
         return
     for request in waiting:
-        say(f"Action {request['id']}: {request['tool']}", bold=True)
-        say(f"  asked by   {request['principal']}, in the run {request['run_id']}")
-        say(f"  arguments  {as_text(request['args'])}")
-        say(f"  rule       {request['rule'] or 'none matched, and the default is to ask'}")
-        approvers = " and ".join(map(" or ".join, request["approvers"])) or "any operator"
-        say(f"  approver   {approvers}{'' if request['self_approval'] else ', not the requester'}")
-        say(f"  expires    {output.short_time(request['expires_at'])} UTC")
+        say(f"Action {request.id}: {request.tool}", bold=True)
+        say(f"  asked by   {request.principal}, in the run {request.run_id}")
+        say(f"  arguments  {as_text(request.args)}")
+        say(f"  rule       {request.rule or 'none matched, and the default is to ask'}")
+        approvers = " and ".join(map(" or ".join, request.approvers)) or "any operator"
+        say(f"  approver   {approvers}{'' if request.self_approval else ', not the requester'}")
+        say(f"  expires    {output.short_time(request.expires_at)} UTC")
         say()
     if waiting:
         say("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
@@ -57,4 +59,4 @@ def _confirm(gateway: "Gateway", action_id: int, sequel: str, json: bool) -> Non
     if json:
         output.print_json(action)
     else:
-        say(f"Action {action_id} ({action['tool']}) {sequel}")
+        say(f"Action {action_id} ({action.tool}) {sequel}")

@@ -1,7 +1,7 @@
 """`wal-gateway checkpoint`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,27 +22,28 @@ def checkpoint(
     common: o.Common,
 ) -> None:
     """Sign the log as it stands, and print the checkpoint."""
-    from wal_gateway.audit.checkpoints import make_checkpoint
+    from wal_gateway.audit.checkpoints import RecordedCheckpoint, make_checkpoint
+    from wal_gateway.queries import audit
 
     if last and copy_to:
         raise GatewayError("--last only prints. Leave it out to copy a checkpoint.")
-    found: dict[str, Any] | None
+    found: RecordedCheckpoint | None
     with findings(common.json), output.progress("Hashing") as report:
         if copy_to is not None:  # no service writes to a place that its caller names
             with common.open_store() as store:
                 found = make_checkpoint(store, copy_to, report)
         else:
-            with common.open_desk() as desk:
+            with common.open_queries() as queries:
                 if last:
-                    found = desk.ask("last_checkpoint")
+                    found = queries.ask(audit.last_checkpoint)
                 else:
-                    found = unless_problem(desk.ask("checkpoint", progress=report))
+                    found = unless_problem(queries.ask(audit.checkpoint, progress=report))
     if found is None:
         raise GatewayError("This log has no checkpoint yet. `wal-gateway checkpoint` makes one.")
     if common.json:
         output.print_json(found)
     elif sys.stdout.isatty():
-        output.say_lines(found["note"].rstrip("\n"))
+        output.say_lines(found.note.rstrip("\n"))
     else:
         # UTF-8 whatever the locale, as the format requires.
-        typer.echo(found["note"].encode(), nl=False)
+        typer.echo(found.note.encode(), nl=False)

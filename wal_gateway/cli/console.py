@@ -83,7 +83,7 @@ def serve(store: "Store", *, port: int, by: str, opens_browser: bool) -> None:
     # uvicorn raises the signal again once it has stopped, and callers have things to clear up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listener, contextlib.suppress(KeyboardInterrupt):
-        link = f"http://127.0.0.1:{listener.getsockname()[1]}{app.entrance}"
+        link = f"http://127.0.0.1:{listener.getsockname()[1]}{app.start_path}"
         say(f"The console is open for {by}. This link works once, and Ctrl-C closes the console:")
         say(link)
         if opens_browser:  # on a thread, since a text browser does not return

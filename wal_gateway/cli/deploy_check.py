@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.policy import Policy
     from wal_gateway.queries import QueryClient
+    from wal_gateway.queries.tool_usage import Dependents
 
 
 def check_log(
@@ -20,6 +21,7 @@ def check_log(
     """The program's own log is often out of reach, as in CI. One that `--log` names must not be."""
     from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.policy.globs import Globs
+    from wal_gateway.queries.tool_usage import policy_dependents, policy_tool_names
 
     gateway, is_another = o.load_app(app, None, None, None), Globs(others).match
 
@@ -33,9 +35,9 @@ def check_log(
         return not (is_claimed or is_another(name) or registry.find(name))
 
     try:
-        with o.open_desk(log, keys) if log else _desk_of(gateway) as desk:
-            gone = list(filter(is_gone, desk.ask("policy_tool_names")))
-            missing = desk.ask("policy_dependents", tools=gone) if gone else []
+        with o.open_queries(log, keys) if log else _queries_of(gateway) as queries:
+            gone = list(filter(is_gone, queries.ask(policy_tool_names)))
+            missing = queries.ask(policy_dependents, tools=gone) if gone else []
     except GatewayError as error:
         if log:
             raise
@@ -43,7 +45,7 @@ def check_log(
     return {"not_checked": None, "missing_tools": missing}
 
 
-def _desk_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
+def _queries_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
     from wal_gateway.client.endpoint import Endpoint
     from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.queries import LocalQueries, RemoteQueries
@@ -58,14 +60,15 @@ def _desk_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
 def tell(found: dict[str, Any]) -> None:
     if found["not_checked"]:
         say(f"Open actions and keys were not checked. {found['not_checked']}", colour="yellow")
-    for each in found["missing_tools"]:
-        name = each["tool"]
+    missing: list[Dependents] = found["missing_tools"]
+    for each in missing:
+        name = each.tool
         say(f"log: warning: the program has no tool `{name}`, which the log still needs")
-        for kind, noun in (("open", "open action"), ("keys", "key")):
-            if number := each[kind]["count"]:
-                ids = ", ".join(map(str, each[kind]["ids"]))
-                more = ", ..." if number > len(each[kind]["ids"]) else ""
-                held_by = "" if kind == "open" else " held by actions"
+        for tally, noun in ((each.open, "open action"), (each.keys, "key")):
+            if number := tally.count:
+                ids = ", ".join(map(str, tally.ids))
+                more = ", ..." if number > len(tally.ids) else ""
+                held_by = "" if tally is each.open else " held by actions"
                 say(f"   | {count(number, noun)}{held_by}: {ids}{more}")
         say(f"   = If it was renamed, give the new tool formerly={name!r}.")
         say("     If it is meant to be missing, settle its open actions and add --other-tool NAME.")

@@ -3,7 +3,8 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +13,7 @@ from wal_gateway.cli import output, render
 
 if TYPE_CHECKING:
     from wal_gateway.queries import QueryClient
+    from wal_gateway.queries.events import EventPage
 
 
 def events(
@@ -24,10 +26,9 @@ def events(
     common: o.Common,
 ) -> None:
     """Print the event stream, which is safe to share, as JSON Lines."""
-    query = "list_named_events" if show_names else "list_observability_events"
     endings = [KeyboardInterrupt] if follow else []
-    with common.open_desk() as desk, contextlib.suppress(*endings):
-        for page in event_pages(desk, query, after, follow):
+    with common.open_queries() as queries, contextlib.suppress(*endings):
+        for page in event_pages(queries, after, follow, names=show_names):
             _print_lines(page)
 
 
@@ -43,46 +44,50 @@ def tail(
     common: o.Common,
 ) -> None:
     """Watch events as they happen, until Ctrl-C."""
-    query = "list_named_events" if show_names else "list_observability_events"
+    from wal_gateway.queries.events import newest_event
+
     ticker = render.Ticker()
-    with common.open_desk() as desk, contextlib.suppress(KeyboardInterrupt):
-        after = max(desk.ask("newest_event")["head"] - lines, 0)
-        for page in event_pages(
-            desk, query, after, follow, **({"ids": True} if show_names else {})
-        ):
+    with common.open_queries() as queries, contextlib.suppress(KeyboardInterrupt):
+        after = max(queries.ask(newest_event).head - lines, 0)
+        for page in event_pages(queries, after, follow, names=show_names, ids=show_names):
             if common.json:
                 _print_lines(page)
             else:
                 _mention_missing(page)
-                ticker.show(page["events"])
+                ticker.show(page.events)
 
 
 def event_pages(
-    desk: "QueryClient", query: str, after: int, follow: bool, **arguments: Any
-) -> Iterator[dict[str, Any]]:
+    queries: "QueryClient", after: int, follow: bool, *, names: bool = False, ids: bool = False
+) -> Iterator["EventPage"]:
     """Without `follow`, as far as the log went at first."""
     from wal_gateway.observe.paging import PAGE_EVENTS, read_pages
+    from wal_gateway.queries.events import list_named_events, list_observability_events
 
-    def fetch(after: int, limit: int) -> Any:
-        return desk.ask(query, after=after, limit=limit, **arguments)
+    def page_after(after: int, limit: int) -> "EventPage":
+        if names:
+            return queries.ask(list_named_events, after=after, limit=limit, ids=ids)
+        return queries.ask(list_observability_events, after=after, limit=limit)
 
-    page = fetch(after, PAGE_EVENTS)
-    last = page["head"]
+    page = page_after(after, PAGE_EVENTS)
+    last = page.head
     if after > last:
         output.complain(f"The newest event is {last}. Is {after} an id from another log?")
     yield page
-    yield from read_pages(fetch, page["next"], None if follow else last)
+    yield from read_pages(
+        page_after, page.next, None if follow else last, attrgetter("next", "head")
+    )
 
 
-def _print_lines(page: dict[str, Any]) -> None:
+def _print_lines(page: "EventPage") -> None:
     from wal_gateway.observe.record_to_event import line_of
 
     _mention_missing(page)
-    sys.stdout.buffer.writelines(map(line_of, page["events"]))
+    sys.stdout.buffer.writelines(map(line_of, page.events))
     sys.stdout.buffer.flush()
 
 
-def _mention_missing(page: dict[str, Any]) -> None:
-    if missing := page["missing"]:
-        why = page["needs"] or "Retention has removed them."
-        output.complain(f"Events {missing['first']} to {missing['last']} are missing. {why}")
+def _mention_missing(page: "EventPage") -> None:
+    if missing := page.missing:
+        why = page.needs or "Retention has removed them."
+        output.complain(f"Events {missing.first} to {missing.last} are missing. {why}")

@@ -14,19 +14,21 @@ if TYPE_CHECKING:
 
 def export(common: o.Common) -> None:
     """Write the records to standard output, one a line, as stored. They hold no payload."""
-    with common.open_desk() as desk, output.progress("Exporting") as report:
-        sys.stdout.buffer.writelines(exported(desk, report))
+    with common.open_queries() as queries, output.progress("Exporting") as report:
+        sys.stdout.buffer.writelines(exported(queries, report))
     sys.stdout.buffer.flush()
 
 
-def exported(desk: "QueryClient", report: "Progress") -> Iterator[bytes]:
+def exported(queries: "QueryClient", report: "Progress") -> Iterator[bytes]:
     """Lines of records, up to the log's size when the first page was read."""
-    page = desk.ask("records")
-    size = page["size"]
-    while page["records"]:
-        wanted = len(page["records"]) - max(page["next"] - size, 0)
-        yield "\n".join([*page["records"][:wanted], ""]).encode("latin-1")
-        report(min(page["next"], size), size)
-        if page["next"] >= size:
+    from wal_gateway.queries.audit import records
+
+    page = queries.ask(records)
+    size = page.size
+    while page.records:
+        wanted = len(page.records) - max(page.next - size, 0)
+        yield "\n".join([*page.records[:wanted], ""]).encode("latin-1")
+        report(min(page.next, size), size)
+        if page.next >= size:
             return
-        page = desk.ask("records", after=page["next"])
+        page = queries.ask(records, after=page.next)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import typer
 
@@ -13,7 +13,10 @@ from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.audit.signed_notes import Checkpoint
+    from wal_gateway.queries.audit import Contradiction
 
+
+T = TypeVar("T")
 
 RESTORE_ADVICE = "Run `wal-gateway verify`. Keep this copy as evidence, and restore from a backup."
 
@@ -44,12 +47,13 @@ def findings(json: bool, advice: str | None = None) -> Iterator[None]:
         raise typer.Exit(output.FINDING) from None
 
 
-def unless_problem(answer: Any) -> Any:
-    """Raises the fault that a desk has answered with."""
+def unless_problem(answer: "T | Contradiction") -> T:
+    """Raises the fault that a query has answered with."""
     from wal_gateway.audit.problems import Problem
+    from wal_gateway.queries.audit import Contradiction
 
-    if answer is not None and "problem" in answer:
-        raise Problem(answer["problem"], answer["seq"], answer["last_seq"])
+    if isinstance(answer, Contradiction):
+        raise Problem(answer.problem, answer.seq, answer.last_seq)
     return answer
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from wal_gateway.retention.hold import HoldChange, PlacedHold
 
 
 def hold(
@@ -29,38 +32,53 @@ def hold(
     common: o.Common,
 ) -> None:
     """Exempt a run, and the runs inside it, from erase and archive."""
+    from wal_gateway.queries import audit
+
     if run is None and (release or reason is not None or name is not None):
         raise GatewayError("Name the run, as in `wal-gateway hold ticket-42`.")
-    with common.open_desk() as desk:
+    with common.open_queries() as queries:
         if run is None:
-            done = desk.ask("list_holds")
-        else:
-            change = {"name": name, "release": release, "reason": reason, "dry_run": dry_run}
-            with _pointing_to_status(run):
-                done = desk.ask("hold", run_id=run, by=o.operator(by), **change)
+            _print_holds(queries.ask(audit.list_holds), common.json)
+            return
+        with _pointing_to_status(run):
+            change = queries.ask(
+                audit.hold,
+                run_id=run,
+                by=o.operator(by),
+                name=name,
+                release=release,
+                reason=reason,
+                dry_run=dry_run,
+            )
     if common.json:
-        output.print_json(done)
-    elif run is not None:
-        whose = f"named {done['name']}"
-        if not done["changed"]:
-            say(f"The run {run} {'has no' if release else 'already has a'} hold {whose}.")
-            if reason:
-                say("This reason was not recorded.", colour="yellow")
-        elif release:
-            say(f"{'Would release' if dry_run else 'Released'} the hold {whose} on the run {run}.")
-        else:
-            say(f"{'Would hold' if dry_run else 'Holding'} the run {run}.")
-        if others := ", ".join(done["other_holds"]):
-            say(f"These holds on it stand: {others}. --name releases another's.")
-        for outer in done["held_through"]:
-            say(f"It is inside the run {outer}, whose hold covers it.")
-    elif done:
+        output.print_json(change)
+    else:
+        _print_change(change, release, reason)
+
+
+def _print_change(change: "HoldChange", release: bool, reason: str | None) -> None:
+    run, whose, dry_run = change.run_id, f"named {change.name}", change.dry_run
+    if not change.changed:
+        say(f"The run {run} {'has no' if release else 'already has a'} hold {whose}.")
+        if reason:
+            say("This reason was not recorded.", colour="yellow")
+    elif release:
+        say(f"{'Would release' if dry_run else 'Released'} the hold {whose} on the run {run}.")
+    else:
+        say(f"{'Would hold' if dry_run else 'Holding'} the run {run}.")
+    if others := ", ".join(change.other_holds):
+        say(f"These holds on it stand: {others}. --name releases another's.")
+    for outer in change.held_through:
+        say(f"It is inside the run {outer}, whose hold covers it.")
+
+
+def _print_holds(holds: list["PlacedHold"], json: bool) -> None:
+    if json:
+        output.print_json(holds)
+    elif holds:
         output.table(
             ("RUN", "NAME", "SINCE (UTC)", "BY", "REASON"),
-            (
-                (it["run_id"], it["name"], output.short_time(it["since"]), it["by"], it["reason"])
-                for it in done
-            ),
+            ((it.run_id, it.name, output.short_time(it.since), it.by, it.reason) for it in holds),
         )
     else:
         say("No run is held.")

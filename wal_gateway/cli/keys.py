@@ -11,12 +11,14 @@ from wal_gateway.cli.output import say
 
 def public(common: o.Common) -> None:
     """Print the verifier key, with which anyone can check this log's checkpoints."""
-    with common.open_desk() as desk:
-        found = desk.ask("verifier_key")
+    from wal_gateway.queries.audit import verifier_key
+
+    with common.open_queries() as queries:
+        found = queries.ask(verifier_key)
     if common.json:
         output.print_json(found)
     else:
-        say(found["verifier_key"])
+        say(found.verifier_key)
 
 
 def rotate(

@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -34,13 +34,16 @@ def log(
     common: o.Common,
 ) -> None:
     """List actions, oldest first."""
+    from wal_gateway.queries.actions import ListedAction, list_actions
+
     newest = (100 if limit is None and not common.json else limit) or sys.maxsize
-    wanted = o.selection(run, principal, tool, since, until) | {"state": state and state.value}
-    found: list[dict[str, Any]] = []
-    with common.open_desk() as desk:
+    wanted = o.selection(run, principal, tool, since, until)
+    wanted["state"] = state and state.value
+    found: list[ListedAction] = []
+    with common.open_queries() as queries:
         while size := min(newest - len(found), _PAGE):
-            before = found[-1]["id"] if found else None
-            page = desk.ask("list_actions", **wanted, before_id=before, newest=size)
+            before = found[-1].id if found else None
+            page = queries.ask(list_actions, **wanted, before_id=before, newest=size)
             found += reversed(page)
             if len(page) < size:
                 break

@@ -18,16 +18,17 @@ def metrics(
     common: o.Common,
 ) -> None:
     """Print the counts and latencies that the log proves."""
+    from wal_gateway.queries import events
+
     if prometheus and common.json:
         raise GatewayError("Give --prometheus or --json, not both.")
-    with common.open_desk() as desk, output.progress("Indexing") as report:
-        found = desk.ask("metrics", progress=report)["metrics"]
+    with common.open_queries() as queries, output.progress("Indexing") as report:
+        found = queries.ask(events.metrics, progress=report).metrics
     if prometheus:
-        from wal_gateway.observe.metrics import Metrics
         from wal_gateway.observe.prometheus import exposition
 
-        sys.stdout.buffer.write(exposition(Metrics.from_json(found)))
+        sys.stdout.buffer.write(exposition(found))
     elif common.json:
         output.print_json(found)
     else:
-        render.metrics(found)
+        render.metrics(found.to_json())

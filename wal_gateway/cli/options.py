@@ -84,8 +84,8 @@ class Common:
     def open_store(self) -> "Store":
         return open_store(self.log, self.keys)
 
-    def open_desk(self) -> contextlib.closing["QueryClient"]:
-        return open_desk(self.log, self.keys)
+    def open_queries(self) -> contextlib.closing["QueryClient"]:
+        return open_queries(self.log, self.keys)
 
 
 def with_common_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -148,14 +148,16 @@ def store_place(log: str | None) -> "Location":
     return log_location(log)
 
 
-def open_desk(log: str | None, keys: str | None) -> contextlib.closing["QueryClient"]:
+def open_queries(log: str | None, keys: str | None) -> contextlib.closing["QueryClient"]:
     """A folder, a database or a service. Never makes a log."""
     from wal_gateway.client.endpoint import service_at
     from wal_gateway.queries import LocalQueries, RemoteQueries
 
     service = service_at(log)
-    desk: QueryClient = RemoteQueries(service) if service else LocalQueries(open_store(log, keys))
-    return contextlib.closing(desk)
+    queries: QueryClient = (
+        RemoteQueries(service) if service else LocalQueries(open_store(log, keys))
+    )
+    return contextlib.closing(queries)
 
 
 def load_app(spec: str, log: str | None, policies: str | None, keys: str | None) -> "Gateway":
@@ -230,7 +232,7 @@ def parse_cutoff(older_than: str | None) -> int | None:
 def selection(
     run: str | None, principal: str | None, tool: str | None, since: str | None, until: str | None
 ) -> dict[str, Any]:
-    """As the desk's queries take it."""
+    """As queries take it."""
     return {
         "run_id": run,
         "principal": principal,

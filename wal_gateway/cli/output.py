@@ -3,12 +3,15 @@
 import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import typer
 
 from wal_gateway.text import visible
+
+if TYPE_CHECKING:
+    from wal_gateway.authority.actions import Summary
 
 FINDING = 1
 COULD_NOT_RUN = 2
@@ -46,7 +49,13 @@ def complain(message: str) -> None:
 
 
 def print_json(answer: object) -> None:
-    typer.echo(json.dumps(answer, indent=2, allow_nan=False))
+    typer.echo(json.dumps(answer, indent=2, allow_nan=False, default=_answer_as_json))
+
+
+def _answer_as_json(answer: object) -> object:
+    from wal_gateway.queries.serialization import to_json
+
+    return to_json(answer)
 
 
 def as_text(value: object) -> str:
@@ -75,30 +84,30 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         typer.echo("  ".join(map(_cell, row, widths)))
 
 
-def action_table(actions: Iterable[Mapping[str, Any]]) -> None:
+def action_table(actions: Iterable["Summary"]) -> None:
     table(
         ("ID", "TIME (UTC)", "RUN", "TOOL", "STATE", "OUTCOME", "DISPOSITION", "TARGET"),
         (
             (
-                action["id"],
-                short_time(action["created_at"]),
-                *(action[name] for name in ("run_id", "tool", "state", "outcome")),
+                action.id,
+                short_time(action.created_at),
+                *(action.run_id, action.tool, action.state, action.outcome),
                 _disposition(action),
-                action["target"],
+                action.target,
             )
             for action in actions
         ),
     )
 
 
-def _disposition(action: Mapping[str, Any]) -> str | None:
-    words = [] if action["disposition"] == "none" else [action["disposition"]]
-    if action.get("superseded_by"):
-        words = [f"retried as {action['superseded_by']}"]
-    if action.get("holding"):
+def _disposition(action: "Summary") -> str | None:
+    words: list[str] = [] if action.disposition == "none" else [action.disposition]
+    if successor := getattr(action, "superseded_by", None):
+        words = [f"retried as {successor}"]
+    if getattr(action, "holding", False):
         words.append("holding")
-    if action.get("repeats"):
-        words.append(f"repeats {' '.join(map(str, action['repeats']))}")
+    if repeats := getattr(action, "repeats", None):
+        words.append(f"repeats {' '.join(map(str, repeats))}")
     return ", ".join(words) or None
 
 

@@ -12,7 +12,10 @@ from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.policy import Policy
+    from wal_gateway.policy.engine import Finding
+    from wal_gateway.policy_tools.diff import PolicyDiff, Verdict
     from wal_gateway.policy_tools.known_tools import KnownTools
+    from wal_gateway.queries.decision_detail import DecisionDetail
 
 
 RuleFiles = Annotated[
@@ -120,7 +123,7 @@ def explain(
     """Show a decision, its rule, and which part of each other rule failed."""
     from wal_gateway.authority.credentials import os_user
     from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
-    from wal_gateway.queries import decision_detail
+    from wal_gateway.queries.decision_detail import DecisionDetail, policy_explain
     from wal_gateway.text import did_you_mean
 
     if (action_id is None) == (tool is None):
@@ -131,8 +134,9 @@ def explain(
                 "A recorded action is explained as it was made. To try other arguments, "
                 "another principal or other facts, give --tool NAME in place of the id."
             )
-        with common.open_desk() as desk:
-            found = desk.ask("policy_explain", action_id=action_id)
+        assert action_id is not None
+        with common.open_queries() as queries:
+            found = queries.ask(policy_explain, action_id=action_id)
         hint = "This is the policy of its day; `wal-gateway policy diff` tries today's."
     else:
         given, policy = o.parse_json(args, "--args"), _load(common.policies, app)
@@ -143,7 +147,7 @@ def explain(
             policy, tool, given, principal=principal or os_user(), target=target, schemas=schemas
         )
         history = MemoryHistory(run_labels=set(label or ()), trusted=tuple(trusted or ()))
-        found = decision_detail.explained(call, policy.explain(call, history))
+        found = DecisionDetail.of(call, policy.explain(call, history))
         named = {glob for rule in policy.contents.rules for glob in rule.tools.patterns}
         hint = did_you_mean(tool, named, "Add one to allow it.")
     if common.json:
@@ -152,30 +156,30 @@ def explain(
         _print_explanation(found, hint)
 
 
-def _print_explanation(found: dict[str, Any], if_unnamed: str) -> None:
-    source = f"by {found['rule']}" if found["rule"] else "as no rule decides"
-    say(f"{found['decision']}, {source}: {found['tool']} for {found['principal']}", bold=True)
-    if found["message"]:
-        say(f"The model is told: {found['message']}")
-    if not found["findings"]:
+def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
+    source = f"by {found.rule}" if found.rule else "as no rule decides"
+    say(f"{found.decision}, {source}: {found.tool} for {found.principal}", bold=True)
+    if found.message:
+        say(f"The model is told: {found.message}")
+    if not found.findings:
         say(f"No rule or limit names this tool. {if_unnamed}")
         return
     say()
     output.table(
         ("RULE", "VERB", "WHERE", "RESULT"),
-        ((f["id"], f["verb"], f["position"], _result(f, found)) for f in found["findings"]),
+        ((f.id, f.verb, f.position, _result(f, found)) for f in found.findings),
     )
 
 
-def _result(finding: dict[str, Any], found: dict[str, Any]) -> str:
-    if finding["cause"]:
-        words = f"`{finding['part']}` cannot be evaluated: {finding['cause']}"
-    elif finding["kind"] == "limit":
-        words = "would be passed" if finding["status"] == "matched" else "has room"
+def _result(finding: "Finding", found: "DecisionDetail") -> str:
+    if finding.cause:
+        words = f"`{finding.part}` cannot be evaluated: {finding.cause}"
+    elif finding.kind == "limit":
+        words = "would be passed" if finding.status == "matched" else "has room"
     else:
-        words = "matches" if finding["status"] == "matched" else f"`{finding['part']}` fails"
-    is_outer = finding["principal"] != found["principal"]
-    return f"{words}, for {finding['principal']}" if is_outer else words
+        words = "matches" if finding.status == "matched" else f"`{finding.part}` fails"
+    is_outer = finding.principal != found.principal
+    return f"{words}, for {finding.principal}" if is_outer else words
 
 
 def diff(
@@ -187,62 +191,66 @@ def diff(
     common: o.Common,
 ) -> None:
     """Decide the log's history again under these rule files, and list what would change."""
+    from wal_gateway.queries.policy_history import policy_diff
+
     if recorded and path:
         raise GatewayError("Give either rule files or --recorded, which uses those in the log.")
     sources = None
     if not recorded:
         sources = {each.name: each.text for each in _load(path or common.policies, None).sources}
-    with common.open_desk() as desk, output.progress("Deciding again") as report:
-        found = desk.ask("policy_diff", sources=sources, base_dir=os.getcwd(), progress=report)
+    with common.open_queries() as queries, output.progress("Deciding again") as report:
+        found = queries.ask(policy_diff, sources=sources, base_dir=os.getcwd(), progress=report)
     if common.json:
         output.print_json(found)
     else:
         _print_diff(found)
-    raise typer.Exit(output.FINDING if found["changes"] else 0)
+    raise typer.Exit(output.FINDING if found.changes else 0)
 
 
-def _print_diff(found: dict[str, Any]) -> None:
-    def verdict(decided: dict[str, Any]) -> str:
-        return f"{decided['decision']} ({decided['rule'] or 'default'})"
+def _print_diff(found: "PolicyDiff") -> None:
+    def verdict(decided: "Verdict") -> str:
+        return f"{decided.decision} ({decided.rule or 'default'})"
 
-    if found["changes"]:
+    if found.changes:
         output.table(
             ("ID", "RUN", "TOOL", "PRINCIPAL", "WAS", "WOULD BE"),
             (
                 (
-                    *(change[name] for name in ("action_id", "run_id", "tool", "principal")),
-                    verdict(change["was"]),
-                    "; ".join([verdict(change["now"]), *change["errors"].values()]),
+                    *(change.action_id, change.run_id, change.tool, change.principal),
+                    verdict(change.was),
+                    "; ".join([verdict(change.now), *change.errors.values()]),
                 )
-                for change in found["changes"]
+                for change in found.changes
             ),
         )
-    say(f"{found['changed']:,} of {count(found['decisions'], 'decision')} would change.")
-    if found["changed"] > len(found["changes"]):
-        say(f"The first {len(found['changes']):,} are listed.")
-    if found["other_rule"]:
-        say(f"{found['other_rule']:,} would stay the same, but come from another rule.")
-    if found["paths_resolved_here"]:
+    say(f"{found.changed:,} of {count(found.decisions, 'decision')} would change.")
+    if found.changed > len(found.changes):
+        say(f"The first {len(found.changes):,} are listed.")
+    if found.other_rule:
+        say(f"{found.other_rule:,} would stay the same, but come from another rule.")
+    if found.paths_resolved_here:
         say(
-            f"For {found['paths_resolved_here']:,} the log has no resolved path, so paths were "
+            f"For {found.paths_resolved_here:,} the log has no resolved path, so paths were "
             "resolved now, on the machine that read the log."
         )
-    for why in sorted({each["why"] for each in found["undecidable"]}):
-        ids = [str(each["action_id"]) for each in found["undecidable"] if each["why"] == why]
+    for why in sorted({each.why for each in found.undecidable}):
+        ids = [str(each.action_id) for each in found.undecidable if each.why == why]
         listed = ", ".join(ids[:_MAX_LISTED_IDS]) + (", ..." if ids[_MAX_LISTED_IDS:] else "")
         say(f"Cannot decide {count(len(ids), 'call')} ({why}): {listed}", colour="yellow")
-    if more := found["undecided"] - len(found["undecidable"]):
+    if more := found.undecided - len(found.undecidable):
         say(f"Cannot decide {more:,} more.", colour="yellow")
 
 
 def suggest(common: o.Common) -> None:
     """Print a least-privilege policy, with tests, drafted from the log's calls."""
-    with common.open_desk() as desk, output.progress("Drafting") as report:
-        found = desk.ask("policy_suggest", base_dir=os.getcwd(), progress=report)
+    from wal_gateway.queries.policy_history import policy_suggest
+
+    with common.open_queries() as queries, output.progress("Drafting") as report:
+        found = queries.ask(policy_suggest, base_dir=os.getcwd(), progress=report)
     if common.json:
         output.print_json(found)
     else:
-        say_lines(found["policy"].removesuffix("\n"))
+        say_lines(found.policy.removesuffix("\n"))
 
 
 def schema(log: o.Log = None, policies: o.Policies = None, json: o.AsJson = False) -> None:
@@ -261,12 +269,14 @@ def _load(given: str | None, app: str | None) -> "Policy":
 
 
 def _known_tools(app: str | None, log: str | None, keys: str | None) -> "KnownTools | None":
+    from wal_gateway.queries.policy_history import policy_tools
+
     if app is None and log is None:
         return None
     tools: dict[str, Any] = {}
     if log is not None:
-        with o.open_desk(log, keys) as desk, output.progress("Reading the log") as report:
-            tools.update(desk.ask("policy_tools", progress=report))
+        with o.open_queries(log, keys) as queries, output.progress("Reading the log") as report:
+            tools.update(queries.ask(policy_tools, progress=report))
     if app is not None:
         from wal_gateway.gateway.adapter import Adapter
 

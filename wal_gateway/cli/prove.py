@@ -26,12 +26,25 @@ def prove(
     common: o.Common,
 ) -> None:
     """Write a bundle to standard output, which `verify` checks without the log."""
+    from wal_gateway.queries import audit
+
     new, old = (path and checkpoint_in(path).note for path in (checkpoint, earlier))
-    with findings(common.json), common.open_desk() as desk, output.progress("Hashing") as report:
-        what = {"action_id": action_id, "run_id": run, "with_values": values}
-        answer = desk.ask("prove", **what, checkpoint=new, earlier=old, progress=report)
+    with (
+        findings(common.json),
+        common.open_queries() as queries,
+        output.progress("Hashing") as report,
+    ):
+        answer = queries.ask(
+            audit.prove,
+            action_id=action_id,
+            run_id=run,
+            with_values=values,
+            checkpoint=new,
+            earlier=old,
+            progress=report,
+        )
         bundle = unless_problem(answer)
     output.print_json(bundle)
-    for proved in bundle["records"]:
-        if why := proved.get("withheld"):
-            output.complain(f"The value of record {proved['seq']} is left out: {why}.")
+    for proved in bundle.records:
+        if why := proved.withheld:
+            output.complain(f"The value of record {proved.seq} is left out: {why}.")

@@ -16,14 +16,14 @@ def pseudonym(
     common: o.Common,
 ) -> None:
     """Look up what a pseudonym stands for, or the pseudonyms of a name."""
-    with common.open_desk() as desk, output.progress("Searching") as report:
-        found = desk.ask("pseudonym", text=text, progress=report)
+    from wal_gateway.queries import events
+
+    with common.open_queries() as queries, output.progress("Searching") as report:
+        found = queries.ask(events.pseudonym, text=text, progress=report)
     if common.json:
         output.print_json(found)
     elif found:
-        output.table(
-            ("SORT", "PSEUDONYM", "NAME"), ((e["sort"], e["pseudonym"], e["name"]) for e in found)
-        )
+        output.table(("SORT", "PSEUDONYM", "NAME"), ((e.sort, e.pseudonym, e.name) for e in found))
     else:
         output.say("No record has that name. The log keeps no name that only a host event gave.")
     raise typer.Exit(0 if found else output.FINDING)

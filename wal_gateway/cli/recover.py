@@ -12,10 +12,11 @@ from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say
 
 if TYPE_CHECKING:
+    from wal_gateway.authority.actions import Summary
     from wal_gateway.gateway.gateway import Gateway
 
 
-Groups = dict[str, list[dict[str, Any]]]
+Groups = dict[str, list["Summary"]]
 
 
 def recover(app: o.App = None, *, common: o.Common) -> None:
@@ -31,8 +32,7 @@ def recover(app: o.App = None, *, common: o.Common) -> None:
     unsettled = [
         action
         for action in groups["started_unknown"]
-        if action["state"] == "started_unknown"
-        and action["disposition"] not in ("abandoned", "paused")
+        if action.state == "started_unknown" and action.disposition not in ("abandoned", "paused")
     ]
     _print_groups(groups, "Found {}:", "Nothing was cut off.", common.json)
     if unsettled and not common.json:
@@ -88,12 +88,10 @@ def _ids(report: Any) -> dict[str, list[int]]:
 
 
 def summaries(gateway: "Gateway", ids: Mapping[str, Sequence[int]]) -> Groups:
-    import attrs
-
     from wal_gateway.gateway.adapter import Adapter
 
     read = Adapter(gateway).summary
-    return {name: [attrs.asdict(read(each)) for each in some] for name, some in ids.items()}
+    return {name: [read(each) for each in some] for name, some in ids.items()}
 
 
 def _print_groups(groups: Groups, heading: str, if_empty: str, json: bool) -> None:

@@ -31,6 +31,7 @@ def replay(
     """Rebuild state, counts and timelines from events. It runs nothing."""
     from wal_gateway.client.endpoint import service_at
     from wal_gateway.observe import replay as replaying
+    from wal_gateway.queries.serialization import to_json
     from wal_gateway.store.location import key_file
 
     if path and common.log:
@@ -38,8 +39,8 @@ def replay(
     kept = timelines if timelines is not None else replaying.TIMELINES if common.json else 20
     with output.progress("Replaying") as report:
         if service_at(path or common.log):
-            with o.open_desk(path or common.log, common.keys) as desk:
-                pages = event_pages(desk, "list_observability_events", 0, follow=False)
+            with o.open_queries(path or common.log, common.keys) as queries:
+                pages = map(to_json, event_pages(queries, 0, follow=False))
                 found = replaying.replay_pages(pages, kept, max_events, report)
         elif not path or "://" in path:
             with o.open_store(path or common.log, common.keys) as store:

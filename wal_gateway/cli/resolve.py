@@ -1,7 +1,7 @@
 """`wal-gateway resolve`. Each action is committed by itself, so a kill loses no answer."""
 
 import collections
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -13,13 +13,25 @@ from wal_gateway.errors import GatewayError, LogUnavailable
 if TYPE_CHECKING:
     from wal_gateway.authority.messages import Value
     from wal_gateway.queries import QueryClient
-
-
-Action = dict[str, Any]
+    from wal_gateway.queries.resolve import Resolvable
 
 
 # By an action's `plan`.
 _FATES = {"resolve": "resolved", "correct": "corrected", "leave": "unchanged", "refuse": "refused"}
+
+
+class _Told(NamedTuple):
+    """An action as it was found, and what this command made of it."""
+
+    action: "Resolvable"
+    fate: str
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        from wal_gateway.queries.serialization import to_json
+
+        error = {} if self.error is None else {"error": self.error}
+        return {**to_json(self.action), "fate": self.fate, **error}
 
 
 def resolve(
@@ -62,31 +74,31 @@ def resolve(
             "Give either actions' ids, or a selection with --tool, --since, --until, --run or "
             "--principal. `wal-gateway status` lists the actions that wait for you."
         )
-    answer = {"applied": applied, "by": o.operator(by), "reason": reason}
+    answer: dict[str, Any] = {"applied": applied, "by": o.operator(by), "reason": reason}
     if result is not None:
         answer["result"] = _result(result, applied, ids)
     is_one = len(ids) == 1
-    with common.open_desk() as desk:
-        found = _taken(desk, ids, selection, applied)
+    with common.open_queries() as queries:
+        found = _taken(queries, ids, selection, applied)
         if dry_run:
-            told = [action | {"fate": _FATES[action["plan"]]} for action in found]
+            told = [_Told(action, _FATES[action.plan]) for action in found]
         else:
             told = []
             for action in found:
-                told.append(_resolved(desk, action, answer, is_typed=bool(ids)))
-                if is_one and told[0]["fate"] == "refused":
-                    raise GatewayError(told[0]["error"])
+                told.append(_resolved(queries, action, answer, is_typed=bool(ids)))
+                if is_one and told[0].error:
+                    raise GatewayError(told[0].error)
                 if not common.json:
                     _tell(told[-1], applied)
     if common.json:
-        output.print_json(told[0] if is_one else told)
+        output.print_json(told[0].to_json() if is_one else [each.to_json() for each in told])
     elif not told:
         say("No action that waits for an operator matches.")
     elif dry_run:
         _tell_plans(told, applied)
     elif not is_one:
         say(f"{_totals(told)}.")
-    raise typer.Exit(output.FINDING if any(each["fate"] == "refused" for each in told) else 0)
+    raise typer.Exit(output.FINDING if any(each.fate == "refused" for each in told) else 0)
 
 
 def _result(text: str, applied: bool, ids: list[int]) -> "Value":
@@ -104,45 +116,53 @@ def _result(text: str, applied: bool, ids: list[int]) -> "Value":
 
 
 def _taken(
-    desk: "QueryClient", ids: list[int], selection: dict[str, Any], applied: bool
-) -> list[Action]:
+    queries: "QueryClient", ids: list[int], selection: dict[str, Any], applied: bool
+) -> list["Resolvable"]:
     """All are found before any is resolved, so that a retry that this frees is not taken too."""
-    from wal_gateway.queries.answers import MAX_LISTED
+    from wal_gateway.queries.actions import MAX_LISTED
+    from wal_gateway.queries.resolve import resolvable
 
-    found: list[Action] = []
+    found: list[Resolvable] = []
     for start in range(0, len(ids), MAX_LISTED):
-        found += desk.ask("resolvable", applied=applied, action_ids=ids[start : start + MAX_LISTED])
+        found += queries.ask(
+            resolvable, applied=applied, action_ids=ids[start : start + MAX_LISTED]
+        )
     while not ids:
-        after_id = found[-1]["id"] if found else 0
-        found += (page := desk.ask("resolvable", applied=applied, after_id=after_id, **selection))
+        after_id = found[-1].id if found else 0
+        found += (page := queries.ask(resolvable, applied=applied, after_id=after_id, **selection))
         if len(page) < MAX_LISTED:
             break
     return found
 
 
 def _resolved(
-    desk: "QueryClient", action: Action, answer: dict[str, Any], *, is_typed: bool
-) -> Action:
-    plan = action["plan"]
+    queries: "QueryClient", action: "Resolvable", answer: dict[str, Any], *, is_typed: bool
+) -> _Told:
+    import attrs
+
+    from wal_gateway.queries.resolve import resolve as resolve_action
+
+    plan = action.plan
     if plan == "leave" and "result" not in answer:
-        return action | {"fate": "unchanged"}
+        return _Told(action, "unchanged")
     # Not for one that succeeds while this command runs: nobody has looked at that success.
     corrects = is_typed and plan == "correct"
     try:
-        now = desk.ask("resolve", action_id=action["id"], corrects_success=corrects, **answer)
+        now = queries.ask(resolve_action, action_id=action.id, corrects_success=corrects, **answer)
     except LogUnavailable:
         raise
     except GatewayError as error:
-        return action | {"fate": "refused", "error": str(error)}
-    return action | dict(now) | {"fate": "resolved" if plan == "refuse" else _FATES[plan]}
+        return _Told(action, "refused", str(error))
+    fate = "resolved" if plan == "refuse" else _FATES[plan]
+    return _Told(attrs.evolve(action, **attrs.asdict(now)), fate)
 
 
-def _tell(action: Action, applied: bool) -> None:
+def _tell(told: _Told, applied: bool) -> None:
     sequel = "A repeat is told that it is done." if applied else "The call may be made again."
-    name = f"Action {action['id']} ({action['tool']})"
-    match action["fate"]:
+    name = f"Action {told.action.id} ({told.action.tool})"
+    match told.fate:
         case "refused":
-            say(action["error"], colour="red")
+            say(str(told.error), colour="red")
         case "unchanged":
             say(f"{name} was already resolved so.")
         case "corrected":
@@ -151,23 +171,23 @@ def _tell(action: Action, applied: bool) -> None:
             say(f"{name} is resolved. {sequel}")
 
 
-def _tell_plans(actions: list[Action], applied: bool) -> None:
+def _tell_plans(actions: list[_Told], applied: bool) -> None:
     output.table(
         ("ID", "TIME (UTC)", "RUN", "TOOL", "NOW", "WOULD BE", "IDEMPOTENCY KEY", "TARGET"),
         (
             (
-                *(action["id"], output.short_time(action["created_at"])),
-                *(action["run_id"], action["tool"]),
-                action["standing"] + (", may be running" if action["may_be_running"] else ""),
-                *(action["fate"], action["idempotency_key"], action["target"]),
+                *(action.id, output.short_time(action.created_at)),
+                *(action.run_id, action.tool),
+                action.standing + (", may be running" if action.may_be_running else ""),
+                *(fate, action.idempotency_key, action.target),
             )
-            for action in actions
+            for action, fate, _ in actions
         ),
     )
     verdict = "--applied" if applied else "--not-applied"
     say(f"With {verdict}: {_totals(actions)}. This was a dry run, so nothing was changed.")
 
 
-def _totals(actions: list[Action]) -> str:
-    fates = collections.Counter(action["fate"] for action in actions)
+def _totals(actions: list[_Told]) -> str:
+    fates = collections.Counter(each.fate for each in actions)
     return ", ".join(f"{count(number, 'action')} {fate}" for fate, number in fates.items())

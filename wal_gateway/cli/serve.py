@@ -67,9 +67,10 @@ def serve(
     with o.server_extra("The log service"):
         import uvloop
 
+        from wal_gateway.console import console
         from wal_gateway.service import listener
         from wal_gateway.service.app import make_app
-        from wal_gateway.service.limits import Bounds
+        from wal_gateway.service.limits import RequestLimits
         from wal_gateway.service.scheduler import Scheduler
         from wal_gateway.service.server import Server
         from wal_gateway.service.state import Service
@@ -103,7 +104,13 @@ def serve(
             lease_seconds=lease_seconds,
         )
         with contextlib.closing(service), Scheduler(service, chores):
-            app = make_app(service, Bounds(rate, max_body * 2**20), console_host or ())
+            pages = console(
+                service.store,
+                tokens=service.tokens,
+                hosts=console_host or (),
+                metrics=service.metrics,
+            )
+            app = make_app(service, RequestLimits(rate, max_body * 2**20), pages)
 
             def announce() -> None:
                 output.say(f"Listening on {url}")

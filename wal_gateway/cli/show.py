@@ -2,60 +2,64 @@
 
 import datetime
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import as_text, count, say, table
 from wal_gateway.queries.describe import deliberate, is_hold, narrate
 
+if TYPE_CHECKING:
+    from wal_gateway.queries.actions import ActionRecords
+
 Fields = Mapping[str, Any]
 
 
 def show(action_id: o.ActionId, *, common: o.Common) -> None:
     """Tell one action's story, with its arguments and result."""
+    from wal_gateway.queries import actions
     from wal_gateway.store.keyfile import MissingKeys
 
-    with common.open_desk() as desk:
+    with common.open_queries() as queries:
         try:
-            story = desk.ask("show", action_id=action_id)
+            action = queries.ask(actions.show, action_id=action_id)
         except MissingKeys as error:
             output.complain(f"Values are left out. {error}")
-            story = desk.ask("show", action_id=action_id, with_values=False)
+            action = queries.ask(actions.show, action_id=action_id, with_values=False)
     if common.json:
-        output.print_json(story)
+        output.print_json(action)
     else:
-        _print_action(story)
+        _print_action(action)
 
 
-def _print_action(story: Fields) -> None:
-    say(f"Action {story['id']}: {story['tool']}", bold=True)
-    standing = [story["state"], story["outcome"], story["disposition"]]
+def _print_action(action: "ActionRecords") -> None:
+    say(f"Action {action.id}: {action.tool}", bold=True)
+    standing = [action.state, action.outcome, action.disposition]
     facts = {
         "state": ", ".join(word for word in standing if word not in (None, "none", "unknown")),
-        "run": story["run_id"],
-        "principal": story["principal"],
-        "target": story["target"],
-        "idempotency key": story["idempotency_key"],
-        "repeats": deliberate(story["records"][0]),
-        "has held": count(held, "call") if (held := sum(map(is_hold, story["records"]))) else None,
+        "run": action.run_id,
+        "principal": action.principal,
+        "target": action.target,
+        "idempotency key": action.idempotency_key,
+        "repeats": deliberate(action.records[0]),
+        "has held": count(held, "call") if (held := sum(map(is_hold, action.records))) else None,
     }
     for name, label in (("args", "arguments"), ("result", "result")):
-        if story.get(name) is not None:
-            facts[label] = as_text(story[name])
+        if (value := getattr(action, name, None)) is not None:
+            facts[label] = as_text(value)
     for name, fact in facts.items():
         if fact is not None:
             say(f"  {name:<16} {fact}")
     say()
-    notes = story.get("notes", {})
+    notes = getattr(action, "notes", {})
     table(
         ("SEQ", "TIME (UTC)", "RECORD", "WHAT HAPPENED"),
         (
             (record["seq"], _time(record), record["kind"], narrate(record, notes))
-            for record in story["records"]
+            for record in action.records
         ),
     )
-    if advice := _advice(story):
+    if advice := _advice(action):
         say()
         say(advice)
 
@@ -65,21 +69,21 @@ def _time(record: Fields) -> str:
     return moment.replace(tzinfo=None).isoformat(" ", "milliseconds")
 
 
-def _advice(story: Fields) -> str | None:
-    if story["disposition"] == "awaiting_approval":
-        return f"Answer with `wal-gateway approve {story['id']}` or `reject {story['id']}`."
-    if story["disposition"] == "rejected":
-        return f"Until the request expires, `wal-gateway approve {story['id']}` overturns this."
-    if story["holding"]:
+def _advice(action: "ActionRecords") -> str | None:
+    if action.disposition == "awaiting_approval":
+        return f"Answer with `wal-gateway approve {action.id}` or `reject {action.id}`."
+    if action.disposition == "rejected":
+        return f"Until the request expires, `wal-gateway approve {action.id}` overturns this."
+    if action.holding:
         return (
             "The tool raised, but may have acted first. Look for its effect, and then run "
-            f"`wal-gateway resolve {story['id']} --applied` or `--not-applied`. If its errors "
+            f"`wal-gateway resolve {action.id} --applied` or `--not-applied`. If its errors "
             "never have an effect, say so with `no_effect_on=` or the policy's `errors: no_effect`."
         )
-    if story["state"] == "started_unknown" and story["disposition"] != "abandoned":
+    if action.state == "started_unknown" and action.disposition != "abandoned":
         return (
             "Unless it is still running, look for its effect, by its idempotency key if the "
-            f"service keeps that. Then run `wal-gateway resolve {story['id']} --applied` or "
+            f"service keeps that. Then run `wal-gateway resolve {action.id} --applied` or "
             "`--not-applied`."
         )
     return None

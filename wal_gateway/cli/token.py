@@ -1,14 +1,18 @@
 """`wal-gateway token` and `revoke`."""
 
+import contextlib
 import enum
 import os
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
+
+if TYPE_CHECKING:
+    from wal_gateway.client.endpoint import Endpoint
 
 
 class Role(enum.StrEnum):
@@ -56,14 +60,13 @@ def token(
         "root": root and os.path.abspath(os.path.expanduser(root)),
         "ttl_seconds": o.parse_seconds(ttl, "--ttl"),
     }
-    if service_at(common.log):
-        with common.open_desk() as desk:
-            issued = desk.ask("issue_token", **order)
+    if service := service_at(common.log):
+        issued = _ask(service, "issue_token", order)
     else:
         with o.server_extra("The log service"):
-            from wal_gateway.service.tokens import Order
+            from wal_gateway.service.tokens import TokenRequest
 
-        issued = attrs.asdict(_with_tokens("issue", Order(**order), common.log, common.keys))
+        issued = attrs.asdict(_with_tokens("issue", TokenRequest(**order), common.log, common.keys))
     if common.json:
         output.print_json(issued)
         return
@@ -84,15 +87,21 @@ def revoke(
     from wal_gateway.client.endpoint import service_at
 
     given = sys.stdin.readline() if token == "-" else token
-    if service_at(common.log):
-        with common.open_desk() as desk:
-            token_id = desk.ask("revoke_token", token=given)["id"]
+    if service := service_at(common.log):
+        token_id = _ask(service, "revoke_token", {"token": given})["id"]
     else:
         token_id = _with_tokens("revoke", given, common.log, common.keys)
     if common.json:
         output.print_json({"id": token_id})
     else:
         output.say(f"The token {token_id} is revoked.")
+
+
+def _ask(service: "Endpoint", operation: str, body: dict[str, Any]) -> Any:
+    from wal_gateway.client.connection import Connection
+
+    with contextlib.closing(Connection(service)) as connection:
+        return connection.ask(operation, body)
 
 
 def _with_tokens(verb: str, subject: object, log: str | None, keys: str | None) -> Any:

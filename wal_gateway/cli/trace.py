@@ -32,8 +32,10 @@ def trace(
     from wal_gateway.observe.content_hashes import hashes_of_file
 
     hashes = hash if file is None else hashes_of_file(file)
-    with common.open_desk() as desk, output.progress("Indexing") as report:
-        found = desk.ask("trace", id=id, hash=hashes, action=action, limit=limit, progress=report)
+    with common.open_queries() as queries, output.progress("Indexing") as report:
+        found = queries.ask(
+            "trace", id=id, hash=hashes, action=action, limit=limit, progress=report
+        )
     if common.json:
         output.print_json(found)
     elif action is None:

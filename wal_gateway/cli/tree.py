@@ -16,8 +16,8 @@ def tree(
     common: o.Common,
 ) -> None:
     """Draw a run with its child runs, actions, decisions and durations."""
-    with common.open_desk() as desk, output.progress("Indexing") as report:
-        found = desk.ask("tree", run_id=run_id, after=after, limit=limit, progress=report)
+    with common.open_queries() as queries, output.progress("Indexing") as report:
+        found = queries.ask("tree", run_id=run_id, after=after, limit=limit, progress=report)
     if common.json:
         output.print_json(found)
     else:

@@ -79,11 +79,11 @@ def _verify_log(
     from wal_gateway.audit.verify import verify as verify_store
     from wal_gateway.queries import LocalQueries
 
-    with o.open_desk(log, keys) as desk:
-        if isinstance(desk, LocalQueries):
-            return verify_store(desk.store, report, checkpoints, verifiers)
+    with o.open_queries(log, keys) as queries:
+        if isinstance(queries, LocalQueries):
+            return verify_store(queries.store, report, checkpoints, verifiers)
         # Checked here, since a service's word on its own log would prove nothing.
-        found = verify_export(exported(desk, report), checkpoints, verifiers, lambda _: None)
+        found = verify_export(exported(queries, report), checkpoints, verifiers, lambda _: None)
     return {**found, "checked": "service"}
 
 

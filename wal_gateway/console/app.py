@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from wal_gateway.console import approvals, details, health, inbox, security
 from wal_gateway.console.indexer import Indexer
-from wal_gateway.console.request import Asking, Place
+from wal_gateway.console.request import Mount, PageRequest
 from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.gateway import operator_name
@@ -24,8 +24,8 @@ from wal_gateway.service.limits import Refused
 from wal_gateway.service.tokens import BadToken, Tokens
 from wal_gateway.store import Store
 
-Page = Callable[[Asking], Response]
-_Handler = Callable[[Request, Place, Mapping[str, str]], Response]
+Page = Callable[[PageRequest], Response]
+_Handler = Callable[[Request, Mount, Mapping[str, str]], Response]
 
 _PAGES: dict[str, Page] = {
     "/": inbox.inbox,
@@ -52,18 +52,18 @@ def console(
     *,
     tokens: Tokens | None = None,
     hosts: Sequence[str] = (),
-    figures: Callable[[], Metrics] | None = None,
+    metrics: Callable[[], Metrics] | None = None,
     by: str | None = None,
 ) -> "Console":
     """An ASGI app, to run alone or to mount. It answers to loopback's names and to `hosts`.
 
-    With `tokens`, observers and operators sign in with theirs. Without, `entrance` signs in one
-    operator, named `by` or else as the OS user. `figures` gives metrics that the log does not hold.
+    With `tokens`, observers and operators sign in with theirs. Without, `start_path` signs in one
+    operator, named `by` or else as the OS user. `metrics` gives those that the log does not hold.
     """
     if tokens is not None:
-        return Console(store, TokenSessions(store, tokens), "/", hosts, figures)
+        return Console(store, TokenSessions(store, tokens), "/", hosts, metrics)
     session = LinkSession(store, operator_name(by))
-    return Console(store, session, f"/sign-in?code={session.code}", hosts, figures)
+    return Console(store, session, f"/sign-in?code={session.code}", hosts, metrics)
 
 
 class Console:
@@ -71,12 +71,12 @@ class Console:
         self,
         store: Store,
         sessions: Sessions,
-        entrance: str,
+        start_path: str,
         hosts: Sequence[str],
-        figures: Callable[[], Metrics] | None,
+        metrics: Callable[[], Metrics] | None,
     ) -> None:
-        self.entrance = entrance
-        self._sessions, self._figures = sessions, figures
+        self.start_path = start_path
+        self._sessions, self._metrics = sessions, metrics
         self._takes_tokens = isinstance(sessions, TokenSessions)
         self._hosts = security.known_hosts(hosts)
         self._indexer = Indexer(store)
@@ -106,7 +106,7 @@ class Console:
         return Route(path, endpoint, methods=methods or ["GET"])
 
     async def _respond(self, request: Request, handler: _Handler) -> Response:
-        place = Place(request.scope.get("root_path", ""))
+        mount = Mount(request.scope.get("root_path", ""))
         self._requests += 1
         try:
             security.check_host(request, self._hosts)
@@ -117,49 +117,51 @@ class Console:
                 security.check_origin(request)
                 given = await security.read_form(request)
             return await asyncio.get_running_loop().run_in_executor(
-                self._threads, handler, request, place, given | request.path_params
+                self._threads, handler, request, mount, given | request.path_params
             )
         except BadToken as error:
             is_page = request.method == "GET" and not request.url.path.endswith("/sign-in")
-            here = f"{request.url.path.removeprefix(place.base)}?{request.url.query}".rstrip("?")
-            return self._sign_in_page(place, str(error), here if is_page else "/")
+            here = f"{request.url.path.removeprefix(mount.base)}?{request.url.query}".rstrip("?")
+            return self._sign_in_page(mount, str(error), here if is_page else "/")
         except Refused as error:
             if error.status == 421:  # a page's style sheet would be refused too
                 return PlainTextResponse(str(error), 421)
-            return _problem(place, error.status, str(error))
+            return _problem(mount, error.status, str(error))
         except LogUnavailable as error:
             _log.warning("The console cannot read the log: %s", error)
-            return _problem(place, 503, _UNAVAILABLE)
+            return _problem(mount, 503, _UNAVAILABLE)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception:
             _log.exception("A page of the console failed.")
-            return _problem(place, 500, "The console failed. Its standard error says how.")
+            return _problem(mount, 500, "The console failed. Its standard error says how.")
         finally:
             self._requests -= 1
 
     def _signed_in(self, page: Page) -> _Handler:
-        def handle(request: Request, place: Place, given: Mapping[str, str]) -> Response:
+        def handle(request: Request, mount: Mount, given: Mapping[str, str]) -> Response:
             viewer = self._sessions.viewer(request.cookies.get(self._sessions.cookie_name, ""))
-            asking = Asking(place.base, viewer, given, self._indexer, self._figures)
+            page_request = PageRequest(mount.base, viewer, given, self._indexer, self._metrics)
             try:
-                return page(asking)
+                return page(page_request)
             except Refused as error:
-                return _problem(asking, error.status, str(error))
+                return _problem(page_request, error.status, str(error))
             except LogUnavailable as error:
                 if not viewer.is_operator:  # the cause may name a file, a host or an archive
                     raise
-                return _problem(asking, 503, str(error))
+                return _problem(page_request, 503, str(error))
             except GatewayError as error:
-                return _problem(asking, 404 if isinstance(error, NotInLog) else 400, str(error))
+                return _problem(
+                    page_request, 404 if isinstance(error, NotInLog) else 400, str(error)
+                )
 
         return handle
 
-    def _sign_in(self, request: Request, place: Place, given: Mapping[str, str]) -> Response:
+    def _sign_in(self, request: Request, mount: Mount, given: Mapping[str, str]) -> Response:
         # A token is never taken from an address, which browsers and proxies keep.
         method, field = ("POST", "token") if self._takes_tokens else ("GET", "code")
         onward = given["next"] if _OWN_PATH.fullmatch(given.get("next", "")) else "/"
-        response = place.redirect(onward)
+        response = mount.redirect(onward)
         if request.method != method or field not in given:
             return response
         try:
@@ -167,24 +169,24 @@ class Console:
         except BadToken as error:
             if not self._takes_tokens and self._sessions.cookie_name in request.cookies:
                 return response  # the browser that used the link has opened it again
-            return self._sign_in_page(place, str(error), onward)
+            return self._sign_in_page(mount, str(error), onward)
         response.set_cookie(
             self._sessions.cookie_name,
             cookie,
-            path=place.base or "/",
+            path=mount.base or "/",
             secure=request.headers.get("origin", "").startswith("https:"),
             httponly=True,
             samesite="lax",
         )
         return response
 
-    def _sign_out(self, request: Request, place: Place, given: Mapping[str, str]) -> Response:
-        response = place.redirect("/")
-        response.delete_cookie(self._sessions.cookie_name, place.base or "/")
+    def _sign_out(self, request: Request, mount: Mount, given: Mapping[str, str]) -> Response:
+        response = mount.redirect("/")
+        response.delete_cookie(self._sessions.cookie_name, mount.base or "/")
         return response
 
-    def _sign_in_page(self, place: Place, problem: str, onward: str) -> Response:
-        return place.page(
+    def _sign_in_page(self, mount: Mount, problem: str, onward: str) -> Response:
+        return mount.page(
             "sign_in", 401, problem=problem, onward=onward, takes_tokens=self._takes_tokens
         )
 
@@ -195,12 +197,12 @@ _UNAVAILABLE = (
 )
 
 
-def _problem(place: Place, status: int, message: str) -> Response:
+def _problem(mount: Mount, status: int, message: str) -> Response:
     """It asks the log nothing, since the log may be what failed."""
-    return place.page("problem", status, code=status, message=message, waiting=None)
+    return mount.page("problem", status, code=status, message=message, waiting=None)
 
 
-def _no_page(asking: Asking) -> Response:
+def _no_page(request: PageRequest) -> Response:
     raise Refused(404, "The console has no such page. Check the address.")
 
 

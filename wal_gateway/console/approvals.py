@@ -1,57 +1,58 @@
-"""Approving, rejecting and resolving: the only requests that change an action."""
+"""The forms that approve, reject and resolve: the only requests that change an action."""
 
 import json
-from typing import Any
 
 from starlette.responses import Response
 
 from wal_gateway.authority import messages as m
 from wal_gateway.console import details
-from wal_gateway.console.request import Asking
+from wal_gateway.console.request import PageRequest
 from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.queries.approvals import approve, reject
+from wal_gateway.queries.resolve import resolve
 from wal_gateway.records import values
 
 MAX_REASON = 2000
 
-_VERBS: dict[str, tuple[str, dict[str, Any]]] = {
-    "approve": ("approve", {}),
-    # Only the page of a rejected action has this button, so whoever presses it has seen that.
-    "overturn": ("approve", {"overturn": True}),
-    "reject": ("reject", {}),
-    "applied": ("resolve", {"applied": True}),
-    "not_applied": ("resolve", {"applied": False}),
-}
+# Only the page of a rejected action has `overturn`, so whoever presses it has seen that.
+_VERBS = ("approve", "overturn", "reject", "applied", "not_applied")
 
 
-def answer(asking: Asking) -> Response:
+def answer(request: PageRequest) -> Response:
     """A refusal leads to the action as it now stands, with what was typed still in its form."""
-    asking.viewer.require_operator()
-    action_id = asking.number("id")
+    request.viewer.require_operator()
+    action_id = request.number("id")
     try:
-        _record(asking, action_id)
+        _record(request, action_id)
     except LogUnavailable:
         raise
     except GatewayError as error:
-        return details.action(asking, refusal=str(error))
-    if asking.text("from") == "inbox":
-        return asking.redirect("/", answered=action_id, after=asking.number("after") or None)
-    return asking.redirect(f"/actions/{action_id}")
+        return details.action(request, refusal=str(error))
+    if request.text("from") == "inbox":
+        return request.redirect("/", answered=action_id, after=request.number("after") or None)
+    return request.redirect(f"/actions/{action_id}")
 
 
-def _record(asking: Asking, action_id: int) -> None:
-    if (verb := asking.text("verb")) not in _VERBS:
+def _record(request: PageRequest, action_id: int) -> None:
+    if (verb := request.text("verb")) not in _VERBS:
         raise GatewayError("The form did not say what to do. Use one of its buttons.")
-    if not 0 < len(reason := asking.text("reason")) <= MAX_REASON:
+    if not 0 < len(reason := request.text("reason")) <= MAX_REASON:
         raise GatewayError(f"Give a reason, of at most {MAX_REASON:,} characters.")
-    query, arguments = _VERBS[verb]
-    if query == "resolve" and (result := asking.text("result")):
-        arguments = arguments | {"result": _value(result)}
-    if asking.viewer.ask("console_version", action_id=action_id) != asking.text("version"):
+    is_resolution = verb in ("applied", "not_applied")
+    result = _value(text) if is_resolution and (text := request.text("result")) else None
+    if request.viewer.ask("console_version", action_id=action_id) != request.text("version"):
         raise GatewayError(
             "The action has been decided or tried again since that page was drawn. Look at it as "
             "it is now, and answer again if it still needs you."
         )
-    asking.viewer.ask(query, action_id=action_id, reason=reason, **arguments)
+    ask, by = request.viewer.ask, request.viewer.name
+    if is_resolution:
+        applied = verb == "applied"
+        ask(resolve, action_id=action_id, applied=applied, by=by, result=result, reason=reason)
+    elif verb == "reject":
+        ask(reject, action_id=action_id, by=by, reason=reason)
+    else:
+        ask(approve, action_id=action_id, by=by, reason=reason, overturn=verb == "overturn")
 
 
 def _value(text: str) -> m.Value:

@@ -5,7 +5,9 @@ import json
 from starlette.responses import PlainTextResponse, Response
 
 from wal_gateway.console import inbox, timeline
-from wal_gateway.console.request import Asking
+from wal_gateway.console.request import PageRequest
+from wal_gateway.queries.action_detail import StoredValue, console_cases
+from wal_gateway.queries.events import console_events
 from wal_gateway.queries.index.lookups import NotInLog
 from wal_gateway.queries.index.schema import ACTION_STATES, RUN_STATES
 
@@ -13,80 +15,82 @@ NODES_A_PAGE = 200
 _CONTEXT_ITEMS = 40
 
 
-def action(asking: Asking, refusal: str | None = None) -> Response:
-    action_id, ask = asking.number("id"), asking.viewer.ask
-    if not asking.viewer.is_operator:
-        (events,) = ask("console_events", action_ids=[action_id])
+def action(request: PageRequest, refusal: str | None = None) -> Response:
+    action_id, ask = request.number("id"), request.viewer.ask
+    if not request.viewer.is_operator:
+        (events,) = ask(console_events, action_ids=[action_id])
         if not events:
             raise NotInLog(f"This log has no action {action_id}.")
-        return asking.page("action_events", id=action_id, events=events)
-    (case,) = ask("console_cases", action_ids=[action_id])
-    case["context"] = inbox.context_of(asking, action_id, _CONTEXT_ITEMS)
-    return asking.page("action", 409 if refusal else 200, case=case, refusal=refusal)
+        return request.page("action_events", id=action_id, events=events)
+    (case,) = ask(console_cases, action_ids=[action_id], by=request.viewer.name)
+    context = inbox.context_of(request, action_id, _CONTEXT_ITEMS)
+    return request.page("action", 409 if refusal else 200, case=case, read=context, refusal=refusal)
 
 
-def whole_values(asking: Asking) -> Response:
+def whole_values(request: PageRequest) -> Response:
     """For values that are too large for a page. All but printable ASCII is escaped."""
-    (case,) = asking.viewer.ask("console_cases", action_ids=[asking.number("id")], max_bytes=2**62)
-    whole = {name: case[name]["tree"] for name in ("args", "result") if case[name]}
+    viewer, ids = request.viewer, [request.number("id")]
+    (case,) = viewer.ask(console_cases, action_ids=ids, by=viewer.name, max_bytes=2**62)
+    stored = {"args": case.args, "result": case.history and case.history.result}
+    whole = {name: each.tree for name, each in stored.items() if isinstance(each, StoredValue)}
     return PlainTextResponse(json.dumps(whole))
 
 
-def runs(asking: Asking) -> Response:
-    if wait := _while_indexing(asking):
+def runs(request: PageRequest) -> Response:
+    if wait := _while_indexing(request):
         return wait
-    names = {name: asking.text(name) for name in ("principal", "tool", "state")}
-    times = {name: asking.time(name) for name in ("since", "until")}
-    before = asking.number("before") or None
-    found = asking.viewer.ask("console_runs", **names, **times, before=before)
-    search = names | {name: asking.text(name) for name in times}
-    return asking.page(
+    names = {name: request.text(name) for name in ("principal", "tool", "state")}
+    times = {name: request.time(name) for name in ("since", "until")}
+    before = request.number("before") or None
+    found = request.viewer.ask("console_runs", **names, **times, before=before)
+    search = names | {name: request.text(name) for name in times}
+    return request.page(
         "runs", found=found, search=search, run_states=RUN_STATES, action_states=ACTION_STATES
     )
 
 
-def run(asking: Asking) -> Response:
-    if wait := _while_indexing(asking):
+def run(request: PageRequest) -> Response:
+    if wait := _while_indexing(request):
         return wait
-    ask, after = asking.viewer.ask, asking.number("after")
-    tree = ask("tree", run_id=asking.given.get("id", ""), after=after, limit=NODES_A_PAGE)
+    ask, after = request.viewer.ask, request.number("after")
+    tree = ask("tree", run_id=request.given.get("id", ""), after=after, limit=NODES_A_PAGE)
     actions = [node for node in tree["nodes"] if node["type"] == "action"]
     standings = ask("console_standings", action_ids=[node["id"] for node in actions])
     for node, standing in zip(actions, standings, strict=True):
         node["standing"] = standing
     drawn = timeline.draw(tree["nodes"], is_whole=not after and tree["next"] is None)
-    return asking.page("run", run=tree["nodes"][0], timeline=drawn, next=tree["next"])
+    return request.page("run", run=tree["nodes"][0], timeline=drawn, next=tree["next"])
 
 
-def content(asking: Asking) -> Response:
-    if wait := _while_indexing(asking):
+def content(request: PageRequest) -> Response:
+    if wait := _while_indexing(request):
         return wait
-    ask = asking.viewer.ask
-    found = ask("console_readers", seq=asking.number("seq"), after=asking.number("after"))
+    ask = request.viewer.ask
+    found = ask("console_readers", seq=request.number("seq"), after=request.number("after"))
     ids = [action["id"] for reader in found["readers"] for action in reader["actions"]]
     standings = dict(zip(ids, ask("console_standings", action_ids=ids), strict=True))
-    return asking.page("content", found=found, standings=standings)
+    return request.page("content", found=found, standings=standings)
 
 
-def find(asking: Asking) -> Response:
-    if wait := _while_indexing(asking):
+def find(request: PageRequest) -> Response:
+    if wait := _while_indexing(request):
         return wait
-    found = asking.viewer.ask("console_find", text=asking.text("q").removeprefix("#"))
+    found = request.viewer.ask("console_find", text=request.text("q").removeprefix("#"))
     if found["action_id"] and found["run_id"]:
-        return asking.page("choice", found=found)
+        return request.page("choice", found=found)
     if found["action_id"]:
-        return asking.redirect(f"/actions/{found['action_id']}")
+        return request.redirect(f"/actions/{found['action_id']}")
     if found["run_id"]:
-        return asking.redirect("/run", id=found["run_id"])
+        return request.redirect("/run", id=found["run_id"])
     if found["content_seq"]:
-        return asking.redirect(f"/content/{found['content_seq']}")
+        return request.redirect(f"/content/{found['content_seq']}")
     raise NotInLog(
         "Nothing in this log has that name. Give an action's number, a run's id, a context id or "
         "the SHA-256 of some content, in full; or search the runs."
     )
 
 
-def _while_indexing(asking: Asking) -> Response | None:
-    asking.viewer.require_operator()
-    share = asking.indexer.progress()
-    return None if share is None else asking.page("indexing", 503, share=share)
+def _while_indexing(request: PageRequest) -> Response | None:
+    request.viewer.require_operator()
+    share = request.indexer.progress()
+    return None if share is None else request.page("indexing", 503, share=share)

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import attrs
 from starlette.responses import Response
 
-from wal_gateway.console.request import Asking
+from wal_gateway.console.request import PageRequest
 from wal_gateway.observe.event import Json
+from wal_gateway.queries import events as event_queries
+from wal_gateway.queries.limit_usage import console_limits
 from wal_gateway.service.limits import Refused
 
 EVENTS_A_PAGE = 100
@@ -39,20 +41,21 @@ class Chart:
         return max((point or 0 for point in self.points), default=0)
 
 
-def health(asking: Asking) -> Response:
-    if (span := asking.text("span") or "hour") not in _SPANS:
+def health(request: PageRequest) -> Response:
+    if (span := request.text("span") or "hour") not in _SPANS:
         raise Refused(400, f"span is one of {', '.join(_SPANS)}.")
-    if (share := asking.indexer.progress()) is not None:
-        return asking.page("indexing", 503, share=share)
-    ask, (_, bucket, count) = asking.viewer.ask, _SPANS[span]
-    metrics = asking.figures().to_json() if asking.figures else ask("metrics")["metrics"]
+    if (share := request.indexer.progress()) is not None:
+        return request.page("indexing", 503, share=share)
+    ask, (_, bucket, count) = request.viewer.ask, _SPANS[span]
+    metrics = request.metrics() if request.metrics else ask(event_queries.metrics).metrics
+    drops = {label: getattr(metrics, name) for name, label in _DROPS.items()}
     buckets = ask("activity", bucket=bucket, buckets=count)
-    return asking.page(
+    return request.page(
         "health",
         metrics=metrics,
-        drops={label: metrics[name] for name, label in _DROPS.items() if metrics[name] is not None},
+        drops={label: count for label, count in drops.items() if count is not None},
         landmarks=ask("console_health"),
-        named=ask("console_limits") if asking.viewer.is_operator else None,
+        named=ask(console_limits) if request.viewer.is_operator else None,
         spans={name: label for name, (label, _, _) in _SPANS.items()},
         span=span,
         bucket=bucket,
@@ -65,15 +68,15 @@ def health(asking: Asking) -> Response:
     )
 
 
-def events(asking: Asking) -> Response:
-    ask = asking.viewer.ask
-    head = ask("newest_event")["head"]
-    last = min(asking.number("through") or head, head)
+def events(request: PageRequest) -> Response:
+    ask = request.viewer.ask
+    head = ask(event_queries.newest_event).head
+    last = min(request.number("through") or head, head)
     after = max(last - EVENTS_A_PAGE, 0)
-    found = ask("list_observability_events", after=after, limit=last - after)
-    shown = [event for event in reversed(found["events"]) if event["event_id"] <= last]
-    missing = found["missing"]
-    return asking.page("events", events=shown, missing=missing, older=0 if missing else after)
+    found = ask(event_queries.list_observability_events, after=after, limit=last - after)
+    shown = [event for event in reversed(found.events) if event["event_id"] <= last]
+    missing = found.missing
+    return request.page("events", events=shown, missing=missing, older=0 if missing else after)
 
 
 def _counts(title: str, buckets: list[Json], count: Callable[[Json], int]) -> Chart:

@@ -1,4 +1,4 @@
-"""One request, as a page sees it."""
+"""A request as a page reads it, and the responses that a page can give."""
 
 import datetime
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from wal_gateway.service.limits import Refused
 
 
 @attrs.frozen
-class Place:
+class Mount:
     """Where the console is mounted."""
 
     base: str
@@ -36,12 +36,12 @@ class Place:
 
 
 @attrs.frozen
-class Asking(Place):
+class PageRequest(Mount):
     viewer: Viewer
     # The query, the form and the path's parameters.
     given: Mapping[str, str]
     indexer: Indexer
-    figures: Callable[[], Metrics] | None
+    metrics: Callable[[], Metrics] | None
 
     def html(self, template: str, /, **values: Any) -> str:
         return super().html(template, viewer=self.viewer, given=self.given, **values)

@@ -1,4 +1,4 @@
-"""What a request must pass before any page sees it."""
+"""The checks of host, origin and form size that come before any page."""
 
 import asyncio
 from collections.abc import Collection, Iterable

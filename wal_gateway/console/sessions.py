@@ -1,4 +1,4 @@
-"""Who is looking: someone who followed the one-time link, or who holds a token."""
+"""The console's sessions: for someone who followed the one-time link, or who holds a token."""
 
 import base64
 import os
@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import attrs
 from cryptography.fernet import Fernet, InvalidToken
 
-from wal_gateway.queries import LocalQueries, catalog
+from wal_gateway.queries import LocalQueries
+from wal_gateway.queries.catalog import Query
 from wal_gateway.service.limits import Refused
 from wal_gateway.service.tokens import BadToken, Tokens
 from wal_gateway.store import Store
@@ -17,24 +18,26 @@ from wal_gateway.store import Store
 SESSION_SECONDS = 12 * 3600
 
 
-@attrs.frozen
-class Viewer:
+@attrs.frozen(kw_only=True)
+class Viewer(LocalQueries):
     """Pages reach the log through `ask` alone, so none can show an observer too much."""
 
-    _store: Store
-    name: str
     role: str
     # Without one, there would be no way back in after signing out.
     has_token: bool
 
     @property
+    def name(self) -> str:
+        return self.guest or ""
+
+    @property
     def is_operator(self) -> bool:
         return self.role == "operator"
 
-    def ask(self, query: str, /, **arguments: Any) -> Any:
-        if catalog.find(query).role != "observer":
+    def run(self, query: Query, arguments: dict[str, Any]) -> Any:
+        if query.role != "observer":
             self.require_operator()
-        return LocalQueries(self._store, self.name).ask(query, **arguments)
+        return super().run(query, arguments)
 
     def require_operator(self) -> None:
         if not self.is_operator:
@@ -65,7 +68,7 @@ class LinkSession:
         self.code = secrets.token_urlsafe(24)
         self._cookie = secrets.token_urlsafe(32)
         self._used = threading.Lock()
-        self._viewer = Viewer(store, name, "operator", has_token=False)
+        self._viewer = Viewer(store, name, role="operator", has_token=False)
 
     def begin(self, secret: str) -> str:
         if not _same(secret, self.code):
@@ -89,7 +92,7 @@ class TokenSessions:
         self._seal = Fernet(base64.urlsafe_b64encode(store.keys().derive("console")))
 
     def begin(self, secret: str) -> str:
-        self._bearer_of(secret)
+        self._viewer_with(secret)
         return self._seal.encrypt(secret.encode()).decode()
 
     def viewer(self, cookie: str) -> Viewer:
@@ -97,9 +100,9 @@ class TokenSessions:
             token = self._seal.decrypt(cookie.encode(), SESSION_SECONDS)
         except InvalidToken:
             raise BadToken("Your session has ended." if cookie else "") from None
-        return self._bearer_of(token.decode())
+        return self._viewer_with(token.decode())
 
-    def _bearer_of(self, token: str) -> Viewer:
+    def _viewer_with(self, token: str) -> Viewer:
         grant = self._tokens.read(token)
         if grant.role not in ("observer", "operator"):
             raise BadToken(
@@ -108,7 +111,7 @@ class TokenSessions:
             )
         with self._store.read() as view:
             grant.check(view)
-        return Viewer(self._store, grant.sub, grant.role, has_token=True)
+        return Viewer(self._store, grant.sub, role=grant.role, has_token=True)
 
 
 def _same(given: str, expected: str) -> bool:

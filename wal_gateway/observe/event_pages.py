@@ -1,8 +1,7 @@
 """Reading the log as events, a page at a time."""
 
 import functools
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from wal_gateway.errors import GatewayError, LogUnavailable
@@ -83,30 +82,12 @@ def require_count(name: str, value: Any, least: int, most: int) -> None:
         raise GatewayError(f"{name} is a whole number from {least:,} to {most:,}.")
 
 
-def look_up(
-    store: Store, *, text: str, progress: Callable[[int, int], None] | None = None
-) -> list[Json]:
-    """What a pseudonym stands for, or else the pseudonyms that a name would have."""
-    pseudonym = pseudonyms.keyed(store.keys())
-    if not text.lower().startswith("id:"):
-        return [
-            {"sort": s, "name": text, "pseudonym": pseudonym(s, text)} for s in pseudonyms.SORTS
-        ]
-    wanted, found = text.lower().strip(), []
-    if not re.fullmatch("id:[0-9a-f]{8,32}", wanted):
-        raise GatewayError("A pseudonym is id: and 32 hexadecimal digits. The first 8 will do.")
-
-    def watching(sort: str, name: object) -> str:
-        if (made := pseudonym(sort, name)).startswith(wanted):
-            found.append({"sort": sort, "name": str(name), "pseudonym": made})
-        return made
-
-    for each in pages(store, Translator(watching)):
-        if any(found for _ in each["events"]):
-            break
-        if progress is not None:
-            progress(each["next"], each["head"])
-    return found[:1]
+def of_actions(store: Store, action_ids: list[int], show_names: bool) -> list[list[Json]]:
+    """Each action's events, oldest first."""
+    translator = keyed_translator(store, show_names)
+    with store.read() as view:
+        records = [view.records_of(action_id) for action_id in action_ids]
+    return [translated(translator, [(r.seq, r.raw) for r in each]) for each in records]
 
 
 def _records(store: Store, after: int, limit: int, last: int) -> tuple[Batch, str | None]:

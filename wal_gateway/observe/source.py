@@ -12,16 +12,16 @@ class Source(Protocol):
         """The newest event's id."""
 
     def events(self, after: int, limit: int, show_names: bool) -> Json:
-        """As `control.list_observability_events` answers."""
+        """As the query `list_observability_events` answers."""
 
     def events_of(self, action_ids: list[int], show_names: bool) -> list[list[Json]]:
         """Each action's events, oldest first."""
 
     def append(self, events: list[Json]) -> None:
-        """As `control.append_host_events` does."""
+        """As `host_events.append_host_events` does."""
 
     def metrics(self) -> Json:
-        """As `control.metrics` answers."""
+        """As the query `metrics` answers."""
 
     def trace(self, question: Json) -> Json:
         """As `provenance.trace` answers these arguments."""

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
 
 import attrs
 
@@ -34,39 +33,37 @@ _MAX_COMPILED = 64
 _GONE = "payloads are gone"
 
 
-def diff(
-    store: Store,
-    sources: Mapping[str, str] | None = None,
-    base_dir: str = "/",
-    progress: Progress | None = None,
-) -> dict[str, Any]:
-    """Under the candidate's rule files, or, without any, each under the policy of its day."""
-    found, policies = _Findings(), _Policies()
-    if sources is None:
-        for view, record in records_of(store, progress, kinds.Decided.kind):
-            _as_recorded(view, record, policies, found)
-    else:
-        files = tuple(Source(*each) for each in sources.items())
+@attrs.frozen
+class Verdict:
+    decision: str
+    rule: str | None
 
-        @functools.lru_cache(_MAX_COMPILED)
-        def policy_at(folder: str | None) -> Policy:
-            return compile_policy(files, base_dir=base_dir if folder is None else folder)
 
-        with scratch_view(store.keys) as rebuilt:
-            candidate = _Candidate(policy_at(None), policy_at, policies, rebuilt, found)
-            for view, record in records_of(store, progress):
-                candidate.take(view, record)
-    return attrs.asdict(found)
+@attrs.frozen
+class Change:
+    action_id: int | None
+    run_id: str
+    tool: str
+    principal: str
+    was: Verdict
+    now: Verdict
+    errors: dict[str, str]
+
+
+@attrs.frozen
+class Undecidable:
+    action_id: int | None
+    why: str
 
 
 @attrs.define
-class _Findings:
+class PolicyDiff:
     decisions: int = 0
     changed: int = 0
     undecided: int = 0
     # The first MAX_LISTED of each.
-    changes: list[dict[str, Any]] = attrs.field(factory=list)
-    undecidable: list[dict[str, Any]] = attrs.field(factory=list)
+    changes: list[Change] = attrs.field(factory=list)
+    undecidable: list[Undecidable] = attrs.field(factory=list)
     # The same verdict as before, from another rule.
     other_rule: int = 0
     # Decisions for which the log had no resolved path, so that this machine's was used.
@@ -81,21 +78,46 @@ class _Findings:
         self.changed += 1
         if self.changed <= MAX_LISTED:
             self.changes.append(
-                {
-                    "action_id": record.action_id,
-                    "run_id": call.run_id,
-                    "tool": call.tool,
-                    "principal": call.principal,
-                    "was": {"decision": record.body.decision, "rule": record.body.policy_rule},
-                    "now": {"decision": decision.verdict, "rule": decision.rule},
-                    "errors": dict(decision.errors),
-                }
+                Change(
+                    action_id=record.action_id,
+                    run_id=call.run_id,
+                    tool=call.tool,
+                    principal=call.principal,
+                    was=Verdict(record.body.decision, record.body.policy_rule),
+                    now=Verdict(decision.verdict, decision.rule),
+                    errors=dict(decision.errors),
+                )
             )
 
     def give_up(self, record: Record, why: str) -> None:
         self.undecided += 1
         if self.undecided <= MAX_LISTED:
-            self.undecidable.append({"action_id": record.action_id, "why": why})
+            self.undecidable.append(Undecidable(record.action_id, why))
+
+
+def diff(
+    store: Store,
+    sources: dict[str, str] | None = None,
+    base_dir: str = "/",
+    progress: Progress | None = None,
+) -> PolicyDiff:
+    """What these rule files (name to text) would decide otherwise. Without any, a self-check."""
+    found, policies = PolicyDiff(), _Policies()
+    if sources is None:
+        for view, record in records_of(store, progress, kinds.Decided.kind):
+            _as_recorded(view, record, policies, found)
+    else:
+        files = tuple(Source(*each) for each in sources.items())
+
+        @functools.lru_cache(_MAX_COMPILED)
+        def policy_at(folder: str | None) -> Policy:
+            return compile_policy(files, base_dir=base_dir if folder is None else folder)
+
+        with scratch_view(store.keys) as rebuilt:
+            candidate = _Candidate(policy_at(None), policy_at, policies, rebuilt, found)
+            for view, record in records_of(store, progress):
+                candidate.take(view, record)
+    return found
 
 
 @attrs.define
@@ -113,7 +135,7 @@ class _Policies:
         return self._compiled[key]
 
 
-def _as_recorded(view: View, record: Record, policies: _Policies, found: _Findings) -> None:
+def _as_recorded(view: View, record: Record, policies: _Policies, found: PolicyDiff) -> None:
     assert isinstance(record.body, kinds.Decided)
     recalled = recall(view, record)
     policy = policies.of(view, record.body, recalled.base_dir) if recalled else None
@@ -170,7 +192,7 @@ class _Candidate:
     policy_at: Callable[[str | None], Policy]
     recorded: _Policies
     rebuilt: View
-    found: _Findings
+    found: PolicyDiff
     # What each decided action would spend, until it starts.
     _charges: dict[int | None, list[list[str]]] = attrs.field(factory=dict)
     # The decision of each action whose payloads are gone, until it starts.

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import attrs
 
@@ -24,8 +23,18 @@ default: deny
 """
 
 
-def suggest(store: Store, base_dir: str, progress: Progress | None = None) -> dict[str, Any]:
-    """A constraint stays only if the real engine finds that every recorded call meets it."""
+@attrs.frozen
+class Draft:
+    calls: int
+    examples: list[int]
+    policy: str
+
+
+def suggest(store: Store, base_dir: str = "/", progress: Progress | None = None) -> Draft:
+    """A least-privilege policy, whose tests hold the arguments of the actions in `examples`.
+
+    A constraint stays only if the real engine finds that every recorded call meets it.
+    """
     tools: dict[str, _Tool] = {}
     last_id = 0
     for action_id, call in calls_in(store, progress):
@@ -48,7 +57,7 @@ def suggest(store: Store, base_dir: str, progress: Progress | None = None) -> di
     tests = [line for tool in ordered for line in tool.tests()]
     lines += ["", "tests:", *tests] if tests else []
     examples = sorted(tool.example_id for tool in ordered)
-    return {"calls": calls, "examples": examples, "policy": "\n".join(lines) + "\n"}
+    return Draft(calls, examples, "\n".join(lines) + "\n")
 
 
 @attrs.frozen

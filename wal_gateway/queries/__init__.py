@@ -29,8 +29,6 @@ class QueryClient(abc.ABC):
         """Run a registered query function. Given a name, this answers in JSON."""
         from wal_gateway.queries.serialization import to_json
 
-        if isinstance(self, RemoteQueries) and query in ("issue_token", "revoke_token"):
-            return self.connection.ask(str(query), arguments)
         entry = find(query)
         answer = self.run(entry, dict(zip(entry.parameters, args, strict=False)) | arguments)
         return to_json(answer) if isinstance(query, str) else answer
@@ -70,7 +68,7 @@ class RemoteQueries(QueryClient):
     def __init__(self, endpoint: Endpoint) -> None:
         from wal_gateway.client.connection import Connection
 
-        self.connection = Connection(endpoint)
+        self._connection = Connection(endpoint)
 
     def run(self, query: Query, arguments: dict[str, Any]) -> Any:
         from wal_gateway.client import wire
@@ -81,7 +79,7 @@ class RemoteQueries(QueryClient):
             for name, value in arguments.items()
             if name not in Query.NOT_SENT
         }
-        return from_json(self.connection.ask(query.name, sent, seconds=None), query.answer_type)
+        return from_json(self._connection.ask(query.name, sent, seconds=None), query.answer_type)
 
     def close(self) -> None:
-        self.connection.close()
+        self._connection.close()

@@ -1,119 +1,210 @@
-"""All that a person needs in order to judge one action."""
+"""The query that gives all that a person needs in order to judge an action."""
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
-from wal_gateway.authority import approvals
+from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.decision_inputs import recall
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.event import Json
 from wal_gateway.policy import ApprovalTerms, Policy, may_approve, recorded_history
 from wal_gateway.policy.diagnostics import Position
-from wal_gateway.queries import action_status, answers, limit_usage
-from wal_gateway.queries.decision_detail import explained
+from wal_gateway.policy.engine import Finding
+from wal_gateway.queries import action_status, limit_usage
+from wal_gateway.queries.actions import ActionSummary, notes_of, summary_fields
+from wal_gateway.queries.approvals import terms_fields
+from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds, states, values
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.rows import ActionRow
 
-MAX_CASES = 50
+MAX_ACTIONS = 50
 # Of an action that has been repeated very often, the first and the last so many are shown.
 _RECORDS_AT_EACH_END = 100
 _EXCERPT_LINES = 40
 
 
-def cases(store: Store, action_ids: list[int], by: str, brief: bool, max_bytes: int) -> list[Json]:
-    action_status.require_ids(action_ids, MAX_CASES)
+@attrs.frozen
+class OversizedValue:
+    bytes: int
+
+
+@attrs.frozen
+class StoredValue:
+    bytes: int
+    # With its tags, which `show` drops: 5 is not "5", and a secret is not the text "<secret>".
+    tree: Any
+
+
+@attrs.frozen
+class Approval:
+    approvers: list[list[str]]
+    self_approval: bool
+    expires_at: str | None
+    has_expired: bool
+    # Why the person who asks may not give that answer.
+    cannot_approve: str | None
+    cannot_reject: str | None
+
+
+@attrs.frozen
+class Excerpt:
+    file: str
+    line: int
+    lines: list[str]
+
+
+@attrs.frozen
+class QuotedFinding(Finding):
+    excerpt: Excerpt
+
+
+@attrs.frozen
+class LimitCharge(limit_usage.LimitUse):
+    amount: str
+    used_then: str
+
+
+@attrs.frozen
+class Explained:
+    facts: dict[str, Any]
+    findings: list[QuotedFinding]
+    limits: list[LimitCharge]
+    sources: dict[str, str]
+
+
+@attrs.frozen
+class Unexplained:
+    problem: str
+
+
+@attrs.frozen
+class History:
+    records: list[dict[str, Any]]
+    records_left_out: int
+    notes: dict[str, str]
+    has_result: bool
+    result: StoredValue | OversizedValue | None
+
+
+@attrs.frozen
+class ActionDetail(ActionSummary):
+    standing: str
+    version: str
+    args: StoredValue | OversizedValue | None
+    decision: kinds.Decided
+    explanation: Explained | Unexplained
+    request: Approval | None
+    may_be_running: bool
+    error_type: str | None
+    history: History | None
+
+
+@query(reveals=lambda details: [detail.id for detail in details])
+def console_cases(
+    store: Store, *, action_ids: list[int], by: str, brief: bool = False, max_bytes: int = 200_000
+) -> list[ActionDetail]:
+    """All that someone needs to judge each action. Values above `max_bytes` are left out."""
+    action_status.require_ids(action_ids, MAX_ACTIONS)
     found = []
     with store.read() as view:
         standings = action_status.Standings(store, view)
         for action_id in action_ids:
             action = action_status.action_in(view, action_id)
-            decided = approvals.asked(view, action)
-            case = answers.summary(action) | {
-                "standing": standings.of(action),
-                "version": action_status.version(action),
-                "args": _value(view, action.id, max_bytes),
-                "decision": attrs.asdict(decided),
-                "explanation": _explanation(view, action, decided, standings.now, brief),
-                "request": _request(view, action, decided, by, standings.now),
-                "may_be_running": action.may_be_running,
-                "error_type": action.error_type,
-            }
-            found.append(case if brief else case | _history(view, action, max_bytes))
+            decided = asked(view, action)
+            detail = ActionDetail(
+                **summary_fields(action),
+                standing=standings.of(action),
+                version=action_status.version(action),
+                args=_value(view, action.id, max_bytes),
+                decision=decided,
+                explanation=_explanation(view, action, decided, standings.now, brief),
+                request=_approval(view, action, decided, by, standings.now),
+                may_be_running=action.may_be_running,
+                error_type=action.error_type,
+                history=None if brief else _history(view, action, max_bytes),
+            )
+            found.append(detail)
     return found
 
 
-def _value(view: View, seq: int | None, max_bytes: int) -> Json | None:
-    """With its tags, which `show` drops: 5 is not "5", and a secret is not the text "<secret>"."""
+def _value(view: View, seq: int | None, max_bytes: int) -> StoredValue | OversizedValue | None:
     payload = view.payload(seq)
     if payload is None:
         return None
-    size = {"bytes": len(payload)}
-    return size if len(payload) > max_bytes else size | {"tree": values.load(payload)}
+    if len(payload) > max_bytes:
+        return OversizedValue(len(payload))
+    return StoredValue(len(payload), values.load(payload))
 
 
-def _history(view: View, action: ActionRow, max_bytes: int) -> Json:
-    story = answers.story(view, action.id, with_values=True)
-    records, half = story["records"], _RECORDS_AT_EACH_END
-    return {
-        "records": records[:half] + records[half:][-half:],
-        "records_left_out": max(len(records) - 2 * half, 0),
-        "notes": story["notes"],
-        "has_result": action.result_seq is not None,
-        "result": _value(view, action.result_seq, max_bytes),
-    }
+def _history(view: View, action: ActionRow, max_bytes: int) -> History:
+    records, half = view.records_of(action.id), _RECORDS_AT_EACH_END
+    shown = records[:half] + records[half:][-half:]
+    return History(
+        records=[record.fields for record in shown],
+        records_left_out=len(records) - len(shown),
+        notes=notes_of(view, shown),
+        has_result=action.result_seq is not None,
+        result=_value(view, action.result_seq, max_bytes),
+    )
 
 
-def _request(
+def _approval(
     view: View, action: ActionRow, decided: kinds.Decided, by: str, now: int
-) -> Json | None:
+) -> Approval | None:
     if action.phase not in (*states.PENDING, "rejected"):
         return None
     terms = [ApprovalTerms(**term) for term in decided.constraints["approvals"]]
     requesters = (*view.index.run(action.run_id).outer_principals, action.principal)
-    return {
-        "approvers": [list(term.approvers) for term in terms if term.approvers],
-        "self_approval": all(term.self_approval for term in terms),
-        "expires_at": answers.expiry(view, action),
-        "has_expired": now >= (action.expires_at or 0),
-        "cannot_approve": may_approve(terms, by, requesters),
-        "cannot_reject": may_approve(terms, by, ()),
-    }
+    return Approval(
+        **terms_fields(view, action, decided),
+        has_expired=now >= (action.expires_at or 0),
+        cannot_approve=may_approve(terms, by, requesters),
+        cannot_reject=may_approve(terms, by, ()),
+    )
 
 
 def _explanation(
     view: View, action: ActionRow, decided: kinds.Decided, now: int, brief: bool
-) -> Json:
-    """The last decision, made again. If that cannot be done, only `problem` is there."""
+) -> Explained | Unexplained:
+    """The last decision, made again."""
     assert action.decision_seq is not None
     try:
         recalled = recall(view, view.record(action.decision_seq))
         policy = limit_usage.stored_policy(view, decided.policy_digest)
         if recalled is None or policy is None:
-            return {"problem": "Its values have been erased, so it cannot be made again."}
+            return Unexplained("Its values have been erased, so it cannot be made again.")
         history = recorded_history(recalled.read)
         explanation = policy.explain(recalled.call, history, charge=recalled.charge)
     except GatewayError as error:
-        return {"problem": str(error)}
-    told = explained(recalled.call, explanation)
-    rules = {rule.id: rule.entry.position for rule in policy.contents.rules}
+        return Unexplained(str(error))
     limits = {limit.id: limit for limit in policy.contents.limits}
-    for finding in told["findings"]:
-        name = finding["id"]
-        position = rules[name] if finding["kind"] == "rule" else limits[name].entry.position
-        finding["excerpt"] = _excerpt(policy, position)
-    uses = [
-        limit_usage.use_of(view, limits[charge.limit], charge.bucket, now)
-        | {"amount": charge.amount, "used_then": recalled.read["used"][charge.limit][charge.bucket]}
-        for charge in explanation.decision.charges
-    ]
-    sources = {} if brief else {source.name: source.text for source in policy.sources}
-    return told | {"limits": uses, "sources": sources}
+    entries = {"rule": {rule.id: rule.entry for rule in policy.contents.rules}}
+    entries["limit"] = {limit.id: limit.entry for limit in limits.values()}
+    return Explained(
+        facts=dict(explanation.decision.facts),
+        findings=[
+            QuotedFinding(
+                **attrs.asdict(finding),
+                excerpt=_excerpt(policy, entries[finding.kind][finding.id].position),
+            )
+            for finding in explanation.findings
+        ],
+        limits=[
+            LimitCharge(
+                **attrs.asdict(limit_usage.use_of(view, limits[charge.limit], charge.bucket, now)),
+                amount=charge.amount,
+                used_then=recalled.read["used"][charge.limit][charge.bucket],
+            )
+            for charge in explanation.decision.charges
+        ],
+        sources={} if brief else {source.name: source.text for source in policy.sources},
+    )
 
 
-def _excerpt(policy: Policy, position: Position) -> Json:
+def _excerpt(policy: Policy, position: Position) -> Excerpt:
     """An entry as it was written: its first line, and those indented below it."""
     text = next(source.text for source in policy.sources if source.name == position.file)
     first, *rest = text.replace("\r\n", "\n").split("\n")[position.line - 1 :]
@@ -125,7 +216,7 @@ def _excerpt(policy: Policy, position: Position) -> Json:
     below: Iterable[str] = itertools.takewhile(lambda s: not s.strip() or _indent(s) >= depth, rest)
     lines = "\n".join(line[margin:] for line in (first, *below)).rstrip().split("\n")
     cut = ["…"] if len(lines) > _EXCERPT_LINES else []
-    return {"file": position.file, "line": position.line, "lines": lines[:_EXCERPT_LINES] + cut}
+    return Excerpt(position.file, position.line, lines[:_EXCERPT_LINES] + cut)
 
 
 def _indent(line: str) -> int:

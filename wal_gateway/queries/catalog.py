@@ -41,19 +41,22 @@ class Query:
 
     @functools.cached_property
     def answer_type(self) -> Any:
-        return typing.get_type_hints(self.function)["return"]
+        return typing.get_type_hints(self.function, include_extras=True)["return"]
 
 
 _QUERIES: dict[Callable[..., Any], Query] = {}
 
 
 def query(
-    role: Role = "operator", *, reveals: Callable[[Any], Sequence[int]] | None = None
+    role: Role = "operator",
+    *,
+    name: str | None = None,
+    reveals: Callable[[Any], Sequence[int]] | None = None,
 ) -> Callable[[QueryFunction[P, T]], QueryFunction[P, T]]:
-    """Register a function of this package as the query of its name."""
+    """Register a function as a query, which has the function's name unless it is given one."""
 
     def register(function: QueryFunction[P, T]) -> QueryFunction[P, T]:
-        _QUERIES[function] = Query(function, role, reveals)
+        _QUERIES[function] = Query(function, role, reveals, name or function.__name__)
         return function
 
     return register

@@ -1,8 +1,8 @@
-"""The queries behind the console's pages. Only `console_cases` shows stored values."""
+"""The queries behind the console's pages."""
 
 from typing import Any
 
-from wal_gateway.queries import provenance, run_search
+from wal_gateway.queries import counters, provenance, run_search, run_tree
 from wal_gateway.queries.catalog import Query
 from wal_gateway.store import Store
 
@@ -14,15 +14,6 @@ def console_inbox(store: Store) -> list[Answer]:
     from wal_gateway.queries.action_status import waiting
 
     return waiting(store)
-
-
-def console_cases(
-    store: Store, *, action_ids: list[int], by: str, brief: bool = False, max_bytes: int = 200_000
-) -> list[Answer]:
-    """All that someone needs to judge each action. Values above `max_bytes` are left out."""
-    from wal_gateway.queries.action_detail import cases
-
-    return cases(store, action_ids, by, brief, max_bytes)
 
 
 def console_standings(store: Store, *, action_ids: list[int]) -> list[str]:
@@ -85,14 +76,6 @@ def console_find(store: Store, *, text: str) -> Answer:
     }
 
 
-def console_events(store: Store, *, action_ids: list[int]) -> list[list[Answer]]:
-    """Each action's events, oldest first."""
-    from wal_gateway.queries import action_status, log_source
-
-    action_status.require_ids(action_ids)
-    return log_source.StoreSource(store).events_of(action_ids, show_names=False)
-
-
 def console_health(store: Store) -> Answer:
     """The newest event, and the event of the last checkpoint."""
     from wal_gateway.queries.action_status import landmarks
@@ -100,23 +83,16 @@ def console_health(store: Store) -> Answer:
     return landmarks(store)
 
 
-def console_limits(store: Store) -> Answer:
-    """The fullest buckets of each limit, and each process that has the log open."""
-    from wal_gateway.queries import limit_usage
-
-    return {"limits": limit_usage.fullest(store), "owners": limit_usage.owners(store)}
-
-
 QUERIES = {
+    "activity": Query(counters.activity, "observer"),
+    "trace": Query(provenance.trace),
+    "tree": Query(run_tree.tree),
     "console_inbox": Query(console_inbox, "observer"),
-    "console_events": Query(console_events, "observer"),
     "console_health": Query(console_health, "observer"),
-    "console_cases": Query(console_cases, reveals=lambda cases: [case["id"] for case in cases]),
     "console_standings": Query(console_standings),
     "console_version": Query(console_version),
     "console_context": Query(console_context),
     "console_readers": Query(console_readers),
     "console_runs": Query(console_runs),
     "console_find": Query(console_find),
-    "console_limits": Query(console_limits),
 }

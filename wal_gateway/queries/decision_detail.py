@@ -1,4 +1,4 @@
-"""Why a call was decided as it was."""
+"""The query that says why a call was decided as it was."""
 
 from typing import Any
 
@@ -8,32 +8,52 @@ from wal_gateway.authority.actions import require_action
 from wal_gateway.authority.decision_inputs import policy_of, recall
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import Explanation, PolicyInput, recorded_history
+from wal_gateway.policy.engine import Finding
+from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds
-from wal_gateway.store import View
+from wal_gateway.store import Store
 
 
-def explained(call: PolicyInput, explanation: Explanation) -> dict[str, Any]:
-    decision = explanation.decision
-    return {
-        "tool": call.tool,
-        "principal": call.principal,
-        "decision": decision.verdict,
-        "rule": decision.rule,
-        "reason": decision.reason,
-        "message": decision.message,
-        "facts": dict(decision.facts),
-        "findings": [attrs.asdict(finding) for finding in explanation.findings],
-    }
+@attrs.frozen
+class DecisionDetail:
+    tool: str
+    principal: str
+    decision: str
+    rule: str | None
+    reason: str
+    message: str | None
+    facts: dict[str, Any]
+    findings: list[Finding]
+    # These three are there for a decision that a log has recorded.
+    action_id: int | None = None
+    policy_digest: str | None = None
+    sources: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, call: PolicyInput, explanation: Explanation) -> "DecisionDetail":
+        decision = explanation.decision
+        return cls(
+            tool=call.tool,
+            principal=call.principal,
+            decision=decision.verdict,
+            rule=decision.rule,
+            reason=decision.reason,
+            message=decision.message,
+            facts=dict(decision.facts),
+            findings=list(explanation.findings),
+        )
 
 
-def explain_action(view: View, action_id: int) -> dict[str, Any]:
-    """An action's last decision, made again from the policy text and the facts of its day."""
-    action = require_action(view, action_id)
-    assert action.decision_seq is not None
-    record = view.record(action.decision_seq)
-    assert isinstance(record.body, kinds.Decided)
-    recalled = recall(view, record)
-    policy = policy_of(view, record.body, recalled.base_dir) if recalled else None
+@query(reveals=lambda detail: [detail.action_id])
+def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
+    """An action's last decision, made again from the policy and the facts of its day."""
+    with store.read() as view:
+        action = require_action(view, action_id)
+        assert action.decision_seq is not None
+        record = view.record(action.decision_seq)
+        assert isinstance(record.body, kinds.Decided)
+        recalled = recall(view, record)
+        policy = policy_of(view, record.body, recalled.base_dir) if recalled else None
     if recalled is None or policy is None:
         raise GatewayError(
             f"The payloads of action {action_id} are gone, so its decision cannot be made again. "
@@ -41,8 +61,9 @@ def explain_action(view: View, action_id: int) -> dict[str, Any]:
         )
     history = recorded_history(recalled.read)
     explanation = policy.explain(recalled.call, history, charge=recalled.charge)
-    return explained(recalled.call, explanation) | {
-        "action_id": action_id,
-        "policy_digest": policy.digest,
-        "sources": {source.name: source.text for source in policy.sources},
-    }
+    return attrs.evolve(
+        DecisionDetail.of(recalled.call, explanation),
+        action_id=action_id,
+        policy_digest=policy.digest,
+        sources={source.name: source.text for source in policy.sources},
+    )

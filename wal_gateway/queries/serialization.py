@@ -3,8 +3,10 @@
 An answer is made of attrs classes, lists, dictionaries and scalars. `Any` stands for a value that
 is JSON already. A field whose default is None is left out while it is None, and a name such as
 `from_` loses its underscore. The classes in a union must differ in a required field or a `Literal`.
+A class with a `to_json` method is written by that.
 """
 
+import base64
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,11 +30,16 @@ def _overrides(kind: type) -> dict[str, Any]:
 
 _converter = make_converter(detailed_validation=False, unstruct_collection_overrides={tuple: list})
 _converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
+_converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+_converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text))
+# A whole number stays one, so that both sides print the same.
+_converter.register_structure_hook(float, lambda number, _: number)
 
 
 @_converter.register_unstructure_hook_factory(attrs.has)
 def _writer(kind: type) -> Callable[[Any], Any]:
-    return make_dict_unstructure_fn(kind, _converter, **_overrides(kind))
+    own = getattr(kind, "to_json", None)
+    return own or make_dict_unstructure_fn(kind, _converter, **_overrides(kind))
 
 
 @_converter.register_structure_hook_factory(attrs.has)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+
+import attrs
 
 from wal_gateway.authority.actions import timestamp
 from wal_gateway.errors import BadArguments, GatewayError
@@ -16,6 +17,27 @@ MAX_REASON_LENGTH = 16384
 MAX_NAME_LENGTH = 256
 
 
+@attrs.frozen
+class HoldChange:
+    run_id: str
+    name: str
+    held: bool
+    changed: bool
+    other_holds: list[str]
+    # The runs around it that are held.
+    held_through: list[str]
+    dry_run: bool
+
+
+@attrs.frozen
+class PlacedHold:
+    run_id: str
+    name: str
+    by: str
+    since: str
+    reason: str | None
+
+
 def hold(
     store: Store,
     *,
@@ -25,7 +47,7 @@ def hold(
     release: bool = False,
     reason: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> HoldChange:
     """Place or release one of a run's holds. Its name is the operator's, unless one is given."""
     if reason and len(reason) > MAX_REASON_LENGTH:
         raise BadArguments(f"A reason has at most {MAX_REASON_LENGTH:,} characters. Shorten it.")
@@ -33,23 +55,23 @@ def hold(
         raise BadArguments(f"A hold's name has 1 to {MAX_NAME_LENGTH} printable characters.")
     own = name or by
 
-    def standing(view: View) -> tuple[Held | None, dict[str, Any]]:
+    def standing(view: View) -> tuple[Held | None, HoldChange]:
         outer, held = require_run(view, run_id).ancestors, held_runs(view)
         placed = {_name_of(each): each for _, each in _placed(view, held.get(run_id, []))}
         same = placed.pop(own, None)
-        return same, {
-            "run_id": run_id,
-            "name": own,
-            "held": bool(placed) or not release,
-            "changed": (same is not None) == release,
-            "other_holds": [*placed],
-            "held_through": [each for each in outer if each in held],
-            "dry_run": dry_run,
-        }
+        return same, HoldChange(
+            run_id=run_id,
+            name=own,
+            held=bool(placed) or not release,
+            changed=(same is not None) == release,
+            other_holds=[*placed],
+            held_through=[each for each in outer if each in held],
+            dry_run=dry_run,
+        )
 
-    def change(transaction: Transaction) -> dict[str, Any]:
+    def change(transaction: Transaction) -> HoldChange:
         same, answer = standing(transaction)
-        if answer["changed"]:
+        if answer.changed:
             text = json.dumps({"text": reason}).encode() if reason else None
             body = Held(run_id, by, release, same.name if same else own)
             transaction.append(body, run_id, payload=text)
@@ -61,17 +83,17 @@ def hold(
         return standing(view)[1]
 
 
-def list_holds(store: Store) -> list[dict[str, Any]]:
+def list_holds(store: Store) -> list[PlacedHold]:
     """The holds that stand, in the order in which they were placed."""
     with store.read() as view:
         return [
-            {
-                "run_id": held.held_run,
-                "name": _name_of(held),
-                "by": held.by,
-                "since": timestamp(record.wall),
-                "reason": (text := view.payload(record.seq)) and json.loads(text)["text"],
-            }
+            PlacedHold(
+                run_id=held.held_run,
+                name=_name_of(held),
+                by=held.by,
+                since=timestamp(record.wall),
+                reason=json.loads(view.payload(record.seq) or "{}").get("text"),
+            )
             for record, held in _placed(view, view.index.marks_with(HOLD).values())
         ]
 

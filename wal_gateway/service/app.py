@@ -1,4 +1,4 @@
-"""The HTTP API. docs/service.md is its manual, and /openapi.json its reference."""
+"""The ASGI app of the HTTP API. docs/service.md is its manual, and /openapi.json its reference."""
 
 import asyncio
 import functools
@@ -14,17 +14,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Mount, Route
+from starlette.types import ASGIApp
 
 from wal_gateway.authority import messages as m
 from wal_gateway.client import wire
-from wal_gateway.console import console
 from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
 from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.observe import prometheus
 from wal_gateway.records.states import IllegalStep
 from wal_gateway.service import openapi
-from wal_gateway.service.limits import Bounds, Refused
-from wal_gateway.service.operations import WATCHERS, Operation
+from wal_gateway.service.limits import Refused, RequestLimits
+from wal_gateway.service.operations import READERS, Operation
 from wal_gateway.service.positions import Positions
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.routes import calls, events, queries, recovery, tokens
@@ -55,26 +55,25 @@ def all_operations() -> dict[str, Operation]:
     return {**own, **reads}
 
 
-def make_app(service: Service, bounds: Bounds, hosts: Sequence[str]) -> Starlette:
-    api = _Api(service, bounds)
-    pages = console(service.store, tokens=service.tokens, hosts=hosts, figures=service.metrics)
+def make_app(service: Service, limits: RequestLimits, console: ASGIApp) -> Starlette:
+    api = _Api(service, limits)
     return Starlette(
         routes=[
-            Route("/v1/{operation}", _answering(api.operate), methods=["POST"]),
-            Route("/v1/events/stream", _answering(api.stream)),
-            Route("/metrics", _answering(api.scrape)),
-            Route("/healthz", _answering(api.health)),
-            Route("/readyz", _answering(api.readiness)),
-            Route("/openapi.json", _answering(api.describe)),
-            Mount("/console", pages),
+            Route("/v1/{operation}", _with_error_responses(api.operate), methods=["POST"]),
+            Route("/v1/events/stream", _with_error_responses(api.stream)),
+            Route("/metrics", _with_error_responses(api.scrape)),
+            Route("/healthz", _with_error_responses(api.health)),
+            Route("/readyz", _with_error_responses(api.readiness)),
+            Route("/openapi.json", _with_error_responses(api.describe)),
+            Mount("/console", console),
         ],
         exception_handlers={HTTPException: _no_route},
     )
 
 
 class _Api:
-    def __init__(self, service: Service, bounds: Bounds) -> None:
-        self._service, self._bounds = service, bounds
+    def __init__(self, service: Service, limits: RequestLimits) -> None:
+        self._service, self._limits = service, limits
         self._operations = all_operations()
         self._streams = 0
         self._positions = Positions(service.store)
@@ -86,7 +85,7 @@ class _Api:
         if (operation := self._operations.get(name)) is None:
             advice = did_you_mean(name[:64], self._operations, "See /openapi.json.")
             raise Refused(404, f"The log service has no such operation. {advice}")
-        visit = self._visit(request, operation.roles, name, ends=operation.ends)
+        context = self._authorize(request, operation.roles, name, ends=operation.ends)
         if operation.begins and self._service.draining:
             raise Refused(503, "The service is shutting down. Use another replica, or wait.")
         if operation.begins and _is_of_first_release(request):
@@ -95,21 +94,23 @@ class _Api:
                 "This program's wal-gateway is of an earlier release than the log service, and "
                 "does not say all that is needed to tell a repeat. No tool ran. Upgrade it.",
             )
-        async with self._bounds.body(visit.grant.jti, request) as body:
+        async with self._limits.body(context.grant.jti, request) as body:
             try:
-                response = await self._work(operation, visit, body)
+                response = await self._work(operation, context, body)
             except LogUnavailable as error:
                 if not isinstance(error, BadToken | Refused):
-                    self._service.readiness.doubt()
+                    self._service.readiness.recheck()
                 raise
-        if visit.claim.is_confirmed:
+        if context.claim.is_confirmed:
             response.headers[wire.POSITION_HEADER] = self._positions.give()
         return response
 
-    async def _work(self, operation: Operation, visit: RequestContext, body: bytearray) -> Response:
+    async def _work(
+        self, operation: Operation, context: RequestContext, body: bytearray
+    ) -> Response:
         if len(body) <= _INLINE_BYTES and not operation.is_query:
-            return await _perform(operation, visit, body)
-        blocking = attrs.evolve(visit, io_mode=SYNC)
+            return await _perform(operation, context, body)
+        blocking = attrs.evolve(context, io_mode=SYNC)
         return await asyncio.get_running_loop().run_in_executor(
             self._query_threads if operation.is_query else None,
             lambda: run_sync(_perform(operation, blocking, body)),
@@ -117,20 +118,20 @@ class _Api:
 
     async def stream(self, request: Request) -> Response:
         if show_names := request.query_params.get("show_names") == "true":
-            visit = self._visit(request, ["operator"], "names in the event stream")
+            context = self._authorize(request, ["operator"], "names in the event stream")
         else:
-            visit = self._visit(request, WATCHERS, "the event stream")
-        self._bounds.spend(visit.grant.jti)
+            context = self._authorize(request, READERS, "the event stream")
+        self._limits.spend(context.grant.jti)
         given = request.headers.get("last-event-id") or request.query_params.get("after")
-        after = await events.starting_point(visit, given)
-        await queries.record_command(visit, "list_observability_events")
+        after = await events.starting_point(context, given)
+        await queries.record_command(context, "list_observability_events")
         if self._streams >= events.MAX_STREAMS:
             raise Refused(503, f"{events.MAX_STREAMS} streams are open. Close one, or poll.")
 
         async def counted() -> AsyncIterator[str]:
             self._streams += 1
             try:
-                async for text in events.events(visit, after, show_names):
+                async for text in events.events(context, after, show_names):
                     yield text
             finally:
                 self._streams -= 1
@@ -138,9 +139,9 @@ class _Api:
         return StreamingResponse(counted(), 200, _HEADERS, "text/event-stream")
 
     async def scrape(self, request: Request) -> Response:
-        visit = self._visit(request, WATCHERS, "/metrics")
-        self._bounds.spend(visit.grant.jti)
-        await visit.read(lambda view: None)
+        context = self._authorize(request, READERS, "/metrics")
+        self._limits.spend(context.grant.jti)
+        await context.read(lambda view: None)
         text = prometheus.exposition(await asyncio.to_thread(self._service.metrics))
         return Response(text, 200, _HEADERS, prometheus.CONTENT_TYPE)
 
@@ -149,7 +150,7 @@ class _Api:
 
     async def readiness(self, request: Request) -> Response:
         """It needs no token, so all who ask share one probe, and none is told the cause."""
-        is_ready = await self._service.readiness.holds() and not self._service.draining
+        is_ready = await self._service.readiness.is_ready() and not self._service.draining
         return _json(200 if is_ready else 503, {"ready": is_ready})
 
     async def describe(self, request: Request) -> Response:
@@ -159,7 +160,7 @@ class _Api:
     def _description(self) -> dict[str, Any]:
         return openapi.document(self._operations)
 
-    def _visit(
+    def _authorize(
         self, request: Request, roles: Sequence[Role], what: str, *, ends: bool = False
     ) -> RequestContext:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -183,12 +184,12 @@ def _is_of_first_release(request: Request) -> bool:
     return wire.PROCESS_HEADER in request.headers and wire.FORMAT_HEADER not in request.headers
 
 
-async def _perform(operation: Operation, visit: RequestContext, body: bytearray) -> Response:
+async def _perform(operation: Operation, context: RequestContext, body: bytearray) -> Response:
     try:
         given = json.loads(body or b"{}", parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise BadArguments(f"The body is not JSON: {error}.") from None
-    answer = await operation.handler(visit, wire.read_request(given, operation.request))
+    answer = await operation.handler(context, wire.read_request(given, operation.request))
     if operation.is_query:
         return _json(200, answer)
     if openapi.is_tagged(operation):
@@ -201,7 +202,7 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} needs its tagged form")
 
 
-def _answering(endpoint: Endpoint) -> Endpoint:
+def _with_error_responses(endpoint: Endpoint) -> Endpoint:
     async def answer(request: Request) -> Response:
         try:
             return await endpoint(request)

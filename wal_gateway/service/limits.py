@@ -1,4 +1,4 @@
-"""Bounds on what callers can make the service hold or do."""
+"""Limits on the rate, number and size of the requests that the service takes."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class _Bucket:
 
 
 @attrs.define
-class Bounds:
+class RequestLimits:
     # Requests a second for each token. A burst may use two seconds' worth.
     rate: float
     max_body_bytes: int
@@ -60,7 +60,7 @@ class Bounds:
 
     @contextlib.asynccontextmanager
     async def body(self, token_id: str, request: Request) -> AsyncIterator[bytearray]:
-        """The request counts against the bounds until this block ends."""
+        """The request counts against the limits until this block ends."""
         bucket = self.spend(token_id)
         if self._requests >= MAX_REQUESTS or bucket.requests >= MAX_REQUESTS_PER_TOKEN:
             raise Refused(503, "Too many requests are waiting. Try again in a moment.")

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the same types that check each request."""
+"""The OpenAPI document, made from the types of each request and each answer."""
 
 import collections.abc
 import types
@@ -10,6 +10,7 @@ import attrs
 
 from wal_gateway.authority import messages as m
 from wal_gateway.client import wire
+from wal_gateway.observe.event import Event
 from wal_gateway.queries.serialization import json_name
 from wal_gateway.service.operations import Operation
 
@@ -43,7 +44,10 @@ def is_tagged(operation: Operation) -> bool:
 
 
 def document(operations: Mapping[str, Operation]) -> Json:
-    paths = {wire.PREFIX + name: {"post": _post(name, each)} for name, each in operations.items()}
+    named: Json = {"Error": _ERROR}
+    paths = {
+        wire.PREFIX + name: {"post": _post(name, each, named)} for name, each in operations.items()
+    }
     stream = _get(
         "Events as they are recorded. Resumes after `Last-Event-ID`, or else `after`. "
         "Roles: observer, operator.",
@@ -66,7 +70,7 @@ def document(operations: Mapping[str, Operation]) -> Json:
         },
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-            "schemas": {"Error": _ERROR},
+            "schemas": named,
         },
     }
 
@@ -76,10 +80,13 @@ def _get(summary: str, media_type: str = "application/json", **more: Any) -> Jso
     return {"get": {"summary": summary, "responses": {"200": answer}, **more}}
 
 
-def _post(name: str, operation: Operation) -> Json:
+def _post(name: str, operation: Operation, named: Json) -> Json:
     responses = {status: _content(_FAILURE, description=why) for status, why in _REFUSALS.items()}
-    answer = {"type": "object"} if operation.answer is type(None) else _schema(operation.answer)
-    if is_tagged(operation):
+    if operation.answer is type(None):
+        answer = {"type": "object", "maxProperties": 0}
+    elif not is_tagged(operation):
+        answer = _schema(operation.answer, named)
+    else:
         answer = _tagged(m.Permit)
         others = [
             _tagged(kind) for kind in typing.get_args(operation.answer) if kind is not m.Permit
@@ -108,33 +115,50 @@ def _tagged(kind: type) -> Json:
     return {**shape, "required": ["answer", *shape["required"]], "properties": properties}
 
 
-def _schema(hint: Any) -> Json:
+def _schema(hint: Any, named: Json | None = None) -> Json:
+    """Given `named`, each class is put there and referred to. Otherwise it is written in place."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return {}
+    if origin is typing.Annotated:  # JSON in the shape of the class that is named
+        return _schema(arguments[1], named)
     if hint in _SCALARS:
         return {"type": _SCALARS[hint]}
+    if hint is bytes:
+        return {"type": "string", "contentEncoding": "base64"}
     if hint is m.Value:
         return {"type": "object", "required": ["value"], "properties": {"value": {}}}
-    if origin in (typing.Union, types.UnionType):
-        return {"anyOf": [_schema(choice) for choice in arguments]}
     if origin is typing.Literal:
         return {"enum": list(arguments)}
+    members = [_schema(each, named) for each in arguments if each is not ...]
+    if origin in (typing.Union, types.UnionType):
+        return {"anyOf": members}
     if origin is tuple and ... not in arguments:
-        items = [_schema(each) for each in arguments]
-        return {"type": "array", "prefixItems": items, "minItems": len(items), "items": False}
+        return {"type": "array", "prefixItems": members, "minItems": len(members), "items": False}
     if origin in (list, tuple, collections.abc.Sequence):
-        return {"type": "array", "items": _schema(arguments[0])}
+        return {"type": "array", "items": members[0]}
     if origin in (dict, collections.abc.Mapping):
-        return {"type": "object", "additionalProperties": _schema(arguments[1])}
-    if isinstance(hint, type) and attrs.has(hint):
-        fields = attrs.fields(attrs.resolve_types(hint))
-        return {
-            "type": "object",
-            "required": [json_name(field) for field in fields if field.default is attrs.NOTHING],
-            "properties": {
-                json_name(field): _schema(field.type) | _default(field) for field in fields
-            },
-        }
-    return {}
+        return {"type": "object", "additionalProperties": members[1]}
+    if not attrs.has(hint):
+        raise TypeError(f"{hint} has no JSON Schema.")
+    if named is None:
+        return _object(hint, None)
+    name = f"{hint.__module__.rpartition('.')[2]}.{hint.__name__}"
+    if name not in named:
+        named[name] = {}  # a class may refer to itself
+        named[name] = _object(hint, named)
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(kind: type, named: Json | None) -> Json:
+    fields = attrs.fields_dict(attrs.resolve_types(kind))
+    if kind is Event:  # its extensions stand beside its other members
+        del fields["extensions"]
+    return {
+        "type": "object",
+        "required": [json_name(f) for f in fields.values() if f.default is attrs.NOTHING],
+        "properties": {json_name(f): _schema(f.type, named) | _default(f) for f in fields.values()},
+    }
 
 
 def _default(field: "attrs.Attribute[Any]") -> Json:

@@ -14,7 +14,7 @@ Handler = Callable[[RequestContext, Any], Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
 CALLERS: tuple[Role, ...] = ("agent", "orchestrator")
-WATCHERS: tuple[Role, ...] = ("observer", "operator")
+READERS: tuple[Role, ...] = ("observer", "operator")
 
 
 @attrs.frozen

@@ -15,10 +15,10 @@ from wal_gateway.service.request_context import RequestContext
 _LISTS = frozenset({"resolved", "typed"})
 
 
-def with_paths(visit: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPaths:
+def with_paths(context: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPaths:
     """The request with its root and checked paths, or those that the caller has yet to resolve."""
     check_paths(request.paths or {})
-    policy, root = visit.service.authority.in_force.policy, root_of(visit, request.root)
+    policy, root = context.service.authority.in_force.policy, root_of(context, request.root)
     arguments: list[str] = []
     if policy.reads_paths(request.tool):
         for value in policy.path_values(request.tool, values.plain(request.args)):
@@ -26,7 +26,7 @@ def with_paths(visit: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPath
                 arguments += texts_of(value, MAX_ARGUMENT_CHARS)
     if not arguments:
         return attrs.evolve(request, root=root, paths={})
-    folders = folders_of(visit, request.tool, root)
+    folders = folders_of(context, request.tool, root)
     if request.paths is None:
         return m.NeedsPaths(list(dict.fromkeys(arguments + folders)))
     paths = dict(request.paths)
@@ -44,15 +44,15 @@ def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
             raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
 
 
-def root_of(visit: RequestContext, claimed: str | None) -> str:
+def root_of(context: RequestContext, claimed: str | None) -> str:
     """An agent that chose its own root could move a deny off its files. An orchestrator could as
     well issue a token with that root."""
-    root = visit.grant.root or (None if visit.grant.role == "agent" else claimed) or ""
+    root = context.grant.root or (None if context.grant.role == "agent" else claimed) or ""
     return tidy(root) if os.path.isabs(root) else ""
 
 
-def folders_of(visit: RequestContext, tool: str, root: str) -> list[str]:
-    return ["~", *visit.service.authority.in_force.policy.path_folders(tool, root)]
+def folders_of(context: RequestContext, tool: str, root: str) -> list[str]:
+    return ["~", *context.service.authority.in_force.policy.path_folders(tool, root)]
 
 
 def _completed(

@@ -20,7 +20,7 @@ class Positions:
         self._high_water_mark = store.high_water_mark
         self._given: set[Position] = set()
 
-    def claim(self, header: str) -> "Claim":
+    def claim(self, header: str) -> "ClaimedPositions":
         parts = [_POSITION.fullmatch(part.strip()) for part in header.split(",") if header]
         if len(parts) > MAX_POSITIONS or not all(parts):
             raise BadArguments(
@@ -28,7 +28,7 @@ class Positions:
                 "answers, with commas between them."
             )
         claimed = (Position(int(part[1]), part[2]) for part in parts if part)
-        return Claim([each for each in claimed if each not in self._given])
+        return ClaimedPositions([each for each in claimed if each not in self._given])
 
     def give(self) -> str:
         position = self._high_water_mark.last
@@ -39,7 +39,7 @@ class Positions:
 
 
 @attrs.define
-class Claim:
+class ClaimedPositions:
     """One request's positions."""
 
     unknown: list[Position] = attrs.field(factory=list)

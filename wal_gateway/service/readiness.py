@@ -28,16 +28,16 @@ class Readiness:
         self._probe: asyncio.Future[None] | None = None
         self._next_at = 0.0
         self._problem: str | None = None
-        self._is_doubted = False
+        self._has_failed = False
 
-    async def holds(self) -> bool:
+    async def is_ready(self) -> bool:
         probe = self._start()
         await asyncio.wait([probe], timeout=_WAIT_SECONDS)
         return probe.done() and self._problem is None
 
-    def doubt(self) -> None:
+    def recheck(self) -> None:
         """A request has failed for want of the log, so the cause is looked for and logged now."""
-        self._is_doubted = True
+        self._has_failed = True
         self._start()
 
     def _start(self) -> asyncio.Future[None]:
@@ -47,8 +47,8 @@ class Readiness:
 
     async def _check(self) -> None:
         await asyncio.sleep(self._next_at - time.monotonic())
-        rows = _ROWS_AFTER_FAILURE if self._is_doubted or self._problem else 1
-        self._is_doubted, problem = False, None
+        rows = _ROWS_AFTER_FAILURE if self._has_failed or self._problem else 1
+        self._has_failed, problem = False, None
         try:
             await asyncio.to_thread(self._require_space)
             await self._store.transact(lambda transaction: _write(transaction, rows), ASYNC)

@@ -16,7 +16,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.io_mode import IOMode
 from wal_gateway.records import values
-from wal_gateway.service.positions import Claim
+from wal_gateway.service.positions import ClaimedPositions
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import Grant
 from wal_gateway.store import Transaction, View
@@ -35,7 +35,7 @@ class RequestContext:
     # As the caller describes itself: `pid@host`.
     process: str
     io_mode: IOMode
-    claim: Claim = attrs.field(factory=Claim)
+    claim: ClaimedPositions = attrs.field(factory=ClaimedPositions)
 
     def authority(self, check: Callable[[View], object] = lambda view: None) -> Authority:
         """It checks the token, and runs `check`, in the same transaction as it acts."""

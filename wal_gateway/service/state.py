@@ -1,4 +1,4 @@
-"""What one running service holds."""
+"""The log, policy, tokens and telemetry of one running service."""
 
 import os
 from collections.abc import Mapping

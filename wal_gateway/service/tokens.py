@@ -87,9 +87,7 @@ class Grant:
 
 
 @attrs.frozen
-class Order:
-    """A request for a token."""
-
+class TokenRequest:
     role: Role = "agent"
     name: str | None = None
     run: str | None = None
@@ -101,7 +99,7 @@ class Order:
 
 
 @attrs.frozen
-class Issued:
+class IssuedToken:
     token: str = attrs.field(repr=False)
     id: str
     role: Role
@@ -133,9 +131,11 @@ class Tokens:
             ) from None
         return cattrs.structure(claims, Grant)
 
-    def issue(self, transaction: Transaction, order: Order, by: Grant | str) -> Issued:
+    def issue(
+        self, transaction: Transaction, request: TokenRequest, by: Grant | str
+    ) -> IssuedToken:
         """`by` is an orchestrator, or the name of someone who holds the log's keys."""
-        grant = _granted(order, by)
+        grant = _granted(request, by)
         if isinstance(by, Grant):
             grant = _within(grant, by)
         run = None if grant.run is None else transaction.index.find_run(grant.run)
@@ -151,7 +151,7 @@ class Tokens:
         issuer = by.sub if isinstance(by, Grant) else by
         expires = grant.exp * 10**6
         transaction.append(kinds.TokenIssued(grant.jti, grant.role, grant.sub, issuer, expires))
-        return Issued(token, grant.jti, grant.role, grant.run, grant.exp)
+        return IssuedToken(token, grant.jti, grant.role, grant.run, grant.exp)
 
     def revoke(self, transaction: Transaction, token_or_id: str, by: Grant | str) -> str:
         """An orchestrator must show the token itself, which says who issued it."""
@@ -181,43 +181,43 @@ def _with_check_digits(digits: str) -> str:
     return f"{digits}{zlib.crc32(digits.encode('ascii', 'replace')) & 0xFFFF:04x}"
 
 
-def _granted(order: Order, by: Grant | str) -> Grant:
-    role, principals = order.role, tuple(order.principals)
+def _granted(request: TokenRequest, by: Grant | str) -> Grant:
+    role, principals = request.role, tuple(request.principals)
     makes_calls = role in ("agent", "orchestrator")
     try:
-        for name in (order.name, order.run, *principals, *(order.tools or ())):
+        for name in (request.name, request.run, *principals, *(request.tools or ())):
             if name is not None:
                 checked_name(name, "Each name in a token")
     except ValueError as error:
         raise BadArguments(str(error)) from None
     if role not in get_args(Role):
         raise BadArguments(f"A role is one of {', '.join(get_args(Role))}.")
-    if not 0 < order.ttl_seconds <= MAX_SECONDS:
+    if not 0 < request.ttl_seconds <= MAX_SECONDS:
         raise BadArguments("A token lasts for more than no time, and for at most 366 days.")
     if role == "agent" and len(principals) != 1:
         raise BadArguments("An agent acts as exactly one principal. Name it with --principal.")
     if role == "orchestrator" and not principals:
         raise BadArguments("Name the orchestrator's principals, as in --principal 'support:*'.")
-    if role != "agent" and order.run is not None:
+    if role != "agent" and request.run is not None:
         raise BadArguments("Only an agent's token is for one run. Leave --run out.")
-    if not makes_calls and (order.tools is not None or order.trust_context):
+    if not makes_calls and (request.tools is not None or request.trust_context):
         raise BadArguments(f"An {role} makes no calls. Leave --tools and --trust-context out.")
-    if order.root is not None and not (makes_calls and os.path.isabs(order.root)):
+    if request.root is not None and not (makes_calls and os.path.isabs(request.root)):
         raise BadArguments("--root is a folder's full path, for an agent or an orchestrator.")
-    if not makes_calls and (len(principals) > 1 or (principals and order.name)):
+    if not makes_calls and (len(principals) > 1 or (principals and request.name)):
         raise BadArguments(f"An {role} has one name. Give it with --name.")
     # A person's principal is their name, which rules compare with `approvers`.
-    name = order.name or (principals[0] if principals and role != "orchestrator" else None)
+    name = request.name or (principals[0] if principals and role != "orchestrator" else None)
     return Grant(
         role,
         name or (by if isinstance(by, str) and role != "orchestrator" else role),
         _with_check_digits(os.urandom(8).hex()),
-        math.ceil(time.time() + order.ttl_seconds),
-        (order.run or f"run-{os.urandom(8).hex()}") if role == "agent" else None,
+        math.ceil(time.time() + request.ttl_seconds),
+        (request.run or f"run-{os.urandom(8).hex()}") if role == "agent" else None,
         principals if makes_calls else (),
-        None if order.tools is None else tuple(order.tools),
-        order.trust_context or role == "orchestrator",
-        root=order.root,
+        None if request.tools is None else tuple(request.tools),
+        request.trust_context or role == "orchestrator",
+        root=request.root,
         iat=int(time.time()),
     )
 

@@ -13,6 +13,8 @@ from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.demo.bank import Bank
 from wal_gateway.errors import GatewayError
+from wal_gateway.queries.log_status import status
+from wal_gateway.queries.resolve import resolve
 
 _AFTER_REFUND = "after"
 # An order, its amount, where the agent is killed, and how that is told.
@@ -70,13 +72,13 @@ class _Stage:
 
     def _resolve(self, log: Path) -> None:
         """As an operator would: look each unknown action up at the bank, and say what was found."""
-        with o.open_desk(str(log), str(log / "keys.json")) as desk:
-            for action in desk.ask("status")["unknown"]:
-                key = action["idempotency_key"]
+        with o.open_queries(str(log), str(log / "keys.json")) as queries:
+            for action in queries.ask(status).unknown:
+                key = action.idempotency_key
                 paid = any(row["request_id"] == key for row in self.bank.ledger)
-                desk.ask("resolve", action_id=action["id"], applied=paid, by=o.operator(None))
+                queries.ask(resolve, action_id=action.id, applied=paid, by=o.operator(None))
                 verdict = "--applied" if paid else "--not-applied"
-                self.say(f"    operator:      wal-gateway resolve {action['id']} {verdict}")
+                self.say(f"    operator:      wal-gateway resolve {action.id} {verdict}")
 
     def _show(self, order: str, speaker: str, lines: list[str]) -> None:
         rows = [row for row in self.bank.ledger if row["order_id"] == order]

@@ -12,7 +12,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.policy import ToolSettings
 from wal_gateway.policy.globs import is_literal
-from wal_gateway.queries import control
+from wal_gateway.queries import host_events
 from wal_gateway.queries.log_source import StoreSource
 from wal_gateway.service import enforcement, paths
 from wal_gateway.service.operations import CALLERS, Operations
@@ -233,7 +233,7 @@ async def add_events(visit: RequestContext, request: AddEvents) -> None:
         await visit.read(attribute)
         store = visit.service.store
         await visit.io_mode.offload(
-            lambda: control.append_host_events(store, events=request.events)
+            lambda: host_events.append_host_events(store, events=request.events)
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         cause = (

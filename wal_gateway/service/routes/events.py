@@ -6,8 +6,10 @@ import time
 from collections.abc import AsyncIterator
 
 from wal_gateway.errors import BadArguments, GatewayError
-from wal_gateway.observe.event import Json
 from wal_gateway.observe.paging import POLL_SECONDS
+from wal_gateway.queries import catalog
+from wal_gateway.queries.events import EventPage, list_named_events, list_observability_events
+from wal_gateway.queries.serialization import to_json
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.routes import queries
 
@@ -15,8 +17,8 @@ MAX_STREAMS = 64
 _HEARTBEAT_SECONDS = 15
 
 
-async def starting_point(visit: RequestContext, given: str | None) -> int:
-    head = await visit.read(lambda view: view.last_seq())
+async def starting_point(context: RequestContext, given: str | None) -> int:
+    head = await context.read(lambda view: view.last_seq())
     if given is None:
         return head
     if not (given.isascii() and given.isdecimal() and len(given) < 19 and int(given) <= head):
@@ -24,14 +26,14 @@ async def starting_point(visit: RequestContext, given: str | None) -> int:
     return int(given)
 
 
-async def events(visit: RequestContext, after: int, show_names: bool) -> AsyncIterator[str]:
+async def events(context: RequestContext, after: int, show_names: bool) -> AsyncIterator[str]:
     """Each page is read from the log once the last was taken, so a slow reader costs nothing."""
-    service, quiet_since = visit.service, time.monotonic()
+    service, quiet_since = context.service, time.monotonic()
     # With an id, so that a reader that is cut off before its first event resumes from here.
     yield f"retry: 1000\nid: {after}\n\n"
     while not service.draining:
         try:
-            page = await _page(visit, after, show_names)
+            page = await _page(context, after, show_names)
         except GatewayError as error:
             yield f"event: error\ndata: {json.dumps({'message': str(error)})}\n\n"
             return
@@ -41,14 +43,15 @@ async def events(visit: RequestContext, after: int, show_names: bool) -> AsyncIt
                 yield ":\n\n"
             await asyncio.sleep(POLL_SECONDS)
             continue
-        if missing := page["missing"]:
-            yield f"event: missing\nid: {missing['last']}\ndata: {json.dumps(missing)}\n\n"
-        yield "".join(f"id: {e['event_id']}\ndata: {json.dumps(e)}\n\n" for e in page["events"])
-        after, quiet_since = page["next"], time.monotonic()
+        if missing := page.missing:
+            yield f"event: missing\nid: {missing.last}\ndata: {json.dumps(to_json(missing))}\n\n"
+        yield "".join(f"id: {e['event_id']}\ndata: {json.dumps(e)}\n\n" for e in page.events)
+        after, quiet_since = page.next, time.monotonic()
 
 
-async def _page(visit: RequestContext, after: int, show_names: bool) -> Json | None:
-    if await visit.read(lambda view: view.last_seq()) <= after:
+async def _page(context: RequestContext, after: int, show_names: bool) -> EventPage | None:
+    if await context.read(lambda view: view.last_seq()) <= after:
         return None
-    query = "list_named_events" if show_names else "list_observability_events"
-    return dict(await queries.answer(visit, query, after=after))
+    query = catalog.find(list_named_events if show_names else list_observability_events)
+    page: EventPage = await queries.answer(context, query, {"after": after})
+    return page

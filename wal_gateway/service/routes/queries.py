@@ -5,36 +5,37 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.queries import LocalQueries, catalog, control
+from wal_gateway.queries import LocalQueries, catalog, events, host_events
 from wal_gateway.queries.catalog import Query
-from wal_gateway.service.operations import WATCHERS, Operation, Operations
+from wal_gateway.queries.serialization import to_json
+from wal_gateway.service.operations import READERS, Operation, Operations
 from wal_gateway.service.request_context import RequestContext
 
 
 def operations() -> Operations:
-    return Operations({name: _operation(name, q) for name, q in catalog.everything().items()})
+    return Operations({name: _operation(query) for name, query in catalog.everything().items()})
 
 
-async def record_command(visit: RequestContext, operation: str) -> None:
-    store, role = visit.service.store, visit.grant.role
-    await visit.io_mode.offload(
-        lambda: control.record_command(store, operation=operation, role=role)
+async def record_command(context: RequestContext, operation: str) -> None:
+    store, role = context.service.store, context.grant.role
+    await context.io_mode.offload(
+        lambda: host_events.record_command(store, operation=operation, role=role)
     )
 
 
-async def answer(visit: RequestContext, name: str, /, **arguments: Any) -> Any:
-    await visit.read(lambda view: None)
-    if name == "metrics":  # the service knows more than its log does
-        figures = await visit.io_mode.offload(visit.service.metrics)
-        return {"version": control.VERSION, "metrics": figures.to_json()}
-    queries = LocalQueries(visit.service.store, visit.grant.sub)
-    found = await visit.io_mode.offload(lambda: queries.ask(name, **arguments))
-    if visit.grant.role == "observer" and isinstance(found, dict) and found.get("needs"):
-        found["needs"] = None  # it names the place of an archive
+async def answer(context: RequestContext, query: Query, arguments: dict[str, Any]) -> Any:
+    await context.read(lambda view: None)
+    if query.function is events.metrics:  # the service knows more than its log does
+        metrics = await context.io_mode.offload(context.service.metrics)
+        return events.MetricsSnapshot(events.VERSION, metrics)
+    queries = LocalQueries(context.service.store, context.grant.sub)
+    found = await context.io_mode.offload(lambda: queries.run(query, arguments))
+    if context.grant.role == "observer" and isinstance(found, events.EventPage):
+        return attrs.evolve(found, needs=None)  # it names the place of an archive
     return found
 
 
-def _operation(name: str, query: Query) -> Operation:
+def _operation(query: Query) -> Operation:
     fields = {
         each.name: attrs.field(
             type=each.annotation,
@@ -43,14 +44,21 @@ def _operation(name: str, query: Query) -> Operation:
         for each in query.parameters.values()
         if each.name not in Query.NOT_SENT
     }
-    request_type = attrs.make_class(name.title().replace("_", ""), fields, kw_only=True)
+    request_type = attrs.make_class(query.name.title().replace("_", ""), fields, kw_only=True)
 
-    async def ask(visit: RequestContext, request: Any) -> Any:
-        found = await answer(visit, name, **attrs.asdict(request, recurse=False))
-        if control.is_worth_recording(name, found):
-            await record_command(visit, name)
-        return found
+    async def handler(context: RequestContext, request: Any) -> Any:
+        found = await answer(context, query, attrs.asdict(request, recurse=False))
+        if _is_recorded(query, found):
+            await record_command(context, query.name)
+        return to_json(found)
 
-    roles = WATCHERS if query.role == "observer" else ("operator",)
+    roles = READERS if query.role == "observer" else ("operator",)
     summary = inspect.getdoc(query.function) or ""
-    return Operation(roles, ask, request_type, query.answer_type, summary, is_query=True)
+    return Operation(roles, handler, request_type, query.answer_type, summary, is_query=True)
+
+
+def _is_recorded(query: Query, found: Any) -> bool:
+    """Recording a poll that found only such records would give the next poll one to find."""
+    if query.function is events.list_observability_events:
+        return any(event["family"] != "control_command" for event in found.events)
+    return query.function in (events.metrics, events.policy_audit)

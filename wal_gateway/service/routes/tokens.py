@@ -1,12 +1,12 @@
 """The operations on tokens."""
 
-from typing import Any, get_args
+from typing import get_args
 
 import attrs
 
 from wal_gateway.service.operations import Nothing, Operations
 from wal_gateway.service.request_context import RequestContext
-from wal_gateway.service.tokens import Issued, Order, Role
+from wal_gateway.service.tokens import Grant, IssuedToken, Role, TokenRequest
 
 OPERATIONS = Operations()
 
@@ -17,21 +17,31 @@ class Revoke:
     token: str
 
 
+@attrs.frozen
+class Revoked:
+    id: str
+
+
+@attrs.frozen(kw_only=True)
+class Identity(Grant):
+    lease_seconds: float
+
+
 @OPERATIONS.add(*get_args(Role))
-async def whoami(visit: RequestContext, request: Nothing) -> dict[str, Any]:
+async def whoami(context: RequestContext, request: Nothing) -> Identity:
     """What the token says, and how long a lease lasts."""
-    await visit.read(lambda view: None)
-    return attrs.asdict(visit.grant) | {"lease_seconds": visit.service.lease_seconds}
+    await context.read(lambda view: None)
+    return Identity(**attrs.asdict(context.grant), lease_seconds=context.service.lease_seconds)
 
 
 @OPERATIONS.add("orchestrator")
-async def issue_token(visit: RequestContext, request: Order) -> Issued:
+async def issue_token(context: RequestContext, request: TokenRequest) -> IssuedToken:
     """Issue an agent's token, within the orchestrator's own principals, tools and lifetime."""
-    return await visit.transact(lambda t: visit.service.tokens.issue(t, request, visit.grant))
+    return await context.transact(lambda t: context.service.tokens.issue(t, request, context.grant))
 
 
 @OPERATIONS.add("orchestrator", "operator")
-async def revoke_token(visit: RequestContext, request: Revoke) -> dict[str, str]:
+async def revoke_token(context: RequestContext, request: Revoke) -> Revoked:
     """Revoke a token, and all that it issued, on every replica at once."""
-    tokens = visit.service.tokens
-    return {"id": await visit.transact(lambda t: tokens.revoke(t, request.token, visit.grant))}
+    tokens = context.service.tokens
+    return Revoked(await context.transact(lambda t: tokens.revoke(t, request.token, context.grant)))

@@ -239,6 +239,10 @@ class Index(RowCache):
     def unreported_entries(self) -> list[EntryRow]:
         return self._select_entries("WHERE unreported = 1 ORDER BY id", ())
 
+    def newest_policy(self) -> str | None:
+        found = self.db.execute("SELECT digest FROM policies ORDER BY seq DESC LIMIT 1").fetchall()
+        return str(found[0][0]) if found else None
+
     def policy_seq(self, digest: str) -> int | None:
         """The record whose payload is the text of the policy with this digest."""
         found = self.db.execute("SELECT seq FROM policies WHERE digest = ?", (digest,)).fetchall()

@@ -1,0 +1,87 @@
+"""Queries that list the calls that wait for approval, and that answer them."""
+
+from typing import Any, Literal
+
+import attrs
+
+from wal_gateway.authority.actions import moment
+from wal_gateway.authority.approvals import asked, has_lapsed
+from wal_gateway.authority.embedded import Authority
+from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
+from wal_gateway.queries.catalog import query
+from wal_gateway.records import kinds
+from wal_gateway.store import Store, View
+from wal_gateway.store.index import rows
+
+
+@attrs.frozen
+class ApprovalRequest(ActionSummary):
+    rule: str | None
+    reason: str
+    # One approver must be in every one of these lists.
+    approvers: list[list[str]]
+    self_approval: bool
+    expires_at: str
+    args: Any
+
+
+@query(reveals=lambda waiting: [request.id for request in waiting])
+def approvals(store: Store) -> list[ApprovalRequest]:
+    """The calls that wait for approval, with their arguments."""
+    with store.read() as view:
+        now = view.reading().time
+        return [
+            _request(view, action)
+            for action in view.index.watched(rows.OPEN)
+            if action.phase == "awaiting" and not has_lapsed(action, now)
+        ]
+
+
+@query()
+def approve(
+    store: Store, *, action_id: int, by: str, reason: str | None = None, overturn: bool = False
+) -> ActionSummary:
+    """Let a waiting call run once, or with `overturn` a rejected one. This runs nothing."""
+    return _answer(store, action_id, "approved", by, reason, overturn)
+
+
+@query()
+def reject(store: Store, *, action_id: int, by: str, reason: str | None = None) -> ActionSummary:
+    """Refuse a waiting call, or take back an approval that has not been used."""
+    return _answer(store, action_id, "rejected", by, reason)
+
+
+def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> dict[str, Any]:
+    """Who may approve an action, and until when."""
+    terms = decided.constraints["approvals"]
+    expiry = moment(action.expires_at - view.reading().lead) if action.expires_at else None
+    return {
+        "approvers": [list(term["approvers"]) for term in terms if term["approvers"]],
+        "self_approval": all(term["self_approval"] for term in terms),
+        "expires_at": expiry and expiry.isoformat(timespec="milliseconds"),
+    }
+
+
+def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
+    decided = asked(view, action)
+    return ApprovalRequest(
+        **summary_fields(action),
+        **terms_fields(view, action, decided),
+        rule=decided.policy_rule,
+        reason=decided.reason,
+        args=shown_value(view, action.id),
+    )
+
+
+def _answer(
+    store: Store,
+    action_id: int,
+    answer: Literal["approved", "rejected"],
+    by: str,
+    reason: str | None,
+    overturn: bool = False,
+) -> ActionSummary:
+    run_sync(Authority(store).answer(action_id, answer, by, reason, SYNC, overturn=overturn))
+    with store.read() as view:
+        return summary(view.index.action(action_id))

@@ -1,0 +1,100 @@
+"""The query that says what in a log needs attention."""
+
+import attrs
+
+from wal_gateway.authority.actions import moment
+from wal_gateway.queries import action_status
+from wal_gateway.queries.actions import ActionSummary, summary
+from wal_gateway.queries.catalog import query
+from wal_gateway.records import kinds, states
+from wal_gateway.store import Store, View, clock
+
+_JUMP_NOTED_FOR = 7 * 86400 * 10**6
+
+
+@attrs.frozen
+class Owner:
+    """A process that has the log open, or had it open when it died."""
+
+    id: str
+    pid: int
+    host: str
+    alive: bool
+    policy_digest: str | None
+    stale_policy: bool
+
+
+@attrs.frozen
+class ClockJump:
+    at: str
+    seconds: int
+    was_fast: bool
+    seconds_behind: int
+
+
+@attrs.frozen
+class LogStatus:
+    records: int
+    actions: dict[str, int]
+    running: list[ActionSummary]
+    paused: list[ActionSummary]
+    awaiting_approval: list[ActionSummary]
+    unknown: list[ActionSummary]
+    holding: list[ActionSummary]
+    owners: list[Owner]
+    clock_jump: ClockJump | None
+    stale_policy: bool
+    signs_of_loss: list[str]
+
+    @property
+    def needs_attention(self) -> bool:
+        waiting = self.unknown or self.holding or self.awaiting_approval
+        return bool(waiting or self.stale_policy or self.signs_of_loss)
+
+
+@query()
+def status(store: Store) -> LogStatus:
+    """What needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
+    signs_of_loss = store.signs_of_loss()
+    with store.read() as view:
+        groups = action_status.grouped(action_status.watched(store, view))
+        owners = [
+            Owner(
+                id=owner.id,
+                pid=owner.pid,
+                host=owner.host,
+                alive=store.is_alive(owner.id),
+                policy_digest=owner.policy_digest,
+                stale_policy=owner.stale_seq is not None,
+            )
+            for owner in view.index.owners().values()
+        ]
+        counts = dict.fromkeys(("not_started", "started_unknown", "completed"), 0)
+        for phase, count in view.index.phase_counts().items():
+            counts[states.STATES[phase]] += count
+        return LogStatus(
+            records=view.last_seq(),
+            actions=counts,
+            **{name: [*map(summary, actions)] for name, actions in groups.items()},
+            owners=owners,
+            clock_jump=_clock_jump(view),
+            stale_policy=any(owner.alive and owner.stale_policy for owner in owners),
+            signs_of_loss=signs_of_loss,
+        )
+
+
+def _clock_jump(view: View) -> ClockJump | None:
+    """The last time that the clock was set, if that was lately or it has yet to be put right."""
+    seq, now = view.index.mark(kinds.ClockJumped.kind), view.reading()
+    if seq is None or seq <= view.index.retention.archived_through():
+        return None
+    record = view.record(seq)
+    assert isinstance(record.body, kinds.ClockJumped)
+    if now.time - record.time > _JUMP_NOTED_FOR and now.lead < clock.JUMP:
+        return None
+    return ClockJump(
+        at=moment(record.wall).isoformat(timespec="milliseconds"),
+        seconds=round(record.body.micros / 1e6),
+        was_fast=record.body.fast_since is not None,
+        seconds_behind=round(now.lead / 1e6),
+    )
