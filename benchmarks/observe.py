@@ -33,7 +33,9 @@ from verify import COMMAND, measure
 
 from wal_gateway import Gateway, Journal
 from wal_gateway.observe.journal import CURRENT
-from wal_gateway.queries import LocalQueries
+from wal_gateway.queries import catalog
+from wal_gateway.queries.events import newest_event
+from wal_gateway.queries.serialization import to_json
 from wal_gateway.store import Store
 
 CALLS_A_ROUND = 600
@@ -128,7 +130,7 @@ def fill(log: Path, policy: Path, records: int) -> None:
 
         async def tickets() -> None:
             with Store(log) as store:
-                while (size := LocalQueries(store).ask("newest_event")["head"]) < records:
+                while (size := newest_event(store).head) < records:
                     print(f"{size:,} of {records:,} records", end="\r", file=sys.stderr)
                     await asyncio.gather(*(ticket() for _ in range(64)))
 
@@ -171,7 +173,7 @@ def questions(logs: dict[str, Path], action: int) -> list[Row]:
 
     def ask(log: Path, query: str, arguments: dict[str, object]) -> object:
         with Store(log) as store:
-            return LocalQueries(store).ask(query, **arguments)
+            return to_json(catalog.everything()[query].function(store, **arguments))
 
     for size, log in logs.items():
         [seconds] = timed(lambda log=log: ask(log, *asked["trace --id"]))

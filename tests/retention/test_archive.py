@@ -11,7 +11,7 @@ from wal_gateway import AlreadyDone, Applied, Denied, GatewayError, LimitExceede
 from wal_gateway.audit.checkpoints import make_checkpoint, verifier_key
 from wal_gateway.audit.problems import Problem
 from wal_gateway.audit.signed_notes import Checkpoint, Verifier
-from wal_gateway.queries import LocalQueries
+from wal_gateway.queries import catalog
 from wal_gateway.queries.index import operations
 from wal_gateway.queries.index.operations import prove
 from wal_gateway.store import ArchiveNeeded
@@ -21,7 +21,7 @@ EVERYWHERE = ["sqlite", "postgres", "sqlite-s3", "postgres-s3"]
 
 
 def ask(shop, query, **arguments):
-    return shop.do(lambda store: LocalQueries(store).ask(query, **arguments))
+    return shop.do(lambda store: catalog.everything()[query].function(store, **arguments))
 
 
 def take_away(shop):
@@ -100,7 +100,7 @@ def test_keys_limits_labels_and_open_actions_need_no_archive(shop, small_steps):
     os.rename(moved, shop.place)
     assert shop.archive()["kept"]["unsettled"] == 0
     assert shop.stored().isdisjoint({lost.id, asked.action_id})
-    kinds = [record["kind"] for record in ask(shop, "show", action_id=lost.id)["records"]]
+    kinds = [record["kind"] for record in ask(shop, "show", action_id=lost.id).records]
     assert (kinds[0], kinds[-1]) == ("tool.intent", "recovery.resolved")
 
 

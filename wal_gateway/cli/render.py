@@ -2,12 +2,17 @@
 
 import collections
 import datetime
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
+from typing import TYPE_CHECKING, Any
 
 from wal_gateway import durations
 from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say
+
+if TYPE_CHECKING:
+    from wal_gateway.queries.index.lookups import Action
+    from wal_gateway.queries.provenance import ActionTrace, ContentTrace, Input
+    from wal_gateway.queries.run_tree import Node, Tree
 
 Json = dict[str, Any]
 
@@ -93,130 +98,131 @@ def replay(found: Json) -> None:
         say("Arguments, results and messages are not in events, so they were not rebuilt.")
 
 
-def tree(found: Json) -> None:
-    last_child = {node["parent"]: node["seq"] for node in found["nodes"]}
+def tree(found: "Tree") -> None:
+    last_child = {node.parent: node.seq for node in found.nodes}
     rails: list[str] = []
-    for node in found["nodes"]:
-        is_last = last_child[node["parent"]] == node["seq"]
-        del rails[node["depth"] :]
-        branch = ("`- " if is_last else "|- ") if node["depth"] else ""
+    for node in found.nodes:
+        depth = node.depth or 0
+        is_last = last_child[node.parent] == node.seq
+        del rails[depth:]
+        branch = ("`- " if is_last else "|- ") if depth else ""
         say("".join(rails[-_MAX_DRAWN_DEPTH:]) + branch + _node(node), colour=_colour(node))
         rails.append("" if not branch else "   " if is_last else "|  ")
-    if found["next"] is not None:
-        say(f"There is more: add `--after {found['next']}`, or raise --limit.")
+    if found.next is not None:
+        say(f"There is more: add `--after {found.next}`, or raise --limit.")
 
 
-def spread(found: Json) -> None:
-    totals = found["totals"]
-    if not totals["origins"]:
+def content_trace(found: "ContentTrace") -> None:
+    totals = found.totals
+    if not totals.origins:
         say("No run has seen this content. Only content that is whole and unchanged is found.")
         return
     say("Came in:", bold=True)
-    _items(found["origins"], totals["origins"])
+    _items(found.origins, totals.origins)
     say()
-    say(f"Seen by {count(totals['runs'], 'run')}:", bold=True)
+    say(f"Seen by {count(totals.runs, 'run')}:", bold=True)
     output.table(
         ("RUN", "PRINCIPAL", "FROM (UTC)", "HOW"),
         (
             (
-                run["run_id"],
-                run["principal"],
-                output.short_time(run["saw"]["at"]),
-                f"took in the result of action {run['through_action']}"
-                if run["through_action"]
+                run.run_id,
+                run.principal,
+                output.short_time(run.saw.at),
+                f"took in the result of action {run.through_action}"
+                if run.through_action
                 else "directly",
             )
-            for run in found["runs"]
+            for run in found.runs
         ),
     )
-    _mention_rest(found["runs"], totals["runs"])
+    _mention_rest(found.runs, totals.runs)
     say()
-    later = count(totals["actions"], "later action")
-    say(f"{later}, with {count(totals['writes'], 'write')} first:", bold=True)
-    if found["actions"]:
+    later = count(totals.actions, "later action")
+    say(f"{later}, with {count(totals.writes, 'write')} first:", bold=True)
+    if found.actions:
         output.table(
             ("ID", "RUN", "TOOL", "EFFECT", "DECISION", "RULE", "OUTCOME", "TARGET"),
             (
-                [
-                    a[key]
-                    for key in (
-                        "id",
-                        "run_id",
-                        "tool",
-                        "effect",
-                        "decision",
-                        "rule",
-                        "outcome",
-                        "target",
-                    )
-                ]
-                for a in found["actions"]
+                (a.id, a.run_id, a.tool, a.effect, a.decision, a.rule, a.outcome, a.target)
+                for a in found.actions
             ),
         )
-    _mention_rest(found["actions"], totals["actions"])
+    _mention_rest(found.actions, totals.actions)
 
 
-def background(found: Json) -> None:
-    action, totals = found["action"], found["totals"]
-    say(f"Action {_node(action | {'type': 'action'})}", bold=True)
-    runs = ", inside ".join(f"{run['run_id']} ({run['principal']})" for run in found["runs"])
-    say(f"Asked for at {output.short_time(action['created_at'])} UTC in the run {runs}.")
+def action_trace(found: "ActionTrace") -> None:
+    action, totals = found.action, found.totals
+    say(f"Action {_action(action)}", bold=True)
+    runs = ", inside ".join(f"{run.run_id} ({run.principal})" for run in found.runs)
+    say(f"Asked for at {output.short_time(action.created_at)} UTC in the run {runs}.")
     say()
-    say("In context:" if found["context"] else "Nothing was in its context.", bold=True)
-    _items(found["context"], totals["context"])
-    if found["elsewhere_in_tree"]:
+    say("In context:" if found.context else "Nothing was in its context.", bold=True)
+    _items(found.context, totals.context)
+    if found.elsewhere_in_tree:
         say()
         say("Taken in by other runs of its tree:", bold=True)
-        _items(found["elsewhere_in_tree"], totals["elsewhere_in_tree"])
+        _items(found.elsewhere_in_tree, totals.elsewhere_in_tree)
 
 
-def _items(items: list[Json], total: int) -> None:
+def _items(items: list["Input"], total: int) -> None:
     if items:
-        rows = ((i["seq"], output.short_time(i["at"]), i["run_id"], _node(i)) for i in items)
+        rows = ((i.seq, output.short_time(i.at), i.run_id, _node(i)) for i in items)
         output.table(("RECORD", "TIME (UTC)", "RUN", "WHAT"), rows)
     _mention_rest(items, total)
 
 
-def _mention_rest(shown: list[Json], total: int) -> None:
+def _mention_rest(shown: Sized, total: int) -> None:
     if total > len(shown):
         say(f"And {total - len(shown):,} more, which a higher --limit shows.")
 
 
-def _node(node: Json) -> str:
-    match node["type"]:
+def _node(node: "Node") -> str:
+    match node.type:
         case "run":
-            again = f"entered {node['times_entered']} times" if node["times_entered"] > 1 else None
-            state, took = node["state"].replace("_", " "), _duration(node["duration_millis"])
-            return _joined(f"run {node['run_id']} ({node['principal']})", state, again, took)
+            again = f"entered {node.times_entered} times" if node.times_entered > 1 else None
+            state, took = node.state.replace("_", " "), _duration(node.duration_millis)
+            return _joined(f"run {node.run_id} ({node.principal})", state, again, took)
         case "context":
+            producer = getattr(node, "produced_by", None)
             return _joined(
-                f"context {node['context_id']}",
-                "trusted" if node["trusted"] else "untrusted",
-                node["source"] and f"from {node['source']}",
-                node.get("produced_by") and f"the result of action {node['produced_by']}",
+                f"context {node.context_id}",
+                "trusted" if node.trusted else "untrusted",
+                node.source and f"from {node.source}",
+                producer and f"the result of action {producer}",
             )
         case "action":
-            return _joined(
-                f"{node['id']} {node['tool']}",
-                node["target"],
-                f"{node['decision']} ({node['rule'] or node['reason']})",
-                None if node["enforced"] else "not enforced",
-                "crashed" if node["crashed"] else None,
-                node["outcome"],
-                None if node["disposition"] in ("none", "denied") else node["disposition"],
-                f"{node['attempts']} attempts" if node["attempts"] > 1 else None,
-                _duration(node["duration_millis"]),
-            )
-    verb = {"repeat": "repeat of", "adopted": "started"}.get(node["type"], "result of")
-    what = f"{verb} action {node['action_id']} {node['tool']}"
-    return _joined(what, node["target"], node.get("answer") or node.get("outcome"))
+            return _action(node)
+        case "repeat":
+            verb, ending = "repeat of", node.answer
+        case "adopted":
+            verb, ending = "started", ""
+        case _:
+            verb, ending = "result of", node.outcome
+    return _joined(f"{verb} action {node.action_id} {node.tool}", node.target, ending)
 
 
-def _colour(node: Json) -> str | None:
-    if node.get("disposition") in ("denied", "quarantined") or node.get("outcome") == "failed":
+def _action(action: "Action") -> str:
+    return _joined(
+        f"{action.id} {action.tool}",
+        action.target,
+        f"{action.decision} ({action.rule or action.reason})",
+        None if action.enforced else "not enforced",
+        "crashed" if action.crashed else None,
+        action.outcome,
+        None if action.disposition in ("none", "denied") else action.disposition,
+        f"{action.attempts} attempts" if action.attempts > 1 else None,
+        _duration(action.duration_millis),
+    )
+
+
+def _colour(node: "Node") -> str | None:
+    if node.type == "run":
+        return "yellow" if node.state == "cut_off" else None
+    if node.type != "action":
+        return None
+    if node.disposition in ("denied", "quarantined") or node.outcome == "failed":
         return "red"
-    is_unsettled = node.get("state") in ("cut_off", "started_unknown", "not_started")
-    return "yellow" if is_unsettled else None
+    return None if node.state == "completed" else "yellow"
 
 
 def _result(event: Json) -> str:

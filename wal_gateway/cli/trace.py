@@ -30,15 +30,16 @@ def trace(
     if [id, hash, file, action].count(None) != 3:
         raise GatewayError("Give one of --id, --hash, --file and --action.")
     from wal_gateway.observe.content_hashes import hashes_of_file
+    from wal_gateway.queries import provenance
 
     hashes = hash if file is None else hashes_of_file(file)
     with common.open_queries() as queries, output.progress("Indexing") as report:
         found = queries.ask(
-            "trace", id=id, hash=hashes, action=action, limit=limit, progress=report
+            provenance.trace, id=id, hash=hashes, action=action, limit=limit, progress=report
         )
     if common.json:
         output.print_json(found)
-    elif action is None:
-        render.spread(found)
+    elif isinstance(found, provenance.ContentTrace):
+        render.content_trace(found)
     else:
-        render.background(found)
+        render.action_trace(found)

@@ -16,8 +16,10 @@ def tree(
     common: o.Common,
 ) -> None:
     """Draw a run with its child runs, actions, decisions and durations."""
+    from wal_gateway.queries import run_tree
+
     with common.open_queries() as queries, output.progress("Indexing") as report:
-        found = queries.ask("tree", run_id=run_id, after=after, limit=limit, progress=report)
+        found = queries.ask(run_tree.tree, run_id=run_id, after=after, limit=limit, progress=report)
     if common.json:
         output.print_json(found)
     else:

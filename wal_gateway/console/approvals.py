@@ -8,6 +8,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.console import details
 from wal_gateway.console.request import PageRequest
 from wal_gateway.errors import GatewayError, LogUnavailable
+from wal_gateway.queries.action_status import current_version
 from wal_gateway.queries.approvals import approve, reject
 from wal_gateway.queries.resolve import resolve
 from wal_gateway.records import values
@@ -40,7 +41,7 @@ def _record(request: PageRequest, action_id: int) -> None:
         raise GatewayError(f"Give a reason, of at most {MAX_REASON:,} characters.")
     is_resolution = verb in ("applied", "not_applied")
     result = _value(text) if is_resolution and (text := request.text("result")) else None
-    if request.viewer.ask("console_version", action_id=action_id) != request.text("version"):
+    if request.viewer.ask(current_version, action_id=action_id) != request.text("version"):
         raise GatewayError(
             "The action has been decided or tried again since that page was drawn. Look at it as "
             "it is now, and answer again if it still needs you."

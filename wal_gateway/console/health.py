@@ -6,9 +6,9 @@ import attrs
 from starlette.responses import Response
 
 from wal_gateway.console.request import PageRequest
-from wal_gateway.observe.event import Json
 from wal_gateway.queries import events as event_queries
-from wal_gateway.queries.limit_usage import console_limits
+from wal_gateway.queries.counters import Activity, activity
+from wal_gateway.queries.limit_usage import limits_and_owners
 from wal_gateway.service.limits import Refused
 
 EVENTS_A_PAGE = 100
@@ -49,20 +49,20 @@ def health(request: PageRequest) -> Response:
     ask, (_, bucket, count) = request.viewer.ask, _SPANS[span]
     metrics = request.metrics() if request.metrics else ask(event_queries.metrics).metrics
     drops = {label: getattr(metrics, name) for name, label in _DROPS.items()}
-    buckets = ask("activity", bucket=bucket, buckets=count)
+    buckets = ask(activity, bucket=bucket, buckets=count)
     return request.page(
         "health",
         metrics=metrics,
         drops={label: count for label, count in drops.items() if count is not None},
-        landmarks=ask("console_health"),
-        named=ask(console_limits) if request.viewer.is_operator else None,
+        latest=ask(event_queries.latest_events),
+        named=ask(limits_and_owners) if request.viewer.is_operator else None,
         spans={name: label for name, (label, _, _) in _SPANS.items()},
         span=span,
         bucket=bucket,
-        starts=[each["start_millis"] for each in buckets],
+        starts=[each.start_millis for each in buckets],
         charts=[
-            _counts("Calls", buckets, lambda each: each["calls"]),
-            _counts("Denials", buckets, lambda each: each["policy_outcomes"]["denied"]),
+            _counts("Calls", buckets, lambda each: each.calls),
+            _counts("Denials", buckets, lambda each: each.policy_outcomes["denied"]),
             Chart("Mean tool latency", [_mean([each]) for each in buckets], _mean(buckets), True),
         ],
     )
@@ -79,10 +79,10 @@ def events(request: PageRequest) -> Response:
     return request.page("events", events=shown, missing=missing, older=0 if missing else after)
 
 
-def _counts(title: str, buckets: list[Json], count: Callable[[Json], int]) -> Chart:
+def _counts(title: str, buckets: list[Activity], count: Callable[[Activity], int]) -> Chart:
     return Chart(title, [*map(count, buckets)], sum(map(count, buckets)))
 
 
-def _mean(buckets: list[Json]) -> float | None:
-    timed = sum(each["tool_latency"]["count"] for each in buckets)
-    return sum(each["tool_latency"]["sum_millis"] for each in buckets) / timed if timed else None
+def _mean(buckets: list[Activity]) -> float | None:
+    timed = sum(each.tool_latency.count for each in buckets)
+    return sum(each.tool_latency.sum_millis for each in buckets) / timed if timed else None

@@ -1,12 +1,14 @@
 """The inbox, and what keeps an open page up to date."""
 
+import attrs
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from wal_gateway.console.request import PageRequest, whole_number
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.observe.event import Json
-from wal_gateway.queries.action_detail import console_cases
-from wal_gateway.queries.events import console_events
+from wal_gateway.queries import action_status, provenance
+from wal_gateway.queries.action_detail import action_details
+from wal_gateway.queries.action_status import WaitingAction
+from wal_gateway.queries.events import events_of_actions
 
 CARDS_A_PAGE = 20
 # Larger arguments are read, and answered, on the action's own page.
@@ -15,11 +17,11 @@ _CARD_CONTEXT = 6
 
 
 def inbox(request: PageRequest) -> Response:
-    waiting = request.viewer.ask("console_inbox")
+    waiting = request.viewer.ask(action_status.waiting)
     shown, following = _page_of(request, waiting)
     answered = None
     if action_id := request.number("answered"):
-        (standing,) = request.viewer.ask("console_standings", action_ids=[action_id])
+        (standing,) = request.viewer.ask(action_status.standings, action_ids=[action_id])
         answered = {"id": action_id, "standing": standing}
     cards = _cards(request, shown)
     return request.page("inbox", waiting=waiting, cards=cards, next=following, answered=answered)
@@ -28,16 +30,16 @@ def inbox(request: PageRequest) -> Response:
 def card(request: PageRequest) -> Response:
     """Empty if the action no longer waits."""
     wanted = request.number("id")
-    entries = [each for each in request.viewer.ask("console_inbox") if each["id"] == wanted]
+    entries = [each for each in request.viewer.ask(action_status.waiting) if each.id == wanted]
     return HTMLResponse(request.html("cards", cards=_cards(request, entries)))
 
 
 def pulse(request: PageRequest) -> Response:
     """It reads no payload, so a page that is left open adds nothing to the log."""
-    waiting = request.viewer.ask("console_inbox")
+    waiting = request.viewer.ask(action_status.waiting)
     shown, following = _page_of(request, waiting)
     watched = [whole_number(each) for each in request.text("watch").split()]
-    standings = request.viewer.ask("console_standings", action_ids=watched) if watched else []
+    standings = request.viewer.ask(action_status.standings, action_ids=watched) if watched else []
 
     def badge(standing: str) -> str:
         return request.html("badge", standing=standing)
@@ -45,7 +47,7 @@ def pulse(request: PageRequest) -> Response:
     return JSONResponse(
         {
             "count": len(waiting),
-            "cards": [each | {"badge": badge(each["standing"])} for each in shown],
+            "cards": [attrs.asdict(each) | {"badge": badge(each.standing)} for each in shown],
             "next": following and request.url("/", after=following),
             "watched": {
                 action_id: {"standing": word, "badge": badge(word)}
@@ -55,28 +57,30 @@ def pulse(request: PageRequest) -> Response:
     )
 
 
-def context_of(request: PageRequest, action_id: int, limit: int) -> Json:
-    """An approval does not have to wait for an index, but its page says what is missing."""
+def context_of(request: PageRequest, action_id: int, limit: int) -> provenance.TakenIn | str:
+    """An approval does not have to wait for an index, but its page is given text that says why."""
     if request.indexer.progress() is not None:
-        return {"problem": "The log is still being indexed. Reload in a moment to see this."}
+        return "The log is still being indexed. Reload in a moment to see this."
     try:
-        return dict(request.viewer.ask("console_context", action_id=action_id, limit=limit))
+        return request.viewer.ask(provenance.taken_in, action_id=action_id, limit=limit)
     except LogUnavailable as error:
-        return {"problem": str(error)}
+        return str(error)
 
 
-def _page_of(request: PageRequest, waiting: list[Json]) -> tuple[list[Json], int | None]:
+def _page_of(
+    request: PageRequest, waiting: list[WaitingAction]
+) -> tuple[list[WaitingAction], int | None]:
     after = request.number("after")
-    rest = [each for each in waiting if each["id"] > after]
-    return rest[:CARDS_A_PAGE], rest[CARDS_A_PAGE - 1]["id"] if len(rest) > CARDS_A_PAGE else None
+    rest = [each for each in waiting if each.id > after]
+    return rest[:CARDS_A_PAGE], rest[CARDS_A_PAGE - 1].id if len(rest) > CARDS_A_PAGE else None
 
 
-def _cards(request: PageRequest, entries: list[Json]) -> list[tuple[object, object]]:
+def _cards(request: PageRequest, entries: list[WaitingAction]) -> list[tuple[object, object]]:
     """Each action, with what its runs had read or, for an observer, with its events."""
-    viewer, ids = request.viewer, [each["id"] for each in entries]
+    viewer, ids = request.viewer, [each.id for each in entries]
     if not viewer.is_operator:
-        return list(zip(entries, viewer.ask(console_events, action_ids=ids), strict=True))
+        return list(zip(entries, viewer.ask(events_of_actions, action_ids=ids), strict=True))
     cases = viewer.ask(
-        console_cases, action_ids=ids, by=viewer.name, brief=True, max_bytes=_CARD_BYTES
+        action_details, action_ids=ids, by=viewer.name, brief=True, max_bytes=_CARD_BYTES
     )
     return [(case, context_of(request, case.id, _CARD_CONTEXT)) for case in cases]

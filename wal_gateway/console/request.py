@@ -12,6 +12,7 @@ from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.render import TEMPLATES
 from wal_gateway.console.sessions import Viewer
 from wal_gateway.observe.metrics import Metrics
+from wal_gateway.queries import action_status
 from wal_gateway.service.limits import Refused
 
 
@@ -48,7 +49,7 @@ class PageRequest(Mount):
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         if "waiting" not in values:
-            values["waiting"] = self.viewer.ask("console_inbox")
+            values["waiting"] = self.viewer.ask(action_status.waiting)
         return super().page(template, status, **values)
 
     def text(self, name: str) -> str:

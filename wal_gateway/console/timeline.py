@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from wal_gateway.observe.event import Json
+from wal_gateway.queries.run_tree import ActionNode, Node
 
 # For a step of an action: the mark that it gets, and the stretch of time that it begins.
 _STEPS: dict[str, tuple[str | None, str | None]] = {
@@ -43,9 +43,11 @@ class Mark(NamedTuple):
 
 @attrs.frozen
 class Row:
-    node: Json
+    node: Node
     bars: list[Bar]
     marks: list[Mark]
+    # An action's standing, a run's state, or else the node's type.
+    badge: str
 
 
 @attrs.frozen
@@ -62,10 +64,10 @@ class Timeline:
         return 0 <= at - self.start <= self.seconds
 
 
-def draw(nodes: list[Json], *, is_whole: bool) -> Timeline:
+def draw(nodes: list[Node], standings: dict[int, str], *, is_whole: bool) -> Timeline:
     """One page of a long run is scaled to its own actions, and not to the runs around them."""
-    rows = [_row(node) for node in nodes]
-    scaled = [row for row in rows if is_whole or row.node["type"] != "run"] or rows
+    rows = [_row(node, standings) for node in nodes]
+    scaled = [row for row in rows if is_whole or row.node.type != "run"] or rows
     times = [mark.at for row in scaled for mark in row.marks]
     times += [at for row in scaled for bar in row.bars for at in (bar.start, bar.end) if at]
     is_open = any(bar.end is None for row in scaled for bar in row.bars)
@@ -74,32 +76,32 @@ def draw(nodes: list[Json], *, is_whole: bool) -> Timeline:
     return Timeline(rows, min(times), seconds)
 
 
-def _row(node: Json) -> Row:
-    if node["type"] == "action":
-        return _action_row(node)
-    if node["type"] != "run":
-        return Row(node, [], [Mark("taken-in", _seconds(node["at"]))])
+def _row(node: Node, standings: dict[int, str]) -> Row:
+    if node.type == "action":
+        return _action_row(node, standings[node.id])
+    if node.type != "run":
+        return Row(node, [], [Mark("taken-in", _seconds(node.at))], node.type)
     bars, marks = [], []
-    for entry in node["entries"]:
-        left = entry["left_at"] and _seconds(entry["left_at"])
-        bars.append(Bar("run", _seconds(entry["at"]), left))
-        if entry["ending"] == "owner_gone":
+    for entry in node.entries:
+        left = _seconds(entry.left_at) if entry.left_at else None
+        bars.append(Bar("run", _seconds(entry.at), left))
+        if entry.ending == "owner_gone" and left is not None:
             marks.append(Mark("crash", left))
-    return Row(node, bars, marks)
+    return Row(node, bars, marks, node.state)
 
 
-def _action_row(node: Json) -> Row:
+def _action_row(node: ActionNode, standing: str) -> Row:
     bars, marks, has_started = [], [], False
-    for step, following in itertools.zip_longest(node["steps"], node["steps"][1:]):
-        mark, stretch = _STEPS.get(step["step"], (None, None))
-        at, has_started = _seconds(step["at"]), has_started or step["step"] == "start"
+    for step, following in itertools.zip_longest(node.steps, node.steps[1:]):
+        mark, stretch = _STEPS.get(step.step, (None, None))
+        at, has_started = _seconds(step.at), has_started or step.step == "start"
         if mark:
             marks.append(Mark(mark, at))
         if stretch == "unknown" and not has_started:  # a crash before the start leaves no doubt
             continue
-        if stretch and (following or node["standing"] in _GOING_ON):
-            bars.append(Bar(stretch, at, following and _seconds(following["at"])))
-    return Row(node, bars, marks)
+        if stretch and (following or standing in _GOING_ON):
+            bars.append(Bar(stretch, at, _seconds(following.at) if following else None))
+    return Row(node, bars, marks, standing)
 
 
 def _seconds(timestamp: str) -> float:

@@ -4,8 +4,7 @@
 """
 
 import abc
-from collections.abc import Callable
-from typing import Any, overload
+from typing import Any
 
 import attrs
 
@@ -19,19 +18,10 @@ __all__ = ["LocalQueries", "QueryClient", "RemoteQueries"]
 
 
 class QueryClient(abc.ABC):
-    @overload
-    def ask(self, query: QueryFunction[P, T], /, *args: P.args, **arguments: P.kwargs) -> T: ...
-
-    @overload
-    def ask(self, query: str, /, **arguments: Any) -> Any: ...
-
-    def ask(self, query: Callable[..., Any] | str, /, *args: Any, **arguments: Any) -> Any:
-        """Run a registered query function. Given a name, this answers in JSON."""
-        from wal_gateway.queries.serialization import to_json
-
+    def ask(self, query: QueryFunction[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
         entry = find(query)
-        answer = self.run(entry, dict(zip(entry.parameters, args, strict=False)) | arguments)
-        return to_json(answer) if isinstance(query, str) else answer
+        answer: T = self.run(entry, dict(zip(entry.parameters, args, strict=False)) | arguments)
+        return answer
 
     @abc.abstractmethod
     def run(self, query: Query, arguments: dict[str, Any]) -> Any: ...

@@ -102,8 +102,8 @@ class ActionDetail(ActionSummary):
     history: History | None
 
 
-@query(reveals=lambda details: [detail.id for detail in details])
-def console_cases(
+@query(name="console_cases", reveals=lambda details: [detail.id for detail in details])
+def action_details(
     store: Store, *, action_ids: list[int], by: str, brief: bool = False, max_bytes: int = 200_000
 ) -> list[ActionDetail]:
     """All that someone needs to judge each action. Values above `max_bytes` are left out."""

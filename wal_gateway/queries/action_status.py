@@ -2,13 +2,14 @@
 
 import functools
 
+import attrs
+
 from wal_gateway.authority import approvals
 from wal_gateway.errors import GatewayError
-from wal_gateway.observe.event import Json
 from wal_gateway.observe.event_pages import require_count
+from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index.lookups import no_action
 from wal_gateway.records import states
-from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
@@ -56,10 +57,19 @@ class Standings:
         return _WORDS.get(action.phase, action.phase)
 
 
-def waiting(store: Store) -> list[Json]:
+@attrs.frozen
+class WaitingAction:
+    id: int
+    standing: str
+    version: str
+
+
+@query("observer", name="console_inbox")
+def waiting(store: Store) -> list[WaitingAction]:
+    """The actions that wait for a person, oldest first, as no more than their events tell."""
     with store.read() as view:
         return [
-            {"id": action.id, "standing": word, "version": version(action)}
+            WaitingAction(action.id, word, version(action))
             for action, word in watched(store, view)
             if word in ("waiting", *TO_RESOLVE)
         ]
@@ -91,18 +101,20 @@ def version(action: ActionRow) -> str:
     return f"{action.id}-{action.attempt}-{action.decision_seq}"
 
 
+@query(name="console_standings")
 def standings(store: Store, action_ids: list[int]) -> list[str]:
+    """One word for where each action stands now."""
     require_ids(action_ids)
     with store.read() as view:
         standing = Standings(store, view)
         return [standing.of(action_in(view, each)) for each in action_ids]
 
 
-def landmarks(store: Store) -> Json:
+@query(name="console_version")
+def current_version(store: Store, *, action_id: int) -> str:
+    """Text that changes when an action is decided or tried again."""
     with store.read() as view:
-        seq = view.index.mark(LAST_CHECKPOINT)
-        checkpoint = seq and {"event_id": seq, "unix_millis": view.record(seq).unix_millis}
-        return {"head": view.last_seq(), "checkpoint": checkpoint}
+        return version(action_in(view, action_id))
 
 
 def require_ids(action_ids: list[int], most: int = MAX_IDS) -> None:

@@ -30,10 +30,10 @@ class Query:
 
     function: Callable[..., Any]
     # The least role that may ask. An observer gets nothing that the event stream does not show.
-    role: Role = "operator"
+    role: Role
     # The actions whose stored values an answer shows.
-    reveals: Callable[[Any], Sequence[int]] | None = None
-    name: str = attrs.Factory(lambda self: self.function.__name__, takes_self=True)
+    reveals: Callable[[Any], Sequence[int]] | None
+    name: str
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -62,18 +62,14 @@ def query(
     return register
 
 
-def find(function: Callable[..., Any] | str) -> Query:
-    if isinstance(function, str):
-        return everything()[function]
-    if function not in _QUERIES:
-        everything()
+def find(function: Callable[..., Any]) -> Query:
     return _QUERIES[function]
 
 
 @functools.cache
 def everything() -> dict[str, Query]:
+    """By name. This imports each module of the package, since that registers its queries."""
     package = importlib.import_module("wal_gateway.queries")
     for module in pkgutil.iter_modules(package.__path__, "wal_gateway.queries."):
-        for name, each in getattr(importlib.import_module(module.name), "QUERIES", {}).items():
-            _QUERIES.setdefault(each.function, attrs.evolve(each, name=name))
+        importlib.import_module(module.name)
     return {each.name: each for each in sorted(_QUERIES.values(), key=lambda each: each.name)}

@@ -13,6 +13,7 @@ from wal_gateway.observe import event_pages, vocabulary
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.record_to_event import POLICY_RESULTS, TOOL_OUTCOMES
 from wal_gateway.queries import action_status, limit_usage
+from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
 from wal_gateway.queries.index.lookups import charged_buckets
 from wal_gateway.queries.index.schema import BUCKET_SECONDS
@@ -80,6 +81,7 @@ def snapshot(store: Store, progress: Progress | None = None) -> Metrics:
     )
 
 
+@query("observer")
 def activity(
     store: Store, *, bucket: str = "hour", buckets: int = 24, until_millis: int | None = None
 ) -> list[Activity]:
@@ -95,8 +97,8 @@ def activity(
         start: _Counts([]) for start in range(newest - (buckets - 1) * width, until + 1, width)
     }
     with open_index(store) as db:
-        query = "SELECT * FROM counts WHERE width = ? AND start BETWEEN ? AND ?"
-        for row in db.execute(query, (width, min(found), newest)):
+        sql = "SELECT * FROM counts WHERE width = ? AND start BETWEEN ? AND ?"
+        for row in db.execute(sql, (width, min(found), newest)):
             found[row[1]].rows.append(row[2:])
     return [
         Activity(

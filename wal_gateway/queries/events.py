@@ -13,6 +13,7 @@ from wal_gateway.observe.metrics import Metrics
 from wal_gateway.observe.record_to_event import Translator
 from wal_gateway.queries import action_status, counters
 from wal_gateway.queries.catalog import query
+from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
 from wal_gateway.store import Store
 
 # Of the control protocol, which is these queries.
@@ -35,6 +36,18 @@ class MetricsSnapshot:
 class NewestEvent:
     version: int
     head: int
+
+
+@attrs.frozen
+class CheckpointEvent:
+    event_id: int
+    unix_millis: int
+
+
+@attrs.frozen
+class LatestEvents:
+    head: int
+    checkpoint: CheckpointEvent | None
 
 
 @attrs.frozen
@@ -67,6 +80,15 @@ def newest_event(store: Store) -> NewestEvent:
     return NewestEvent(VERSION, event_pages.head(store))
 
 
+@query("observer", name="console_health")
+def latest_events(store: Store) -> LatestEvents:
+    """The newest event, and the event of the last checkpoint."""
+    with store.read() as view:
+        seq = view.index.mark(LAST_CHECKPOINT)
+        checkpoint = CheckpointEvent(seq, view.record(seq).unix_millis) if seq else None
+        return LatestEvents(view.last_seq(), checkpoint)
+
+
 @query("observer")
 def list_observability_events(store: Store, *, after: int = 0, limit: int = 1000) -> EventPage:
     """A page of events. Ask again with `after` set to `next`, until that reaches `head`."""
@@ -90,8 +112,8 @@ def policy_audit(store: Store, *, after: int = 0, limit: int = 1000) -> EventPag
     return attrs.evolve(page, events=[each for each in page.events if each["family"] in _AUDITED])
 
 
-@query("observer")
-def console_events(store: Store, *, action_ids: list[int]) -> list[list[EventJson]]:
+@query("observer", name="console_events")
+def events_of_actions(store: Store, *, action_ids: list[int]) -> list[list[EventJson]]:
     """Each action's events, oldest first."""
     action_status.require_ids(action_ids)
     return event_pages.of_actions(store, action_ids, show_names=False)

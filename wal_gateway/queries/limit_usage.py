@@ -46,8 +46,8 @@ class LimitsAndOwners:
     owners: list[Process]
 
 
-@query()
-def console_limits(store: Store) -> LimitsAndOwners:
+@query(name="console_limits")
+def limits_and_owners(store: Store) -> LimitsAndOwners:
     """The fullest buckets of each limit, and each process that has the log open."""
     return LimitsAndOwners(_fullest(store), _owners(store))
 

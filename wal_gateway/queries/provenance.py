@@ -9,6 +9,7 @@ import attrs
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event_pages import require_count
+from wal_gateway.queries.catalog import query
 from wal_gateway.queries.content_flow import ContentFlow, Exposure
 from wal_gateway.queries.index import lookups, open_index, schema
 from wal_gateway.queries.index.lookups import (
@@ -103,6 +104,14 @@ class TakenIn:
     more: bool
 
 
+@attrs.frozen
+class Matches:
+    action_id: int | None
+    run_id: str | None
+    content_seq: int | None
+
+
+@query()
 def trace(
     store: Store,
     *,
@@ -128,21 +137,24 @@ def trace(
         if action is not None:
             return _trace_action(db, action, limit)
         if id is not None:
-            query = "SELECT DISTINCT content_hash FROM items WHERE name = ?"
-            digests = [digest for (digest,) in db.execute(query, (schema.storable(id),))]
+            sql = "SELECT DISTINCT content_hash FROM items WHERE name = ?"
+            digests = [digest for (digest,) in db.execute(sql, (schema.storable(id),))]
         return _trace_content(db, digests, limit)
 
 
-def readers(store: Store, seq: int, after: int) -> ReaderPage:
+@query(name="console_readers")
+def readers(store: Store, seq: int, after: int = 0) -> ReaderPage:
     """A page of the runs that `trace` gives for the content of the record `seq`."""
+    require_count("seq", seq, 1, 2**62)
+    require_count("after", after, 0, 2**62)
     with open_index(store) as db:
         select = "SELECT seq, type, action, content_hash, result_hash FROM items WHERE "
-        query = f"{select} seq = ? AND (type = 'context' OR {schema.ANSWER})"
-        if (found := db.execute(query, (seq,)).fetchone()) is None:
+        sql = f"{select} seq = ? AND (type = 'context' OR {schema.ANSWER})"
+        if (found := db.execute(sql, (seq,)).fetchone()) is None:
             raise lookups.NotInLog(f"Record {seq} is not content that a run took in.")
         if found[1] == "repeat":
-            query = f"{select} action = ? AND seq < ? AND {schema.RESULT} ORDER BY seq DESC LIMIT 1"
-            found = db.execute(query, (found[2], seq)).fetchone() or found
+            sql = f"{select} action = ? AND seq < ? AND {schema.RESULT} ORDER BY seq DESC LIMIT 1"
+            found = db.execute(sql, (found[2], seq)).fetchone() or found
         seq, _, _, content, result = found
         digest = content or result
         flow = ContentFlow(db, [digest]) if digest else ContentFlow(db, [], seq)
@@ -157,28 +169,42 @@ def readers(store: Store, seq: int, after: int) -> ReaderPage:
         )
 
 
-def taken_in(store: Store, action_id: int, limit: int) -> TakenIn:
+@query(name="console_context")
+def taken_in(store: Store, action_id: int, limit: int = 40) -> TakenIn:
     """What the action's tree of runs had taken in before it, oldest first.
 
     Where there is more than `limit`, labelled content is kept first, then trusted context, and
     then the latest results.
     """
+    require_count("action_id", action_id, 1, 2**62)
+    require_count("limit", limit, 1, 1000)
     with open_index(store) as db:
         run = lookups.indexed_run(db, lookups.indexed_action(db, action_id).run_id)
-        query = (
+        sql = (
             "SELECT seq FROM items WHERE root = ? AND rank = ? AND seq < ? "
             "ORDER BY seq DESC LIMIT ?"
         )
         seqs = [
             seq
             for rank in range(schema.Rank.OTHER + 1)
-            for (seq,) in db.execute(query, (run.root, rank, action_id, limit + 1))
+            for (seq,) in db.execute(sql, (run.root, rank, action_id, limit + 1))
         ]
         items = [item_of(db, seq, with_labels=True) for seq in sorted(seqs[:limit])]
     return TakenIn(items, run.root_id, more=len(seqs) > limit)
 
 
-def find_content(store: Store, text: str) -> int | None:
+@query(name="console_find")
+def find(store: Store, *, text: str) -> Matches:
+    """The action, the run and the content that an id or a hash may stand for."""
+    with store.read() as view:
+        is_number = text.isascii() and text.isdecimal() and len(text) < 19
+        action = view.index.find_action(int(text)) if is_number else None
+        run = view.index.find_run(text) if text.isprintable() else None
+    content = None if action or run else _find_content(store, text)
+    return Matches(action.id if action else None, run.id if run else None, content)
+
+
+def _find_content(store: Store, text: str) -> int | None:
     """The last record that holds the content with this context id, plain SHA-256 or digest."""
     searches = [("name = :key", schema.storable(text))]
     if _HASH.fullmatch(text):
@@ -186,8 +212,8 @@ def find_content(store: Store, text: str) -> int | None:
         searches += itertools.product(conditions, _digests(store, text))
     with open_index(store) as db:
         for condition, key in searches:
-            query = f"SELECT seq FROM items WHERE {condition} ORDER BY seq DESC LIMIT 1"
-            if found := db.execute(query, {"key": key}).fetchone():
+            sql = f"SELECT seq FROM items WHERE {condition} ORDER BY seq DESC LIMIT 1"
+            if found := db.execute(sql, {"key": key}).fetchone():
                 return int(found[0])
     return None
 
@@ -236,9 +262,9 @@ def _exposed_run(db: sqlite3.Connection, exposure: Exposure) -> ExposedRun:
 def _reader(db: sqlite3.Connection, exposure: Exposure) -> Reader:
     calls: list[int] = []
     for effect in (schema.WRITE, "code = 'read'"):
-        query = f"SELECT DISTINCT action {_CALLS_AFTER} AND {effect} ORDER BY seq LIMIT ?"
+        sql = f"SELECT DISTINCT action {_CALLS_AFTER} AND {effect} ORDER BY seq LIMIT ?"
         room = _ACTIONS_A_READER + 1 - len(calls)
-        calls += [action for (action,) in db.execute(query, (exposure.root, exposure.seq, room))]
+        calls += [action for (action,) in db.execute(sql, (exposure.root, exposure.seq, room))]
     return Reader(
         **fields_of(_exposed_run(db, exposure)),
         actions=[action_of(db, action) for action in sorted(calls[:_ACTIONS_A_READER])],
@@ -255,11 +281,11 @@ def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionT
     own: list[int] = []
     others: list[int] = []
     # Declared content comes first, so that a long run's results cannot crowd it out.
-    query = (
+    sql = (
         f"SELECT seq, run FROM items WHERE root = ? AND seq < ? AND {schema.TAKEN_IN} "
         "ORDER BY type <> 'context', seq DESC"
     )
-    for seq, run_id in db.execute(query, (lookups.indexed_run(db, action.run_id).root, action_id)):
+    for seq, run_id in db.execute(sql, (lookups.indexed_run(db, action.run_id).root, action_id)):
         (own if run_id in enclosing else others).append(seq)
     return ActionTrace(
         action,
@@ -275,9 +301,9 @@ def _input(db: sqlite3.Connection, seq: int) -> Input:
     if isinstance(item, Result | Repeat):
         return item
     assert isinstance(item, Context)
-    query = (
+    sql = (
         f"SELECT action FROM items WHERE {schema.HAS_CONTENT_HASH} AND seq < :seq "
         "AND type <> 'context' ORDER BY seq DESC LIMIT 1"
     )
-    found = db.execute(query, {"key": item.content_hash, "seq": seq}).fetchone()
+    found = db.execute(sql, {"key": item.content_hash, "seq": seq}).fetchone()
     return SourcedContext(**fields_of(item), produced_by=found and found[0])

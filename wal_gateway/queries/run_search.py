@@ -12,6 +12,7 @@ from wal_gateway.authority.actions import timestamp
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries import action_status
+from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
 from wal_gateway.queries.index.schema import (
     ACTION_STATES,
@@ -55,16 +56,20 @@ class RunPage:
     tools: list[str]
 
 
+@query(name="console_runs")
 def search(
     store: Store,
-    principal: str,
-    tool: str,
-    state: str,
-    since: int | None,
-    until: int | None,
-    before: int | None,
+    principal: str = "",
+    tool: str = "",
+    state: str = "",
+    since: int | None = None,
+    until: int | None = None,
+    before: int | None = None,
 ) -> RunPage:
-    """Newest first. Given a tool, an action's state has to be that of one of that tool's."""
+    """A page of runs, newest first. Times are microseconds; `next` is the next page's `before`.
+
+    Given a tool, an action's state has to be that of one of that tool's.
+    """
     if state not in (ANY, *RUN_STATES, *ACTION_STATES):
         raise GatewayError(f"state is one of {', '.join((*RUN_STATES, *ACTION_STATES))}.")
     if max(len(principal), len(tool)) > MAX_GLOB_LENGTH:
@@ -84,11 +89,11 @@ def search(
         expired = _expired_requests(store, db)
         first = _first_from(db, since or 0)
         end = min(before or _END, _END if until is None else _first_from(db, until))
-        query = (
+        sql = (
             "SELECT run FROM run_facets WHERE facet = ? AND run >= ? AND run < ? ORDER BY run DESC"
         )
         pairs = itertools.product(_names(db, "principal", principal), _names(db, "tool", tool))
-        lists = [db.execute(query, (facet(*pair, state), first, end)) for pair in pairs]
+        lists = [db.execute(sql, (facet(*pair, state), first, end)) for pair in pairs]
         found: list[FoundRun] = []
         following = None
         # Not the cursors themselves: a merge that is left unfinished would close one too late.
@@ -113,9 +118,9 @@ def _expired_requests(store: Store, db: sqlite3.Connection) -> dict[str, list[st
     with store.read() as view:
         watched = action_status.watched(store, view)
     expired = collections.defaultdict(list)
-    query = "SELECT 1 FROM actions WHERE id = ? AND phase = 'awaiting'"
+    sql = "SELECT 1 FROM actions WHERE id = ? AND phase = 'awaiting'"
     for action, status in watched:
-        if status == "expired" and db.execute(query, (action.id,)).fetchall():
+        if status == "expired" and db.execute(sql, (action.id,)).fetchall():
             expired[action.run_id].append(action.tool)
     return expired
 
@@ -128,14 +133,14 @@ def _first_from(db: sqlite3.Connection, at: int) -> int:
 def _names(db: sqlite3.Connection, sort: str, glob: str) -> list[str]:
     if not glob:
         return [ANY]
-    query = "SELECT folded FROM names WHERE sort = ? AND folded GLOB ? LIMIT ?"
-    names = [name for (name,) in db.execute(query, (sort, glob, _MAX_NAMES + 1))]
+    sql = "SELECT folded FROM names WHERE sort = ? AND folded GLOB ? LIMIT ?"
+    names = [name for (name,) in db.execute(sql, (sort, glob, _MAX_NAMES + 1))]
     return names if len(names) <= _MAX_NAMES else [ANY]
 
 
 def _suggested(db: sqlite3.Connection, sort: str) -> list[str]:
-    query = "SELECT name FROM names WHERE sort = ? LIMIT ?"
-    return [name for (name,) in db.execute(query, (sort, _SUGGESTIONS))]
+    sql = "SELECT name FROM names WHERE sort = ? LIMIT ?"
+    return [name for (name,) in db.execute(sql, (sort, _SUGGESTIONS))]
 
 
 def _found(run: IndexedRun) -> FoundRun:

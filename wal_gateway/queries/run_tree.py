@@ -10,6 +10,7 @@ import attrs
 from wal_gateway.authority.actions import timestamp
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event_pages import require_count
+from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import lookups, open_index
 from wal_gateway.queries.index.lookups import Action, Item, Run, fields_of
 from wal_gateway.queries.index.schema import RunState
@@ -58,6 +59,7 @@ class Tree:
     next: int | None
 
 
+@query()
 def tree(
     store: Store,
     *,
@@ -78,11 +80,11 @@ def tree(
     with open_index(store, progress) as db:
         top = lookups.indexed_run(db, run_id)
         runs = _run_and_descendants(db, top.id, top.root)
-        query = (
+        sql = (
             "SELECT seq, type, run FROM items WHERE root = ? AND seq > ? "
             "AND type NOT IN ('result', 'withheld') ORDER BY seq"
         )
-        in_tree = db.execute(query, (top.root, max(after, top.seq)))
+        in_tree = db.execute(sql, (top.root, max(after, top.seq)))
         items = list(itertools.islice((row for row in in_tree if row[2] in runs), limit + 1))
         nodes: dict[int, Node] = {top.seq: _run_node(db, top.id)}
         for seq, type, enclosing in items[:limit]:
@@ -100,8 +102,8 @@ def tree(
 def _run_and_descendants(db: sqlite3.Connection, run_id: str, root: int) -> dict[str, int]:
     """With the record that first entered each. A parent comes before its children."""
     found: dict[str, int] = {}
-    query = "SELECT id, parent, seq FROM runs WHERE root = ? ORDER BY seq"
-    for each, parent, seq in db.execute(query, (root,)):
+    sql = "SELECT id, parent, seq FROM runs WHERE root = ? ORDER BY seq"
+    for each, parent, seq in db.execute(sql, (root,)):
         if each == run_id or parent in found:
             found[each] = seq
     return found
@@ -109,8 +111,8 @@ def _run_and_descendants(db: sqlite3.Connection, run_id: str, root: int) -> dict
 
 def _run_node(db: sqlite3.Connection, run_id: str) -> RunNode:
     run = lookups.indexed_run(db, run_id)
-    query = "SELECT at, left_at, ending FROM entries WHERE run = ? ORDER BY seq"
-    entries = db.execute(query, (run.seq,)).fetchall()
+    sql = "SELECT at, left_at, ending FROM entries WHERE run = ? ORDER BY seq"
+    entries = db.execute(sql, (run.seq,)).fetchall()
     ended = None if run.state == "open" else max(left for _, left, _ in entries)
     return RunNode(
         **fields_of(lookups.run_of(db, run_id)),

@@ -22,7 +22,7 @@ def filled(store: Store, log: Path) -> Iterator[None]:
     ) as agent:
 
         def wait_for(standing: str) -> None:
-            while not any(each["standing"] == standing for each in waiting(store)):
+            while not any(each.standing == standing for each in waiting(store)):
                 _check(agent.poll(), expected=None)
                 time.sleep(0.02)
 
