@@ -6,7 +6,6 @@ request may be anybody's. Where this cannot tell, it says server, which only wit
 
 import hashlib
 import os
-import socket
 import stat
 import sys
 import threading
@@ -50,6 +49,8 @@ def _is_listening(descriptor: int) -> bool:
     try:
         if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             return False
+        import socket
+
         # Told that it does not block, Python leaves the descriptor's own mode alone.
         kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
         borrowed = socket.socket(type=kind, fileno=descriptor)

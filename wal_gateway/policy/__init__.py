@@ -2,7 +2,7 @@
 
 from wal_gateway.policy.approvers import may_approve
 from wal_gateway.policy.diagnostics import InvalidPolicy, Position, Problem
-from wal_gateway.policy.engine import Explanation, Finding, Policy
+from wal_gateway.policy.engine import Explanation, Policy
 from wal_gateway.policy.globs import in_scope
 from wal_gateway.policy.history_reads import NotRecorded, recorded_history
 from wal_gateway.policy.loader import (
@@ -18,11 +18,9 @@ from wal_gateway.policy.model import (
     CredentialSpec,
     Decision,
     Effect,
-    History,
     PolicyInput,
     Source,
     ToolSettings,
-    Verdict,
 )
 from wal_gateway.policy.sources import read_sources
 
@@ -33,8 +31,6 @@ __all__ = [
     "Decision",
     "Effect",
     "Explanation",
-    "Finding",
-    "History",
     "InvalidPolicy",
     "NotRecorded",
     "Policy",
@@ -43,7 +39,6 @@ __all__ = [
     "Problem",
     "Source",
     "ToolSettings",
-    "Verdict",
     "compile_policy",
     "compile_stored",
     "compile_stored_cached",

@@ -1,11 +1,9 @@
 """From the entries of the files to rules, limits and settings, with what is wrong between them."""
 
-import re
-import string
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wal_gateway.policy import language
+from wal_gateway.policy import language, templates
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LISTS = ("rules", "limits", "tools", "credentials", "tests")
-_TEMPLATE_FIELD = re.compile(r"([^.\[\]]+)(?:\.[^\W_]\w*|\[[^\]]+\])*")
 
 
 class Builder:
@@ -220,7 +217,7 @@ class Builder:
         stating = [entry for entry in entries if key in entry]
         for entry in stating:
             try:
-                template_fields(entry[key].text)
+                templates.fields_of(entry[key].text)
             except ValueError as error:
                 self._problems.add(
                     entry[key].position,
@@ -239,18 +236,6 @@ class Builder:
                 "Change the globs so that they do not overlap, or so that one is the narrower.",
             )
         return claims
-
-
-def template_fields(template: str) -> list[str]:
-    """The arguments that a format string names. Raises ValueError."""
-    names = []
-    for _, field, _, _ in string.Formatter().parse(template):
-        if field is not None:
-            found = _TEMPLATE_FIELD.fullmatch(field)
-            if found is None or found[1].isdecimal():
-                raise ValueError(f"`{{{field}}}` does not name an argument")
-            names.append(found[1])
-    return names
 
 
 def _claimed(values: Iterable[tuple[Entry, T]]) -> Claims[T]:

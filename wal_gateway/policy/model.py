@@ -1,5 +1,6 @@
 """What goes into a decision and what comes out of it."""
 
+import enum
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal, Protocol
@@ -9,6 +10,19 @@ import attrs
 Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "ask", "deny"]
 Errors = Literal["failed", "unknown", "no_effect"]
+
+
+class MatchResult(enum.Enum):
+    """How an argument stands to a matcher."""
+
+    YES = "yes"
+    NO = "no"
+    # A command line that could run anything, though the pattern's words are not in it.
+    UNREADABLE = "unreadable"
+
+    @staticmethod
+    def of(matches: bool) -> "MatchResult":
+        return MatchResult.YES if matches else MatchResult.NO
 
 
 @attrs.frozen

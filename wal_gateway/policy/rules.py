@@ -1,5 +1,6 @@
 """One rule, and whether it matches a call."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,7 +9,7 @@ import attrs
 from wal_gateway.policy.diagnostics import Position, Unevaluable
 from wal_gateway.policy.globs import Globs
 from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import ApprovalTerms, PolicyInput, Verdict
+from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
@@ -43,18 +44,19 @@ class ArgumentTest:
     matcher: "ArgumentMatcher"
     position: Position
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return "|".join(".".join(path) for path in self.paths)
 
     def values(self, args: Mapping[str, Any]) -> list[Any]:
-        found = (value for path in self.paths for value in _below(args, path))
-        return [value for value in found if value is not None]
+        return [value for path in self.paths for value in _below(args, path) if value is not None]
 
     def test(self, call: PolicyInput, *, broad: bool) -> RuleResult:
         part, given = f"args.{self.name}", self.values(call.args)
         if not given:
             return RuleResult("unevaluable", part, f"{part} is missing or null")
+        if len(given) == 1:
+            return self._test_one(given[0], part, call, broad)
         # An empty `cc` beside a full `to` names nobody, and so has no say.
         nobody: tuple[Any, ...] = ([], "") if self.kind == "email" else ([],)
         given = [value for value in given if value not in nobody] or given
@@ -63,8 +65,6 @@ class ArgumentTest:
         return min(outcomes, key=lambda outcome: order.index(outcome.status))
 
     def _test_one(self, value: Any, part: str, call: PolicyInput, broad: bool) -> RuleResult:
-        from wal_gateway.policy.matchers import CannotEvaluate, MatchResult
-
         if value is _NO_FIELDS:
             return RuleResult("unevaluable", part, f"{part} is below a value that has no fields")
         try:
@@ -75,7 +75,7 @@ class ArgumentTest:
                 root=call.root,
                 may_change=call.effect != "read",
             )
-        except CannotEvaluate as error:
+        except Unevaluable as error:
             return RuleResult("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
         if match is MatchResult.YES:
             return MATCHED
@@ -143,4 +143,4 @@ class Rule:
 
 
 def _both(first: RuleResult, second: RuleResult) -> RuleResult:
-    return min(first, second, key=lambda outcome: _ALL.index(outcome.status))
+    return first if _ALL.index(first.status) <= _ALL.index(second.status) else second

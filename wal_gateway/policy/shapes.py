@@ -132,7 +132,7 @@ class Struct:
 
     def _unknown(self, key: Scalar, problems: Problems) -> str | None:
         meant = self.synonyms.get(key.text.casefold()) or closest(key.text, self.keys)
-        suggestion = f"Did you mean `{meant}`?" if meant else f"Use {listed(self.keys)}."
+        suggestion = did_you_mean(meant or key.text, self.keys)
         problems.add(key.position, f"`{key.text}` is not a key of {self.what}", suggestion)
         return meant
 

@@ -29,8 +29,14 @@ class Template:
             self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
             self.fields = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
         elif isinstance(spec, str) and spec:
-            self._parts = self._parse(spec)
-            self.fields = [path[0] for _, path, _, _ in self._parts if path]
+            try:
+                self._parts = _parse(spec)
+            except ValueError as error:
+                raise ValueError(
+                    f"{option}= of {tool} is not a valid template: {error}. Name a parameter, "
+                    "as in {order_id} or {order.id}."
+                ) from None
+            self.fields = fields_of(spec)
         else:
             raise TypeError(f"{option}= is a format string or a function.")
 
@@ -61,21 +67,6 @@ class Template:
                 f"{self._tool} did not run: its {self._option} cannot be made from these "
                 f"arguments ({cause}). It needs {', '.join(self.fields) or 'them all'}."
             ) from None
-
-    def _parse(self, spec: str) -> list[tuple[str, list[str], str, str | None]]:
-        parts = []
-        for literal, field, style, conversion in string.Formatter().parse(spec):
-            path = []
-            if field is not None:
-                found = _FIELD.fullmatch(field)
-                if found is None or found[1].isdecimal():
-                    raise ValueError(
-                        f"{self._option}= of {self._tool} has the field {{{field}}}. Name a "
-                        "parameter, as in {order_id} or {order.id}."
-                    )
-                path = [found[1], *(dotted or keyed for dotted, keyed in _STEP.findall(found[2]))]
-            parts.append((literal, path, style or "", conversion))
-        return parts
 
     def _render_part(
         self, value: Any, literal: str, path: list[str], style: str, conversion: str | None
@@ -111,3 +102,21 @@ class Template:
             return values.canonical(tree).decode()
         shown = values.displayable(tree)
         return shown if isinstance(shown, str) else values.dump(shown).decode()
+
+
+def fields_of(template: str) -> list[str]:
+    """The arguments that a format string names. Raises ValueError."""
+    return [path[0] for _, path, _, _ in _parse(template) if path]
+
+
+def _parse(template: str) -> list[tuple[str, list[str], str, str | None]]:
+    parts = []
+    for literal, field, style, conversion in string.Formatter().parse(template):
+        path = []
+        if field is not None:
+            found = _FIELD.fullmatch(field)
+            if found is None or found[1].isdecimal():
+                raise ValueError(f"`{{{field}}}` does not name an argument")
+            path = [found[1], *(dotted or keyed for dotted, keyed in _STEP.findall(found[2]))]
+        parts.append((literal, path, style or "", conversion))
+    return parts

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 
 from wal_gateway.policy import Policy, Position, Problem
-from wal_gateway.policy.builder import template_fields
 from wal_gateway.policy.conditions import schemas
 from wal_gateway.policy.conditions.expression import Expression
 from wal_gateway.policy.conditions.inputs import ArgumentInput, ContextInput, family
@@ -16,6 +15,7 @@ from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import Globs, is_literal
 from wal_gateway.policy.rules import ArgumentTest
 from wal_gateway.policy.shapes import Entry
+from wal_gateway.policy.templates import fields_of
 from wal_gateway.text import did_you_mean, listed
 
 # Tool -> argument -> JSON Schema, which is empty for an argument of any type.
@@ -115,7 +115,7 @@ class _Covered:
                 message = f"{problem.message} to compare (secret and ignored ones never are)"
                 yield attrs.evolve(problem, message=message)
         for template in (entry[key] for key in ("key", "target") if key in entry):
-            for name in template_fields(template.text):
+            for name in fields_of(template.text):
                 yield from self._unknown((name,), template.position)
 
     def _unknown(self, path: tuple[str, ...], position: Position) -> Iterator[Problem]:

@@ -7,7 +7,8 @@ import attrs
 
 from wal_gateway.authority import messages as m
 from wal_gateway.errors import BadArguments
-from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers.base import texts_of
 from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, tidy
 from wal_gateway.records import values
 from wal_gateway.service.request_context import RequestContext
@@ -22,7 +23,7 @@ def with_paths(context: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPa
     arguments: list[str] = []
     if policy.reads_paths(request.tool):
         for value in policy.path_values(request.tool, values.plain(request.args)):
-            with contextlib.suppress(CannotEvaluate):
+            with contextlib.suppress(Unevaluable):
                 arguments += texts_of(value, MAX_ARGUMENT_CHARS)
     if not arguments:
         return attrs.evolve(request, root=root, paths={})

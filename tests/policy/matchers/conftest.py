@@ -2,12 +2,8 @@ import json
 
 import pytest
 
-from wal_gateway.policy.matchers import (
-    CannotEvaluate,
-    check_pattern,
-    compile_matcher,
-    resolve_paths,
-)
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers import check_pattern, compile_matcher, resolve_paths
 
 
 class Rule:
@@ -30,7 +26,7 @@ class Rule:
         paths = json.loads(json.dumps(resolved))
         try:
             return self.matcher.test(value, broad=broad, paths=paths).value
-        except CannotEvaluate:
+        except Unevaluable:
             return "cannot"
 
 

@@ -13,7 +13,8 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from wal_gateway.policy.matchers import MatchResult, compile_matcher
+from wal_gateway.policy.matchers import compile_matcher
+from wal_gateway.policy.model import MatchResult
 
 BASH = shutil.which("bash")
 PROGRAMS = ("vcs", "count", "other")

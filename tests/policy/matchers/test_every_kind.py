@@ -4,14 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wal_gateway.policy.matchers import (
-    KINDS,
-    CannotEvaluate,
-    MatchResult,
-    check_pattern,
-    compile_matcher,
-    resolve_paths,
-)
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers import KINDS, check_pattern, compile_matcher, resolve_paths
+from wal_gateway.policy.model import MatchResult
 
 # A pattern, a value that it matches, and one that it does not.
 SAMPLES = {
@@ -71,8 +66,8 @@ def test_any_accepted_pattern_answers_any_text(kind, pattern, value):
     try:
         if matcher.test(value, broad=False, paths=paths) is MatchResult.YES:
             assert matcher.test(value, broad=True, paths=paths) is MatchResult.YES
-    except CannotEvaluate as error:
-        assert "hunter2" not in error.reason
+    except Unevaluable as error:
+        assert "hunter2" not in str(error)
 
 
 def test_threads_can_share_a_matcher(rule):

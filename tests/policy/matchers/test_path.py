@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcmatch import glob
 
-from wal_gateway.policy.matchers import CannotEvaluate, MatchResult, compile_matcher, resolve_paths
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers import compile_matcher, resolve_paths
+from wal_gateway.policy.model import MatchResult
 
 
 @pytest.fixture
@@ -174,5 +176,5 @@ def test_without_a_working_folder_only_absolute_paths_can_be_evaluated():
     matcher = compile_matcher("path", ["**"], [], base_dir=os.sep)
     paths = resolve_paths(["a", "/a"], None)
     assert matcher.test("/a", broad=True, paths=paths) is MatchResult.YES
-    with pytest.raises(CannotEvaluate, match="not resolved"):
+    with pytest.raises(Unevaluable, match="not resolved"):
         matcher.test("a", broad=True, paths=paths)

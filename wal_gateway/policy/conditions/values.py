@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 LARGEST_EXACT = 2**53
 
 _NUMBERS = (int, float, Decimal)
+_PLAIN_NUMBERS: dict[type, str] = {int: "integer", float: "number"}
 
 
 def exact(number: int | float | Decimal) -> Decimal:
@@ -47,11 +48,8 @@ class Converter:
         self.long_types: set[type] = set()
 
     def convert(self, value: Any, schema: Schema | None, depth: int = 0) -> Any:
-        if (
-            type(value) is int
-            and abs(value) < LARGEST_EXACT
-            and (not schema or schema.get("type") == "integer")
-        ):
+        plain = _PLAIN_NUMBERS.get(type(value))
+        if plain and abs(value) < LARGEST_EXACT and (not schema or schema.get("type") == plain):
             return value
         if schema:
             schema = schemas.narrowed(schema, value)

@@ -5,13 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from wal_gateway.policy.diagnostics import look_alike
-from wal_gateway.policy.matchers.base import (
-    ArgumentMatcher,
-    BadPattern,
-    CannotEvaluate,
-    Kind,
-    MatchResult,
-)
+from wal_gateway.policy.matchers.base import ArgumentMatcher, BadPattern, Kind
 from wal_gateway.policy.matchers.command import CommandKind
 from wal_gateway.policy.matchers.email import EmailKind
 from wal_gateway.policy.matchers.host import HostKind
@@ -22,8 +16,6 @@ from wal_gateway.policy.matchers.text import TextKind
 __all__ = [
     "KINDS",
     "ArgumentMatcher",
-    "CannotEvaluate",
-    "MatchResult",
     "check_pattern",
     "compile_matcher",
     "resolve_paths",

@@ -1,10 +1,12 @@
 """What all matchers share: lists, breadth and `except`."""
 
-import enum
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import attrs
+
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.model import MatchResult
 
 MAX_ELEMENTS = 10_000
 
@@ -12,30 +14,11 @@ Item = TypeVar("Item")
 Item_contra = TypeVar("Item_contra", contravariant=True)
 
 
-class MatchResult(enum.Enum):
-    YES = "yes"
-    NO = "no"
-    # A command line that could run anything, though the pattern's words are not in it.
-    UNREADABLE = "unreadable"
-
-    @staticmethod
-    def of(matches: bool) -> "MatchResult":
-        return MatchResult.YES if matches else MatchResult.NO
-
-
-class CannotEvaluate(Exception):
-    """A value has the wrong type or cannot be parsed. The reason holds no part of the value."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
 class BadPattern(ValueError):
     """A pattern is wrong or could never match. The message gives the remedy."""
 
 
-@attrs.frozen
+@attrs.define
 class Files:
     """What is known of the files that a call names. `PolicyInput` explains the first two."""
 
@@ -81,7 +64,7 @@ class ArgumentMatcher:
     ) -> MatchResult:
         """Broadly, whether any item of the value matches; narrowly, whether all do.
 
-        A value with no items matches neither way. Raises `CannotEvaluate`.
+        A value with no items matches neither way. Raises `Unevaluable`.
         """
         texts = texts_of(value, self._kind.max_chars)
         items = self._kind.items(texts, Files(paths, root, may_change), broad=broad)
@@ -110,12 +93,12 @@ def texts_of(value: object, max_chars: int) -> Sequence[str]:
         return ()
     texts = value if isinstance(value, list | tuple) else (value,)
     if len(texts) > MAX_ELEMENTS:
-        raise CannotEvaluate(f"the list has more than {MAX_ELEMENTS:,} elements")
+        raise Unevaluable(f"the list has more than {MAX_ELEMENTS:,} elements")
     for text in texts:
         if not isinstance(text, str):
-            raise CannotEvaluate(f"expected text or a list of texts, found {type(text).__name__}")
+            raise Unevaluable(f"expected text or a list of texts, found {type(text).__name__}")
     if sum(map(len, texts)) > max_chars:
-        raise CannotEvaluate(f"the value is longer than {max_chars:,} characters")
+        raise Unevaluable(f"the value is longer than {max_chars:,} characters")
     return texts
 
 
@@ -125,7 +108,7 @@ def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool)
     for pattern in patterns:
         try:
             match = pattern.test(item, broad=broad)
-        except CannotEvaluate as error:
+        except Unevaluable as error:
             doubt = error
             continue
         if match is MatchResult.YES:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files, MatchResult
+from wal_gateway.policy.matchers.base import BadPattern, Files
 from wal_gateway.policy.matchers.shell import Command, Word, program_name, read_line
+from wal_gateway.policy.model import MatchResult
 
 MAX_LINE_CHARS = 2**16
 

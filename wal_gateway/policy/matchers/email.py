@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers.base import BadPattern, Files
 from wal_gateway.policy.matchers.host import Host, HostPattern, host_pattern, parse_host
+from wal_gateway.policy.model import MatchResult
 
 # Only the forms that all mail software reads alike. `email.utils` guesses at the others, and its
 # guesses differ between Python's patch releases. `%` and `!` ask a server to relay elsewhere.
@@ -66,12 +68,12 @@ class EmailKind:
 
 def _addresses(text: str) -> Iterator[Address]:
     if _HIDDEN.search(text):
-        raise CannotEvaluate("the recipients hold a control character or an encoded word")
+        raise Unevaluable("the recipients hold a control character or an encoded word")
     at = 0
     while at < len(text):
         mailbox = _MAILBOX.match(text, at)
         if mailbox is None:
-            raise CannotEvaluate(
+            raise Unevaluable(
                 "expected addresses such as `ann@shop.test` or `Ann <ann@shop.test>`, "
                 "with commas between them"
             )

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers.base import BadPattern, Files
+from wal_gateway.policy.model import MatchResult
 
 MAX_NAME_CHARS = 253
 
@@ -93,7 +95,7 @@ def host_pattern(pattern: str) -> HostPattern:
         )
     try:
         host = parse_host(name)
-    except CannotEvaluate as error:
+    except Unevaluable as error:
         raise BadPattern(f"{error}; write one name or address, such as `shop.test`") from None
     if name == pattern:
         return HostPattern(host=host)
@@ -105,31 +107,31 @@ def host_pattern(pattern: str) -> HostPattern:
 def parse_host(text: str) -> Host:
     """One spelling for a host name or an IP address."""
     if len(text) > MAX_NAME_CHARS + len("."):
-        raise CannotEvaluate(f"the host name is longer than {MAX_NAME_CHARS} characters")
+        raise Unevaluable(f"the host name is longer than {MAX_NAME_CHARS} characters")
     if ":" in text or text.startswith("["):
         return _ipv6(text.removeprefix("[").removesuffix("]"))
     name = (text if text.isascii() else _punycode(text)).lower().removesuffix(".")
     if not _NAME.fullmatch(name):
-        raise CannotEvaluate("the host is not a valid name")
+        raise Unevaluable("the host is not a valid name")
     if not _NUMBER.fullmatch(name.rpartition(".")[2]):
         return name
     try:
         return ipaddress.IPv4Address(name)
     except ValueError:
-        raise CannotEvaluate("the IP address is not four plain decimal numbers") from None
+        raise Unevaluable("the IP address is not four plain decimal numbers") from None
 
 
 def _host_of(text: str) -> Host:
     if _CONTROL.search(text):
-        raise CannotEvaluate("the URL has a control character")
+        raise Unevaluable("the URL has a control character")
     found = next(filter(None, (shape.match(text) for shape in _SHAPES)), None)
     if found is None and re.fullmatch(r"[0-9a-fA-F]*+:[0-9a-fA-F]*+:[0-9a-fA-F:.]*+", text):
         return parse_host(text)
     if found is None or _SCHEME_ALONE.match(text):
-        raise CannotEvaluate("expected a URL or a host name that every client reads alike")
+        raise Unevaluable("expected a URL or a host name that every client reads alike")
     scheme = found.groupdict().get("scheme")
     if scheme and not _NETWORK_SCHEME.fullmatch(scheme):
-        raise CannotEvaluate("the URL's scheme is not one that is known to connect to its host")
+        raise Unevaluable("the URL's scheme is not one that is known to connect to its host")
     return parse_host(found["host"])
 
 
@@ -137,17 +139,17 @@ def _ipv6(text: str) -> Host:
     try:
         address = ipaddress.IPv6Address(text)
     except ValueError:
-        raise CannotEvaluate("the IPv6 address is not valid") from None
+        raise Unevaluable("the IPv6 address is not valid") from None
     if address.scope_id:
-        raise CannotEvaluate("the IPv6 address has a zone")
+        raise Unevaluable("the IPv6 address has a zone")
     return address.ipv4_mapped or address
 
 
 def _punycode(name: str) -> str:
     # Table A.1 is what Unicode added after the 2003 standard, which Python follows.
     if any(char in _DISPUTED or stringprep.in_table_a1(char) for char in name):
-        raise CannotEvaluate("clients disagree on this international name, unless given as xn--")
+        raise Unevaluable("clients disagree on this international name, unless given as xn--")
     try:
         return name.encode("idna").decode("ascii")
     except UnicodeError:
-        raise CannotEvaluate("the host is not a valid international name") from None
+        raise Unevaluable("the host is not a valid international name") from None

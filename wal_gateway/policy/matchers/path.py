@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, CannotEvaluate, Files, MatchResult
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers.base import BadPattern, Files
 from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, URL, check_path, tidy
+from wal_gateway.policy.model import MatchResult
 
 MAX_ALTERNATIVES = 64
 
@@ -140,14 +142,14 @@ class PathPattern:
     def _globs(self, files: Files, broad: bool) -> _Globs:
         if files.root is None:
             if self._here is None:
-                raise CannotEvaluate(_NO_ROOT)
+                raise Unevaluable(_NO_ROOT)
             return self._here
         if not (asked := self.folders(files.root)):
-            raise CannotEvaluate(_NO_ROOT)
+            raise Unevaluable(_NO_ROOT)
         folders = {asked[0]}
         if self._prefix.startswith("~"):
             if asked[0] not in files.paths:
-                raise CannotEvaluate("the caller did not resolve the `~` of a pattern")
+                raise Unevaluable("the caller did not resolve the `~` of a pattern")
             inside = self._prefix.removeprefix(asked[0])
             folders = {tidy(home + inside) for home in files.paths[asked[0]]["resolved"]}
         # A link that is made later may widen a deny, but never an allow.
@@ -185,7 +187,7 @@ class PathKind:
         for text in texts:
             check_path(text)
             if text not in paths:
-                raise CannotEvaluate(
+                raise Unevaluable(
                     "the path was not resolved: it is relative to an unknown folder, "
                     "its links loop, or a name in it is too long. Give a full path"
                 )

@@ -6,7 +6,8 @@ import re
 import stat
 from collections.abc import Iterable
 
-from wal_gateway.policy.matchers.base import CannotEvaluate, texts_of
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers.base import texts_of
 
 MAX_ARGUMENT_CHARS = 2**20
 MAX_PATH_CHARS = 4096
@@ -27,13 +28,13 @@ def resolve_paths(values: Iterable[object], cwd: str | None) -> dict[str, dict[s
     for value in values:
         try:
             texts = texts_of(value, MAX_ARGUMENT_CHARS)
-        except CannotEvaluate:
+        except Unevaluable:
             continue
         for text in dict.fromkeys(texts):
             try:
                 check_path(text)
                 found[text] = _places(text, cwd or "")
-            except (CannotEvaluate, OSError):
+            except (Unevaluable, OSError):
                 continue
     return found
 
@@ -41,13 +42,13 @@ def resolve_paths(values: Iterable[object], cwd: str | None) -> dict[str, dict[s
 def check_path(text: str) -> None:
     """Refuse what one tool would open as this file and another as something else."""
     if len(text) > MAX_PATH_CHARS or text.count("/") > MAX_DEPTH:
-        raise CannotEvaluate(
+        raise Unevaluable(
             f"the path is longer than {MAX_PATH_CHARS:,} characters or deeper than {MAX_DEPTH}"
         )
     if _CONTROL_OR_SURROGATE.search(text) or text != text.strip():
-        raise CannotEvaluate("the path has a control character, or a space at one end")
+        raise Unevaluable("the path has a control character, or a space at one end")
     if URL.match(text):
-        raise CannotEvaluate("expected a path, found a URL")
+        raise Unevaluable("expected a path, found a URL")
 
 
 def tidy(path: str) -> str:
@@ -58,7 +59,7 @@ def tidy(path: str) -> str:
 def _places(text: str, cwd: str) -> dict[str, list[str]]:
     path = os.path.join(cwd, os.path.expanduser(text))
     if not os.path.isabs(path):
-        raise CannotEvaluate("the path is relative to an unknown folder")
+        raise Unevaluable("the path is relative to an unknown folder")
     # Not every tool expands `~`.
     unexpanded = os.path.join(cwd, text)
     spellings = {path, unexpanded} if os.path.isabs(unexpanded) else {path}

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files, MatchResult
+from wal_gateway.policy.matchers.base import BadPattern, Files
+from wal_gateway.policy.model import MatchResult
 
 _REGEX_HABITS = re.compile(r"^\^.*\$$|^\^.*\.[*+]|^\.\*.+\.\*$|\\[bdsw][*+{]|^\(\?i\)|\[\^")
 
