@@ -20,9 +20,9 @@ def check_request(request: Json) -> None:
     """Refuse a `tools/call` that does not have the protocol's shape."""
     if not jsonrpc.is_id(request.get("id")) or "result" in request or "error" in request:
         why = "a tools/call needs a string or an integer as its id, and has no result or error."
-        raise jsonrpc.Unacceptable(jsonrpc.INVALID_REQUEST, why, request)
+        raise jsonrpc.InvalidMessage(jsonrpc.INVALID_REQUEST, why, request)
     if problem := _in_params(request.get("params")):
-        raise jsonrpc.Unacceptable(jsonrpc.INVALID_PARAMS, problem, request)
+        raise jsonrpc.InvalidMessage(jsonrpc.INVALID_PARAMS, problem, request)
 
 
 def _in_params(params: Any) -> str | None:

@@ -44,19 +44,19 @@ class Approvals:
 
     async def asking(
         self,
-        errand: ProxiedCall,
+        proxied: ProxiedCall,
         position: Position,
         request: ToolCall,
         attempt: Callable[[], Awaitable[bytes]],
     ) -> bytes:
         """What `attempt` gives once the person has said yes, or a response that puts a question."""
-        put, reply = self._take_answer(errand)
+        put, reply = self._take_answer(proxied)
         if put is not None:
             request.origin = attrs.evolve(request.origin, consents=put.consents)
             attempt = raising_first(put.about, attempt)
 
         async def ask(about: GatewayError) -> Answer | None:
-            given = reply if put is not None and about is put.about else self._ask(errand, about)
+            given = reply if put is not None and about is put.about else self._ask(proxied, about)
             approved = is_approval(jsonrpc.dig(given, "action"), jsonrpc.dig(given, "content"))
             if approved is None:
                 return None
@@ -68,30 +68,32 @@ class Approvals:
                 position, attempt, ask, None, SYNC, request=request, ask_about_hold=watched
             )
         except Postponed as postponed:
-            return jsonrpc.encode(self._put_in_result(errand, postponed, request))
+            return jsonrpc.encode(self._put_in_result(proxied, postponed, request))
 
-    def offered(self, errand: ProxiedCall, capability: str) -> Any:
+    def offered(self, proxied: ProxiedCall, capability: str) -> Any:
         """What the client says of one of its capabilities. None if it lacks it."""
-        declared = jsonrpc.dig(errand.params, "_meta", jsonrpc.PROTOCOL_META + "clientCapabilities")
-        stateless = jsonrpc.stateless_version(errand.params)
+        declared = jsonrpc.dig(
+            proxied.params, "_meta", jsonrpc.PROTOCOL_META + "clientCapabilities"
+        )
+        stateless = jsonrpc.stateless_version(proxied.params)
         return jsonrpc.dig(declared if stateless else self.capabilities, capability)
 
-    def _ask(self, errand: ProxiedCall, about: GatewayError) -> Any:
-        stateless = jsonrpc.stateless_version(errand.params)
-        modes = self.offered(errand, "elicitation")
+    def _ask(self, proxied: ProxiedCall, about: GatewayError) -> Any:
+        stateless = jsonrpc.stateless_version(proxied.params)
+        modes = self.offered(proxied, "elicitation")
         if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
             return None
         try:
             text = question(self._guard.gateway, about)
             if stateless:
                 raise Postponed(about, text)
-            return self._client.ask(errand, _elicitation(text)).body.get("result")
+            return self._client.ask(proxied, _elicitation(text)).body.get("result")
         except GatewayError:
             return None
 
-    def _take_answer(self, errand: ProxiedCall) -> tuple[_Question | None, Any]:
+    def _take_answer(self, proxied: ProxiedCall) -> tuple[_Question | None, Any]:
         """The answer that a 2026-07-28 call brings, which is kept from the server."""
-        params, state = errand.params, errand.params.get("requestState")
+        params, state = proxied.params, proxied.params.get("requestState")
         if not (isinstance(state, str) and state.startswith(_KEY)):
             return None, None
         reply = jsonrpc.dig(params, "inputResponses", _KEY)
@@ -104,15 +106,15 @@ class Approvals:
         params.update({n: put.params[n] for n in _CONTINUATION if n in put.params})
         return put, reply
 
-    def _put_in_result(self, errand: ProxiedCall, postponed: Postponed, request: ToolCall) -> Json:
+    def _put_in_result(self, proxied: ProxiedCall, postponed: Postponed, request: ToolCall) -> Json:
         state, about = f"{_KEY}-{os.urandom(16).hex()}", postponed.about.with_traceback(None)
         with self._mutex:
-            self._open[state] = _Question(about, errand.params, request.origin.consents)
+            self._open[state] = _Question(about, proxied.params, request.origin.consents)
             if len(self._open) > MAX_OPEN_QUESTIONS:
                 del self._open[next(iter(self._open))]
         questions = {_KEY: _elicitation(postponed.text)}
         result = {"resultType": "input_required", "inputRequests": questions}
-        return jsonrpc.response(errand.id, {**result, "requestState": state})
+        return jsonrpc.response(proxied.id, {**result, "requestState": state})
 
 
 def _elicitation(text: str) -> Json:

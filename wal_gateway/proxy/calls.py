@@ -36,29 +36,29 @@ class Calls:
     approvals: Approvals
     tasks: Tasks
 
-    def answer(self, errand: ProxiedCall) -> bytes:
+    def answer(self, proxied: ProxiedCall) -> bytes:
         """The line that the client is to get."""
         try:
-            request = self._request(errand)
-            position = run_sync(locate(self.guard, self.run_id, errand))
-            attempt = functools.partial(self._perform, errand, position, request)
-            return run_sync(self.approvals.asking(errand, position, request, attempt))
+            request = self._request(proxied)
+            position = run_sync(locate(self.guard, self.run_id, proxied))
+            attempt = functools.partial(self._perform, proxied, position, request)
+            return run_sync(self.approvals.asking(proxied, position, request, attempt))
         except GatewayError as error:
-            return jsonrpc.encode(results.refusal(errand, error))
+            return jsonrpc.encode(results.refusal(proxied, error))
 
-    def finish(self, errand: ProxiedCall, *, is_delivered: bool) -> None:
+    def finish(self, proxied: ProxiedCall, *, is_delivered: bool) -> None:
         """A call whose client has its answer is finished, however the proxy later dies."""
-        cut_off = errand.is_unanswered or not is_delivered
-        self.guard.turns.post_end(errand, cut_off=cut_off)
+        cut_off = proxied.is_unanswered or not is_delivered
+        self.guard.turns.post_end(proxied, cut_off=cut_off)
 
-    def _request(self, errand: ProxiedCall) -> ToolCall:
-        listed = self.catalog.find(errand)
-        name, arguments = f"{self.name}.{errand.params['name']}", errand.params.get("arguments")
+    def _request(self, proxied: ProxiedCall) -> ToolCall:
+        listed = self.catalog.find(proxied)
+        name, arguments = f"{self.name}.{proxied.params['name']}", proxied.params.get("arguments")
         if problem := ambiguity.in_arguments(arguments or {}, listed.types):
             raise BadArguments(f"{name} did not run: {problem}")
-        call_id = jsonrpc.dig(errand.params, "_meta", ambiguity.CALL_ID)
+        call_id = jsonrpc.dig(proxied.params, "_meta", ambiguity.CALL_ID)
         # A server may take its folders from the client's roots, whatever it was started with.
-        start = self.root if self.approvals.offered(errand, "roots") is None else None
+        start = self.root if self.approvals.offered(proxied, "roots") is None else None
         return ToolCall(
             name,
             arguments,
@@ -68,34 +68,36 @@ class Calls:
             origin=Origin(read_only=listed.read_only),
         )
 
-    async def _perform(self, errand: ProxiedCall, position: Position, request: ToolCall) -> bytes:
+    async def _perform(self, proxied: ProxiedCall, position: Position, request: ToolCall) -> bytes:
         admitted = await self.guard.admit(position, request, SYNC)
         if isinstance(admitted, Replayed):
-            return jsonrpc.encode(results.replay(errand, admitted.recorded))
+            return jsonrpc.encode(results.replay(proxied, admitted.recorded))
         try:
             # The wait has its own timeout, so that it leaves no thread behind.
-            ending = await admitted.step(lambda: self._forward(errand, request, admitted.until))
-            if isinstance(ending.error, NotSent) and not _continues(errand.params):
+            completion = await admitted.step(
+                lambda: self._forward(proxied, request, admitted.until)
+            )
+            if isinstance(completion.error, NotSent) and not _continues(proxied.params):
                 await admitted.withdraw()
-                raise NotSent(f"{request.name} did not run. {ending.error}").telling_model(
-                    f"{request.name} did not run. {ending.error.for_model}"
+                raise NotSent(f"{request.name} did not run. {completion.error}").telling_model(
+                    f"{request.name} did not run. {completion.error.for_model}"
                 )
-            errand.is_unanswered = ending.error is not None
-            ended = await admitted.finish(self._to_record(ending))
-            if isinstance(ending.error, TimeoutError):
+            proxied.is_unanswered = completion.error is not None
+            ended = await admitted.finish(self._to_record(completion))
+            if isinstance(completion.error, TimeoutError):
                 ended.unwrap()
         finally:
             admitted.release()
-        return readdressed(ending.unwrap(), errand.id)
+        return readdressed(completion.unwrap(), proxied.id)
 
-    def _forward(self, errand: ProxiedCall, request: ToolCall, until: float | None) -> Message:
+    def _forward(self, proxied: ProxiedCall, request: ToolCall, until: float | None) -> Message:
         """Written afresh from the values that were decided, never from the client's bytes."""
         running = current_call()
-        meta = {**(errand.params.get("_meta") or {}), IDEMPOTENCY_KEY: running.idempotency_key}
-        forwarded = {**errand.request, "params": {**errand.params, "_meta": meta}}
+        meta = {**(proxied.params.get("_meta") or {}), IDEMPOTENCY_KEY: running.idempotency_key}
+        forwarded = {**proxied.request, "params": {**proxied.params, "_meta": meta}}
         schema: Any = request.schema
         try:
-            return self.server.ask(errand, forwarded, until, schema)
+            return self.server.ask(proxied, forwarded, until, schema)
         except Unanswered as error:
             raise OutcomeUnknown(
                 f"{request.name} (action {running.id}) may or may not have taken effect. {error} "
@@ -103,12 +105,16 @@ class Calls:
                 action_id=running.id,
             ) from None
 
-    def _to_record(self, ending: Completion) -> Completion:
-        if ending.error is None:
-            return self.tasks.ending_of(ending.value.body) or results.ending_of(ending.value.body)
-        if isinstance(ending.error, NotSent):
+    def _to_record(self, completion: Completion) -> Completion:
+        if completion.error is None:
+            return self.tasks.completion_of(completion.value.body) or results.completion_of(
+                completion.value.body
+            )
+        if isinstance(completion.error, NotSent):
             return Completion(error=Unanswered("A call that had paused could not be continued."))
-        return Completion(error=ending.error, timed_out=isinstance(ending.error, TimeoutError))
+        return Completion(
+            error=completion.error, timed_out=isinstance(completion.error, TimeoutError)
+        )
 
 
 async def locate(guard: Conversations, run_id: str, turn: object) -> Position:

@@ -34,22 +34,22 @@ class Catalog:
     def forget(self) -> None:
         self._stale = True
 
-    def find(self, errand: ProxiedCall) -> Listed:
+    def find(self, proxied: ProxiedCall) -> Listed:
         """The called tool. One that is not listed has no schema, and rules decide it by name."""
-        name = errand.params["name"]
+        name = proxied.params["name"]
         with self._mutex:
             if self._stale or name not in self._tools:
-                self._refresh(errand)
+                self._refresh(proxied)
             tools = self._tools
         if problem := jsonrpc.misspelling([name], tools):
             raise BadArguments(f"No tool ran: {problem}")
         return tools.get(name) or Listed()
 
-    def _refresh(self, errand: ProxiedCall) -> None:
+    def _refresh(self, proxied: ProxiedCall) -> None:
         # First, so that a change announced during the listing is not lost.
         self._stale = False
         try:
-            self._tools = self._list(errand)
+            self._tools = self._list(proxied)
         except (GatewayError, TimeoutError) as error:
             self._stale = True
             cause = error.for_model if isinstance(error, GatewayError) else error
@@ -57,17 +57,17 @@ class Catalog:
                 f"No tool ran, as the server's tools/list failed. {cause}"
             ) from None
 
-    def _list(self, errand: ProxiedCall) -> dict[str, Listed]:
-        meta = errand.params.get("_meta") or {}
+    def _list(self, proxied: ProxiedCall) -> dict[str, Listed]:
+        meta = proxied.params.get("_meta") or {}
         envelope = {key: meta[key] for key in meta if key.startswith(jsonrpc.PROTOCOL_META)}
-        params: Json = {"_meta": envelope} if jsonrpc.stateless_version(errand.params) else {}
+        params: Json = {"_meta": envelope} if jsonrpc.stateless_version(proxied.params) else {}
         tools, until = {}, time.monotonic() + LIST_SECONDS
         for _ in range(MAX_PAGES):
-            answer = self._server.ask(errand, {"method": "tools/list", "params": params}, until)
+            answer = self._server.ask(proxied, {"method": "tools/list", "params": params}, until)
             page = jsonrpc.dig(answer.body, "result", "tools")
             if not isinstance(page, list):
-                said = jsonrpc.dig(answer.body, "error", "message")
-                raise GatewayError(f"It said: {said}" if said else "Its answer had no tools.")
+                reason = jsonrpc.dig(answer.body, "error", "message")
+                raise GatewayError(f"It said: {reason}" if reason else "Its answer had no tools.")
             for tool in page:
                 name, schema = jsonrpc.dig(tool, "name"), jsonrpc.dig(tool, "inputSchema")
                 if isinstance(name, str):

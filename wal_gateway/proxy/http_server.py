@@ -168,16 +168,18 @@ class Remote:
             self._expired = True
             _log.error("The server has ended the session. Start the proxy again for a new one.")
             raise NotSent("The server has ended the session. Connect again.")
-        said = f"The server answered with HTTP {status}."
+        summary = f"The server answered with HTTP {status}."
         if status >= 500 or status in (302, 303, 408):
-            raise Unanswered(said)
+            raise Unanswered(summary)
         if status in (401, 403):
-            raise Rejected(f"{said} The proxy's --header gives it credentials.").telling_model(said)
+            raise Rejected(f"{summary} The proxy's --header gives it credentials.").telling_model(
+                summary
+            )
         if status >= 400:
-            raise Rejected(said)
+            raise Rejected(summary)
         if status >= 300:
-            raise Rejected(f"{said} Give --url the address that it redirects to.").telling_model(
-                said
+            raise Rejected(f"{summary} Give --url the address that it redirects to.").telling_model(
+                summary
             )
 
     def _reconnect(self, stream: Stream, awaited: set[Id] | None, opens: bool = False) -> None:

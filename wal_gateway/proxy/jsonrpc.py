@@ -44,7 +44,7 @@ class Message:
         return self.body if isinstance(self.body, list) else [self.body]
 
 
-class Unacceptable(Exception):
+class InvalidMessage(Exception):
     """A client's line that goes no further. `body` is as much as could be read of it."""
 
     def __init__(self, code: int, why: str, body: Any = None) -> None:
@@ -135,11 +135,11 @@ def levels(value: Any) -> Iterator[list[Any]]:
 
 def parse(line: bytes) -> Message:
     if len(line) > MAX_MESSAGE_BYTES:
-        raise Unacceptable(INVALID_REQUEST, f"it is over {MAX_MESSAGE_BYTES // 2**20} MiB long.")
+        raise InvalidMessage(INVALID_REQUEST, f"it is over {MAX_MESSAGE_BYTES // 2**20} MiB long.")
     line = line.removeprefix(codecs.BOM_UTF8)
     message = Message(_Reader().read(line), _unsplittable(line))
     if problem := _problem(message):
-        raise Unacceptable(INVALID_REQUEST, problem, message.body)
+        raise InvalidMessage(INVALID_REQUEST, problem, message.body)
     return message
 
 
@@ -191,11 +191,11 @@ class _Reader:
             )
         except RecursionError:
             why = f"it nests more than {MAX_DEPTH} levels deep."
-            raise Unacceptable(INVALID_REQUEST, why) from None
+            raise InvalidMessage(INVALID_REQUEST, why) from None
         except (ValueError, decimal.InvalidOperation) as failure:
-            raise Unacceptable(PARSE_ERROR, f"it is not one line of JSON ({failure}).") from None
+            raise InvalidMessage(PARSE_ERROR, f"it is not one line of JSON ({failure}).") from None
         if self._flaw:
-            raise Unacceptable(PARSE_ERROR, self._flaw, body)
+            raise InvalidMessage(PARSE_ERROR, self._flaw, body)
         return body
 
     def _object(self, pairs: list[tuple[str, Any]]) -> Json:

@@ -65,7 +65,7 @@ class ProxiedCall:
         # It was forwarded, and the server's answer never came.
         self.is_unanswered = False
         self.done = threading.Event()
-        # Wakes whatever the errand is waiting for.
+        # Wakes whatever the call is waiting for.
         self.inbox = Inbox()
 
     def cancel(self) -> None:
@@ -83,16 +83,16 @@ class Peer:
 
     def ask(
         self,
-        errand: ProxiedCall,
+        proxied: ProxiedCall,
         request: Json,
         until: float | None = None,
         schema: Json | None = None,
     ) -> Message:
         """Send a request under a new id and wait for its answer, or raise TimeoutError."""
         id = self._prefix + os.urandom(8).hex()
-        self._waiting[id] = errand.inbox = inbox = Inbox()
+        self._waiting[id] = proxied.inbox = inbox = Inbox()
         try:
-            if errand.cancelled or self._gone:
+            if proxied.cancelled or self._gone:
                 raise NotSent(self._gone or "The client cancelled it.")
             self._send(Message.of({**request, "jsonrpc": "2.0", "id": id}), schema)
             answer = None
@@ -103,7 +103,7 @@ class Peer:
         if answer is None:
             notice = {"jsonrpc": "2.0", "method": jsonrpc.CANCELLED, "params": {"requestId": id}}
             self._send(Message.of(notice), None)
-            if errand.cancelled:
+            if proxied.cancelled:
                 raise Unanswered("The client cancelled it.")
             raise TimeoutError("The server did not answer in time.")
         if isinstance(answer, GatewayError):
@@ -123,7 +123,7 @@ class Peer:
             inbox.put(answer)
         return True
 
-    def hang_up(self, why: str) -> None:
+    def disconnect(self, why: str) -> None:
         self._gone = why
         for inbox in list(self._waiting.values()):
             inbox.put(Unanswered(why))

@@ -49,27 +49,27 @@ class Relay:
             self._approvals,
             self._tasks,
         )
-        self._errands: dict[Id, ProxiedCall] = {}
+        self._calls_in_flight: dict[Id, ProxiedCall] = {}
         # Twice the limit, as a worker is still writing its answer when its place is given up.
         self._workers = ThreadPoolExecutor(2 * MAX_CALLS_IN_FLIGHT, "call")
-        self._ending, self._hurry = threading.Event(), threading.Event()
+        self._stopping, self._hurry = threading.Event(), threading.Event()
 
     def run(self, input: int) -> int:
         """Relay until either side ends, and give the exit status."""
         self._link.start(self)
         threading.Thread(target=self._read, args=(input,), name="client", daemon=True).start()
-        self._ending.wait()
-        self._client.hang_up("The client has gone.")
-        wait_until(lambda: not self._errands, DRAIN_SECONDS, self._hurry)
+        self._stopping.wait()
+        self._client.disconnect("The client has gone.")
+        wait_until(lambda: not self._calls_in_flight, DRAIN_SECONDS, self._hurry)
         status = self._link.stop(self._hurry)
-        self._server.hang_up("The proxy was stopped before the server answered.")
+        self._server.disconnect("The proxy was stopped before the server answered.")
         self._workers.shutdown()
         self._tasks.abandon()
         return status
 
     def interrupt(self) -> None:
         self._hurry.set()
-        self._ending.set()
+        self._stopping.set()
 
     # From the server
 
@@ -84,8 +84,8 @@ class Relay:
             self._to_client(jsonrpc.encode(jsonrpc.error(id, jsonrpc.INTERNAL_ERROR, str(error))))
 
     def server_ended(self) -> None:
-        self._server.hang_up("The server has ended.")
-        self._ending.set()
+        self._server.disconnect("The server has ended.")
+        self._stopping.set()
 
     def _settles(self, own_id: str, line: bytes) -> bool:
         if (body := jsonrpc.load(line)) is None:
@@ -97,29 +97,29 @@ class Relay:
 
     def _to_client(self, line: bytes) -> None:
         if not self._output.write(line):
-            self._ending.set()
+            self._stopping.set()
 
     # From the client
 
     def _read(self, input: int) -> None:
         try:
             for line in read_lines(input):
-                if self._ending.is_set():
+                if self._stopping.is_set():
                     break
                 try:
                     self._route(jsonrpc.parse(line))
-                except jsonrpc.Unacceptable as refused:
+                except jsonrpc.InvalidMessage as refused:
                     _log.warning("%s", refused)
                     self._to_client(jsonrpc.encode(refused.reply()))
         finally:
-            self._ending.set()
+            self._stopping.set()
 
     def _route(self, message: Message) -> None:
         if jsonrpc.dig(message.body, "method") == jsonrpc.CALL:
             ambiguity.check_request(message.body)
-            self._take_on(ProxiedCall(message.body), self._calls.answer)
+            self._intercept(ProxiedCall(message.body), self._calls.answer)
         elif isinstance(message.body, dict) and self._tasks.is_asked_about(message.body):
-            self._take_on(ProxiedCall(message.body), self._follow_task)
+            self._intercept(ProxiedCall(message.body), self._follow_task)
         elif rest := [member for member in message.members if not self._keeps(member)]:
             self._link.send(message if len(rest) == len(message.members) else Message.of(rest))
 
@@ -134,51 +134,54 @@ class Relay:
             self._catalog.forget()  # a stateless server tells only subscribers of a change
         elif method == jsonrpc.CANCELLED:
             id = jsonrpc.dig(member, "params", "requestId")
-            if errand := jsonrpc.is_id(id) and self._errands.get(id):
-                errand.cancel()
+            if proxied := jsonrpc.is_id(id) and self._calls_in_flight.get(id):
+                proxied.cancel()
                 return True
         return False
 
-    def _take_on(self, errand: ProxiedCall, work: Callable[[ProxiedCall], bytes]) -> None:
-        if errand.id in self._errands:
+    def _intercept(self, proxied: ProxiedCall, work: Callable[[ProxiedCall], bytes]) -> None:
+        if proxied.id in self._calls_in_flight:
             why = "its id is that of a call that is still in flight."
-            raise jsonrpc.Unacceptable(jsonrpc.INVALID_REQUEST, why)
-        if len(self._errands) >= MAX_CALLS_IN_FLIGHT:
+            raise jsonrpc.InvalidMessage(jsonrpc.INVALID_REQUEST, why)
+        if len(self._calls_in_flight) >= MAX_CALLS_IN_FLIGHT:
             why = f"{MAX_CALLS_IN_FLIGHT} calls are in flight. Send it again when one has ended."
-            raise jsonrpc.Unacceptable(jsonrpc.INTERNAL_ERROR, why, errand.request)
+            raise jsonrpc.InvalidMessage(jsonrpc.INTERNAL_ERROR, why, proxied.request)
         given_up = [
             other
-            for other in list(self._errands.values())
-            if other.cancelled and is_same_call(other.params, errand.params)
+            for other in list(self._calls_in_flight.values())
+            if other.cancelled and is_same_call(other.params, proxied.params)
         ]
-        self._errands[errand.id] = errand
-        self._workers.submit(self._see_to, errand, work, given_up)
+        self._calls_in_flight[proxied.id] = proxied
+        self._workers.submit(self._handle, proxied, work, given_up)
 
-    def _see_to(
-        self, errand: ProxiedCall, work: Callable[[ProxiedCall], bytes], given_up: list[ProxiedCall]
+    def _handle(
+        self,
+        proxied: ProxiedCall,
+        work: Callable[[ProxiedCall], bytes],
+        given_up: list[ProxiedCall],
     ) -> None:
         # Until the log knows of a cancellation, a retry would pass for a second call in parallel.
         for other in given_up:
             other.done.wait()
         try:
-            line = work(errand)
+            line = work(proxied)
         except Exception:
             _log.exception("The proxy failed in a call.")
-            said = "wal-gateway failed in this call. Tell your user to check whether it ran."
-            line = jsonrpc.encode(jsonrpc.error(errand.id, jsonrpc.INTERNAL_ERROR, said))
-        if errand.cancelled:  # before a retry can miss it among the errands
-            self._calls.finish(errand, is_delivered=False)
-        del self._errands[errand.id]
-        is_delivered = not errand.cancelled and self._output.write(line)
-        self._calls.finish(errand, is_delivered=is_delivered)
-        errand.done.set()
-        if not (is_delivered or errand.cancelled):
-            self._ending.set()
+            text = "wal-gateway failed in this call. Tell your user to check whether it ran."
+            line = jsonrpc.encode(jsonrpc.error(proxied.id, jsonrpc.INTERNAL_ERROR, text))
+        if proxied.cancelled:  # before a retry can miss it among the calls in flight
+            self._calls.finish(proxied, is_delivered=False)
+        del self._calls_in_flight[proxied.id]
+        is_delivered = not proxied.cancelled and self._output.write(line)
+        self._calls.finish(proxied, is_delivered=is_delivered)
+        proxied.done.set()
+        if not (is_delivered or proxied.cancelled):
+            self._stopping.set()
 
-    def _follow_task(self, errand: ProxiedCall) -> bytes:
+    def _follow_task(self, proxied: ProxiedCall) -> bytes:
         try:
-            answer = self._server.ask(errand, errand.request)
+            answer = self._server.ask(proxied, proxied.request)
         except GatewayError as error:
-            return jsonrpc.encode(jsonrpc.error(errand.id, jsonrpc.INTERNAL_ERROR, str(error)))
-        self._tasks.observe(errand.request, answer.body)
-        return readdressed(answer, errand.id)
+            return jsonrpc.encode(jsonrpc.error(proxied.id, jsonrpc.INTERNAL_ERROR, str(error)))
+        self._tasks.observe(proxied.request, answer.body)
+        return readdressed(answer, proxied.id)

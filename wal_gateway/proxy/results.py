@@ -18,7 +18,7 @@ _URL_ELICITATION_REQUIRED = -32042
 _LOST_CODES = (-32000, -32001)
 
 
-def ending_of(answer: Json) -> Completion:
+def completion_of(answer: Json) -> Completion:
     """What to record for a response to `tools/call`."""
     result, error = answer.get("result"), answer.get("error")
     if error is not None and result is None:
@@ -37,28 +37,28 @@ def ending_of(answer: Json) -> Completion:
     return Completion(error=Unanswered("The server's answer was not a tool's result."))
 
 
-def replay(errand: ProxiedCall, recorded: Any) -> Json:
+def replay(proxied: ProxiedCall, recorded: Any) -> Json:
     """A recorded result, in the shape of this request's protocol."""
-    if "task" in errand.params or not isinstance(jsonrpc.dig(recorded, "content"), list):
+    if "task" in proxied.params or not isinstance(jsonrpc.dig(recorded, "content"), list):
         # A task is expected, or an operator gave the result in a form of their own.
-        said = "This call has already taken effect, so it was not made again. Carry on without it."
-        return refusal(errand, AlreadyDone(said, result=recorded))
-    return _complete(errand, recorded)
+        text = "This call has already taken effect, so it was not made again. Carry on without it."
+        return refusal(proxied, AlreadyDone(text, result=recorded))
+    return _complete(proxied, recorded)
 
 
-def refusal(errand: ProxiedCall, error: GatewayError) -> Json:
+def refusal(proxied: ProxiedCall, error: GatewayError) -> Json:
     """A tool error, which the model gets to read."""
     earlier = error.result if isinstance(error, AlreadyDone) else None
     text = for_model(error, _text_of(earlier))
     details: Json = {ERROR: _public_name(error)}
     if error.action_id is not None:
         details[ACTION_ID] = error.action_id
-    if "task" in errand.params:  # its client would take nothing else in place of a task
-        reply = jsonrpc.error(errand.id, jsonrpc.INTERNAL_ERROR, text)
+    if "task" in proxied.params:  # its client would take nothing else in place of a task
+        reply = jsonrpc.error(proxied.id, jsonrpc.INTERNAL_ERROR, text)
         reply["error"]["data"] = details
         return reply
     content = [{"type": "text", "text": text}]
-    return _complete(errand, {"content": content, "isError": True, "_meta": details})
+    return _complete(proxied, {"content": content, "isError": True, "_meta": details})
 
 
 def _public_name(error: GatewayError) -> str:
@@ -72,10 +72,10 @@ def _text_of(result: Any) -> Any:
     return "\n".join(text for text in texts if isinstance(text, str)) or result
 
 
-def _complete(errand: ProxiedCall, result: Json) -> Json:
+def _complete(proxied: ProxiedCall, result: Json) -> Json:
     result = {**result, "resultType": "complete"}
-    if not jsonrpc.stateless_version(errand.params):
+    if not jsonrpc.stateless_version(proxied.params):
         del result["resultType"]
         if not isinstance(result.get("structuredContent", {}), dict):
             del result["structuredContent"]
-    return jsonrpc.response(errand.id, result)
+    return jsonrpc.response(proxied.id, result)

@@ -8,7 +8,7 @@ from wal_gateway.gateway.invoke import Completion
 from wal_gateway.proxy import jsonrpc
 from wal_gateway.proxy.jsonrpc import Json
 from wal_gateway.proxy.peers import Unanswered
-from wal_gateway.proxy.results import ending_of
+from wal_gateway.proxy.results import completion_of
 
 MAX_OPEN_TASKS = 1024
 
@@ -22,7 +22,7 @@ class Tasks:
         self._open: dict[str, Future[Completion]] = {}
         self._mutex = threading.Lock()
 
-    def ending_of(self, answer: Json) -> Completion | None:
+    def completion_of(self, answer: Json) -> Completion | None:
         """What to record for now, if the answer is a task's handle."""
         result = answer.get("result")
         if jsonrpc.dig(result, "resultType") == "task":
@@ -51,21 +51,21 @@ class Tasks:
         )
 
     def observe(self, request: Json, answer: Json) -> None:
-        if ending := _task_ending(request["method"], answer):
+        if completion := _task_completion(request["method"], answer):
             with self._mutex:
-                self._end(request["params"]["taskId"], ending)
+                self._end(request["params"]["taskId"], completion)
 
     def abandon(self) -> None:
         with self._mutex:
             for id in list(self._open):
                 self._end(id, _unknown("The proxy ended before the task's result was fetched."))
 
-    def _end(self, id: str, ending: Completion) -> None:
+    def _end(self, id: str, completion: Completion) -> None:
         if end := self._open.pop(id, None):
-            end.set_result(ending)
+            end.set_result(completion)
 
 
-def _task_ending(method: str, answer: Json) -> Completion | None:
+def _task_completion(method: str, answer: Json) -> Completion | None:
     result = answer.get("result")
     if not isinstance(result, dict):
         return None  # the error may be about the question, and not from the tool
@@ -80,9 +80,9 @@ def _task_ending(method: str, answer: Json) -> Completion | None:
 
 
 def _final(answer: Json) -> Completion:
-    ending = ending_of(answer)
-    is_settled = isinstance(ending.error, ErrorResult | None)
-    return ending if is_settled else _unknown("The task ended without a tool's result.")
+    completion = completion_of(answer)
+    is_settled = isinstance(completion.error, ErrorResult | None)
+    return completion if is_settled else _unknown("The task ended without a tool's result.")
 
 
 def _unknown(why: str) -> Completion:

@@ -14,7 +14,8 @@ with needs_extra("claude"):
     import claude_agent_sdk as sdk
 
     from wal_gateway.integrations.claude import connections, startup
-    from wal_gateway.integrations.claude.hooks import Hooks, Tools
+    from wal_gateway.integrations.claude.hooks import Hooks
+    from wal_gateway.integrations.claude.uses import Tools
 
 __all__ = ["guard"]
 
@@ -47,11 +48,11 @@ def guard(
     connections.listen()
     _warn_of_decorated_tools(options, gateway)
     if options.can_use_tool is not None:
-        changes["can_use_tool"] = hooks.can_use_tool
+        changes["can_use_tool"] = hooks.uses.can_use_tool
     if servers:
         if not isinstance(options.mcp_servers, dict):
             raise TypeError("With servers=, options.mcp_servers must be a dict, not a file.")
-        made = {name: hooks.server(name, tools) for name, tools in servers.items()}
+        made = {name: hooks.uses.server(name, tools) for name, tools in servers.items()}
         changes["mcp_servers"] = {**options.mcp_servers, **made}
     return dataclasses.replace(options, **changes)
 

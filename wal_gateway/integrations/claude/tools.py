@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult
 from wal_gateway.gateway.failures import NoEffect
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.integrations.model_messages import for_model
 
 Input = Mapping[str, Any]
 
@@ -52,7 +54,7 @@ def is_remote_agent(call: Input) -> bool:
     return is_built_in(call["tool_name"]) and call["tool_input"].get("isolation") == "remote"
 
 
-def ending_of(report: Input) -> Completion:
+def completion_of(report: Input) -> Completion:
     """Of a PostToolUse or a PostToolUseFailure."""
     name = report["tool_name"]
     if report["hook_event_name"] == "PostToolUse":
@@ -71,15 +73,15 @@ def ending_of(report: Input) -> Completion:
     return Completion(error=ErrorResult(error))
 
 
-def ending_without_report(call: Input) -> Completion:
+def completion_without_report(call: Input) -> Completion:
     """By the end of a batch, the CLI has reported each tool that it ran and did not cut short."""
-    told = call.get("tool_response")
-    if not isinstance(told, str):
+    response = call.get("tool_response")
+    if not isinstance(response, str):
         return UNREPORTED
     for name in ("file_path", "notebook_path", "command"):  # which a refusal may quote
         if isinstance(value := call["tool_input"].get(name), str) and value:
-            told = re.sub(rf"(?<!\w)\S*{re.escape(value)}(?!\w)", "", told)
-    return UNREPORTED if _CUT_SHORT.search(told.replace(call["tool_name"], "")) else NOT_RUN
+            response = re.sub(rf"(?<!\w)\S*{re.escape(value)}(?!\w)", "", response)
+    return UNREPORTED if _CUT_SHORT.search(response.replace(call["tool_name"], "")) else NOT_RUN
 
 
 def background_task(report: Input) -> str | None:
@@ -90,14 +92,14 @@ def background_task(report: Input) -> str | None:
     return None
 
 
-def ending_if_stopped(report: Input) -> Completion:
+def completion_if_stopped(report: Input) -> Completion:
     """To stop a server that one has started in the background leaves nothing in doubt."""
     if report["tool_input"].get("run_in_background"):
         return Completion("It was started in the background, and gave no exit status.")
     return UNREPORTED
 
 
-def ending_of_task(notice: Input) -> Completion | None:
+def completion_of_task(notice: Input) -> Completion | None:
     """Of the CLI's message that a background task has ended. None without an exit status."""
     summary = notice.get("summary") or ""
     exited = re.search(r"exit code (\d+)\)?$", summary)
@@ -111,11 +113,11 @@ def _exit(status: int, text: str) -> Completion:
     return Completion(error=TimeoutError(text)) if status in _STOPPED_MIDWAY else Completion(text)
 
 
-def interpret(ending: Completion) -> Completion:
-    result = ending.value
+def interpret(completion: Completion) -> Completion:
+    result = completion.value
     if isinstance(result, dict) and (result.get("is_error") or result.get("isError")):
         return Completion(error=ErrorResult(text_of(result) or "The tool reported an error."))
-    return ending
+    return completion
 
 
 def text_of(result: Any) -> str | None:
@@ -125,3 +127,7 @@ def text_of(result: Any) -> str | None:
     return "\n".join(
         str(each["text"]) for each in blocks if isinstance(each, dict) and "text" in each
     )
+
+
+def refusal_text(error: GatewayError) -> str:
+    return for_model(error, text_of(getattr(error, "result", None)))

@@ -60,5 +60,5 @@ def replay_prompt(recorded: Any) -> PromptResult:
     if not (isinstance(recorded, dict) and "whole" in recorded):
         return PromptResult(as_text(recorded))
     whole = dict(recorded["whole"])
-    said = map(mcp_types.PromptMessage.model_validate, whole.pop("messages"))
-    return PromptResult([Message(each.content, each.role) for each in said], **whole)
+    messages = map(mcp_types.PromptMessage.model_validate, whole.pop("messages"))
+    return PromptResult([Message(each.content, each.role) for each in messages], **whole)

@@ -8,6 +8,7 @@ import mcp_types
 from fastmcp import Context
 from fastmcp.tools.base import InputRequiredToolResult, ToolResult
 from mcp import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.gateway import Gateway
@@ -22,6 +23,12 @@ _QUESTION = re.compile(r"wal-gateway-question:(\d{1,18}(?:,\d{1,18})*):(.*)", re
 _STATE = re.compile(r"wal-gateway-call:([0-9a-f]+)(?::(.*))?", re.DOTALL)
 
 
+def is_sessionless(ctx: Context) -> bool:
+    """Whether the client speaks a version of MCP in which the server cannot send it requests."""
+    request = ctx.request_context
+    return request is not None and request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
 class Round:
     """One request of a call. What it brings for the gateway is kept from the tool."""
 
@@ -30,7 +37,7 @@ class Round:
         # Set for a call that only its id identifies, and carried from each round to the next.
         self.call_id: str | None = None
         self._answers: dict[int, Answer | None] = {}
-        if may_ask and ctx.request_context is not None and ctx._is_modern_protocol():
+        if may_ask and ctx.request_context is not None and is_sessionless(ctx):
             self._take(ctx.request_context._srctx.params)
 
     @property
@@ -55,9 +62,9 @@ class Round:
             return None
         with contextlib.suppress(MCPError, GatewayError):
             text = await ASYNC.offload(lambda: question(self._gateway, about))
-            if ctx._is_modern_protocol():
+            if is_sessionless(ctx):
                 raise Postponed(about, text)
-            return _understood(await ctx.session.elicit(text, FORM, ctx.request_id))
+            return _to_answer(await ctx.session.elicit(text, FORM, ctx.request_id))
         return None
 
     def question(self, postponed: Postponed) -> ToolResult:
@@ -82,14 +89,14 @@ class Round:
         for name, reply in (self._ctx.input_responses or {}).items():
             if found := _QUESTION.fullmatch(name):
                 *agreed, asked = map(int, found[1].split(","))
-                self._answers = {**dict.fromkeys(agreed, Answer(True)), asked: _understood(reply)}
+                self._answers = {**dict.fromkeys(agreed, Answer(True)), asked: _to_answer(reply)}
                 self.call_id = found[2] or None
                 params.pop("inputResponses", None)
         if found := _STATE.fullmatch(self._ctx.request_state or ""):
             self.call_id, params["requestState"] = bytes.fromhex(found[1]).decode(), found[2]
 
 
-def _understood(reply: Any) -> Answer | None:
+def _to_answer(reply: Any) -> Answer | None:
     if not isinstance(reply, mcp_types.ElicitResult):
         return None
     approved = is_approval(reply.action, reply.content)

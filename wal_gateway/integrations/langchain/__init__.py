@@ -2,7 +2,12 @@
 
 from wal_gateway.integrations.extras import needs_extra
 
-with needs_extra("langchain"):
+_PRIVATE_NAMES = {
+    "langchain_core.tools:BaseTool": "_run _arun _injected_args_keys",
+    "langgraph.types:Command": "_update_as_tuples",
+}
+
+with needs_extra("langchain", _PRIVATE_NAMES):
     from wal_gateway.integrations.langchain.middleware import GatewayMiddleware
 
 __all__ = ["GatewayMiddleware"]

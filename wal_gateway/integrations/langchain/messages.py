@@ -51,11 +51,11 @@ def names_its_author(message: HumanMessage) -> bool:
     return is_marked or bool(message.name) or "lc_source" in message.additional_kwargs
 
 
-def mark(said: Sequence[HumanMessage]) -> str | None:
+def mark(prompts: Sequence[HumanMessage]) -> str | None:
     """By id where there is one, as trimming a history changes the count."""
-    if said and said[-1].id:
-        return prompt_mark([said[-1].id])
-    return prompt_mark([message.text for message in said])
+    if prompts and prompts[-1].id:
+        return prompt_mark([prompts[-1].id])
+    return prompt_mark([message.text for message in prompts])
 
 
 def answer_to(call: ToolCall, content: Any, status: str = "success") -> ToolMessage:

@@ -123,7 +123,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         guard, runtime, call, tool = self._guard, request.runtime, request.tool_call, request.tool
         history, pause, objection = messages.history(request.state), Pause(request), None
         thread, is_made_up = self._thread(runtime)
-        function, said = _function(tool, io_mode), list(messages.from_user(history))
+        function, prompts = _function(tool, io_mode), list(messages.from_user(history))
         made = ToolCall(
             call["name"],
             call["args"],
@@ -157,7 +157,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             made.origin = attrs.evolve(
                 made.origin,
                 step=f"{thread}/{messages.place_of(call, history)}",
-                prompt=users_prompt(position, messages.mark(said), is_subagent=is_subagent),
+                prompt=users_prompt(position, messages.mark(prompts), is_subagent=is_subagent),
             )
             if turn is not None and not is_subagent and position.action_id is None:
                 await self._declare(position, request, turn, step, io_mode)

@@ -88,7 +88,7 @@ class _Invocations(BaseCallbackHandler):
 
     def _ender(self, end: Any) -> Any:
         """LangChain awaits a callback that is async, so that a commit does not block the loop."""
-        if self.used and asyncio._get_running_loop() is not None:
+        if self.used and _is_in_event_loop():
             return functools.partial(end, ASYNC)
         return lambda given, **details: run_sync(end(SYNC, given, **details))
 
@@ -130,3 +130,11 @@ def turn_of(config: Any) -> Invocation | None:
     if turn is not None:
         _invocations.used.add(turn)
     return turn
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

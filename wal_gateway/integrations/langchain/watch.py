@@ -116,8 +116,8 @@ class Watch:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._error = error
 
-    def interpret(self, ending: Completion) -> Completion:
-        error, value = self._error or ending.error, ending.value
+    def interpret(self, completion: Completion) -> Completion:
+        error, value = self._error or completion.error, completion.value
         if isinstance(error, ParentCommand):
             error, value = None, error
         if isinstance(error, ToolInvocationError | UnguardedTools) and not self._entered:

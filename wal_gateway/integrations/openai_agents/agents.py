@@ -1,4 +1,4 @@
-"""Fitting the guard to an agent, and to the agents that it can reach."""
+"""Installing the guard on an agent, and on the agents that it can reach."""
 
 import collections
 import functools
@@ -24,7 +24,7 @@ from wal_gateway.integrations.openai_agents.handoffs import guarded_handoff
 from wal_gateway.integrations.openai_agents.local import guarded_local
 from wal_gateway.integrations.openai_agents.running import Context, loop_of, release_unused
 from wal_gateway.integrations.openai_agents.sessions import Start, notice_conversations, start
-from wal_gateway.integrations.openai_agents.sharing import Fitting, refit
+from wal_gateway.integrations.openai_agents.sharing import GuardSetup, refit
 from wal_gateway.integrations.openai_agents.tools import guarded_function
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
@@ -61,13 +61,12 @@ def guard(
     conversations.refuse_unguarded(pair for each in agents for pair in unguardable.in_agent(each))
     notice_conversations(_on_start)
     for each in agents:
-        fitting = refit(_fitting_of(each), each, agent, conversations)
-        _fit(each, fitting)
+        setup = refit(_setup_of(each), each, agent, conversations)
+        _fit(each, setup)
         _note_filters(each, conversations)
         # So that they stay guarded in any other agent that is given this list.
         each.tools = [
-            _guarded(tool, fitting.guard) if _is_plain_function(tool) else tool
-            for tool in each.tools
+            _guarded(tool, setup.guard) if _is_plain_function(tool) else tool for tool in each.tools
         ]
     return agent
 
@@ -90,14 +89,14 @@ def _next_agents(agent: Agent[Any]) -> list[Agent[Any]]:
     return [target for target in targets if isinstance(target, Agent)]
 
 
-def _fitting_of(agent: Any) -> Fitting | None:
-    return agent._fitting if isinstance(agent, _Guarded) else None
+def _setup_of(agent: Any) -> GuardSetup | None:
+    return agent._guard_setup if isinstance(agent, _Guarded) else None
 
 
-def _fit(agent: Any, fitting: Fitting | None) -> None:
+def _fit(agent: Any, setup: GuardSetup | None) -> None:
     """The guard goes in the agent's class, which is all of ours that every clone keeps."""
     own = agent._own_class if isinstance(agent, _Guarded) else type(agent)
-    agent.__class__ = _guarded_class(own, fitting) if fitting else _adopted_class(own)
+    agent.__class__ = _guarded_class(own, setup) if setup else _adopted_class(own)
     _fit_parts(agent)
 
 
@@ -115,19 +114,19 @@ def _fit_parts(agent: Any) -> None:
         agent.handoffs = handoffs
 
 
-def _guarded_class(own: type, fitting: Fitting | None) -> type:
+def _guarded_class(own: type, setup: GuardSetup | None) -> type:
     names = {"__module__": own.__module__, "__qualname__": own.__qualname__}
     # No slots of its own, or an object could not change to this class.
-    members = {**names, "__slots__": (), "_own_class": own, "_fitting": fitting}
+    members = {**names, "__slots__": (), "_own_class": own, "_guard_setup": setup}
     return type(own.__name__, (_Guarded, own), members)
 
 
-_adopted_class = functools.lru_cache(maxsize=256)(functools.partial(_guarded_class, fitting=None))
+_adopted_class = functools.lru_cache(maxsize=256)(functools.partial(_guarded_class, setup=None))
 
 
 def _on_start(agent: Any, begun: Start) -> None:
-    if begun.guard is None and (fitting := _fitting_of(agent)):
-        begun.guard = fitting.guard
+    if begun.guard is None and (setup := _setup_of(agent)):
+        begun.guard = setup.guard
     if begun.guard is not None:
         _adopt(agent)
 
@@ -155,12 +154,12 @@ class _Guarded(Agent[Any]):
     """Comes before the agent's own class, so it sees what any override or server adds."""
 
     _own_class: type
-    _fitting: Fitting | None
+    _guard_setup: GuardSetup | None
 
     async def get_all_tools(self, run_context: Context) -> list[Any]:
         tools = await super().get_all_tools(run_context)
         loop, begun = loop_of(run_context), start.get()
-        own = self._fitting.guard if self._fitting else None
+        own = self._guard_setup.guard if self._guard_setup else None
         # The run's guard comes first, as agents with other guards may share this one.
         guard = loop.guard = loop.guard or (begun.guard if begun else None) or own
         if guard is None:

@@ -70,7 +70,7 @@ class Calls:
         args: Any,
         call_id: str,
         body: Callable[[], Awaitable[Any]],
-        interpret: Interpret = lambda ending: ending,
+        interpret: Interpret = lambda completion: completion,
     ) -> Completion:
         """The gateway's refusals are raised."""
         admission = loop_of(context).admissions.pop((call_id, self._part(args)), None)
@@ -95,8 +95,8 @@ class Calls:
 
     async def _admit(self, context: Context, args: Any, call_id: str) -> Admission:
         async def ask(asked: ApprovalRequired) -> Answer | None:
-            said_yes = context.is_tool_approved(self.name, call_id)
-            is_clear = said_yes and not asked.is_new and self._is_answered_alone(context)
+            is_approved = context.is_tool_approved(self.name, call_id)
+            is_clear = is_approved and not asked.is_new and self._is_answered_alone(context)
             return Answer(True) if is_clear else None
 
         try:

@@ -61,8 +61,8 @@ class _Invoker:
 
         args = parse_function_tool_arguments((arguments or "").strip() or "{}")
         calls = _HandoffCalls(handoff, handoff.tool_name, guard)
-        ending: Completion = await calls.run(context, args, new_run_id(), body)
-        ending.unwrap()
+        completion: Completion = await calls.run(context, args, new_run_id(), body)
+        completion.unwrap()
         if not chosen:  # a key replayed it, and the log cannot hold an agent
             raise AlreadyDone("This handoff was made before, so it was not made again.")
         self._adopt(chosen[-1])

@@ -77,13 +77,13 @@ class _Local(Calls):
         args: Any,
         call_id: str,
         body: Callable[[], Any],
-        interpret: Interpret = lambda ending: ending,
+        interpret: Interpret = lambda completion: completion,
     ) -> Any:
         try:
-            ending = await self.run(context, args, call_id, lambda: _awaited(body), interpret)
+            completion = await self.run(context, args, call_id, lambda: _awaited(body), interpret)
         except GatewayError as error:
             raise Refusal(for_model(error)) from None
-        return ending.unwrap()
+        return completion.unwrap()
 
 
 class _Shell(_Local):
@@ -97,11 +97,11 @@ class _Shell(_Local):
         return await self.pause(self.tool.needs_approval, context, action, args, call_id)
 
     async def execute(self, request: sdk.ShellCommandRequest) -> Any:
-        def interpret(ending: Completion) -> Completion:
-            outputs = ending.value.output if isinstance(ending.value, ShellResult) else []
+        def interpret(completion: Completion) -> Completion:
+            outputs = completion.value.output if isinstance(completion.value, ShellResult) else []
             if any(getattr(each, "status", None) == "timeout" for each in outputs):
                 return Completion(error=TimeoutError("A command timed out."))
-            return ending
+            return completion
 
         call = request.data
         return await self.result(
@@ -142,10 +142,14 @@ class _Patch(_Local):
         return await self.pause(self.tool.needs_approval, context, operation, args, call_id)
 
     async def _edit(self, operation: ApplyPatchOperation) -> Any:
-        def interpret(ending: Completion) -> Completion:
-            result = tool_execution.normalize_apply_patch_result(ending.value)
+        def interpret(completion: Completion) -> Completion:
+            result = tool_execution.normalize_apply_patch_result(completion.value)
             is_failure = result is not None and result.status == "failed"
-            return Completion(error=ErrorResult(result and result.output)) if is_failure else ending
+            return (
+                Completion(error=ErrorResult(result and result.output))
+                if is_failure
+                else completion
+            )
 
         assert operation.ctx_wrapper is not None
         return await self.result(
@@ -185,7 +189,7 @@ class _Custom(_Local):
             args,
             context.tool_call_id,
             lambda: self.tool.on_invoke_tool(context, input),
-            lambda ending: NOT_RUN if args.get("paths") == [] else ending,
+            lambda completion: NOT_RUN if args.get("paths") == [] else completion,
         )
 
     def _arguments(self, input: str) -> dict[str, Any]:
@@ -221,10 +225,10 @@ def _action(name: str, *parameters: str) -> Any:
             method_name=name, method=method, kwargs=kwargs
         )
         given = dict(zip(parameters, args, strict=True)) | kwargs
-        ending = await self.calls.run(
+        completion = await self.calls.run(
             self.context, (name, given), new_run_id(), lambda: _awaited(method, *args, **kwargs)
         )
-        return ending.unwrap()
+        return completion.unwrap()
 
     return act
 

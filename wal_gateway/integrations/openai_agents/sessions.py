@@ -106,7 +106,7 @@ def _noticed(
     around, config = start.get(), options.get("run_config")
     is_resumed = isinstance(input, RunState)
     begun = Start(
-        [*input._pending_input] if is_resumed else ItemHelpers.input_to_new_input_list(input),
+        input.pending_input if is_resumed else ItemHelpers.input_to_new_input_list(input),
         config,
         has_session=options.get("session") is not None,
         is_nested=around is not None,

@@ -30,7 +30,7 @@ class Disputed(Conversations):
 
 
 @attrs.frozen
-class Fitting:
+class GuardSetup:
     guard: Conversations
     # Whether `guard` was given this very agent, and did not just reach it.
     is_own: bool
@@ -38,16 +38,16 @@ class Fitting:
     source: weakref.ref[Any] | None
 
 
-def refit(before: Fitting | None, agent: Any, source: Any, guard: Conversations) -> Fitting:
+def refit(before: GuardSetup | None, agent: Any, source: Any, guard: Conversations) -> GuardSetup:
     """`guard` was given `source`, from which it has reached `agent`."""
     if before is None or agent is source:
-        return Fitting(guard, agent is source, weakref.ref(source))
+        return GuardSetup(guard, agent is source, weakref.ref(source))
     if before.is_own or isinstance(before.guard, Disputed):
         return before
     if before.source is not None and before.source() is source:
-        return Fitting(guard, False, before.source)
+        return GuardSetup(guard, False, before.source)
     agrees = _options(before.guard) == _options(guard)
-    return Fitting(guard if agrees else Disputed(guard, agent.name), False, None)
+    return GuardSetup(guard if agrees else Disputed(guard, agent.name), False, None)
 
 
 def _options(guard: Conversations) -> tuple[object, ...]:

@@ -61,8 +61,8 @@ class FunctionCalls(Calls):
         self._raising = sdk.set_function_tool_failure_error_function(copy.copy(tool), None)
         self._function = getattr(tool, "__wrapped__", None)
         server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
-        if server is not None and not isinstance(server.call_tool, _NotingErrors):
-            server.call_tool = _NotingErrors(server.call_tool)
+        if server is not None and not isinstance(server.call_tool, _ErrorRecorder):
+            server.call_tool = _ErrorRecorder(server.call_tool)
 
     def fits(self, tool: FunctionTool, guard: Conversations) -> bool:
         return self.guard is guard and calls_of(tool) is self and tool.qualified_name == self.name
@@ -81,26 +81,27 @@ class FunctionCalls(Calls):
         if outer is not self and calls_of(outer.tool) is self:  # it was wrapped and guarded again
             return await self._raising.on_invoke_tool(context, arguments)
         mcp_errors: list[bool] = []
+        args = parse_function_tool_arguments(arguments)
         token = _mcp_errors.set(mcp_errors)
         try:
-            ending = await self.run(
+            completion = await self.run(
                 context,
-                parse_function_tool_arguments(arguments),
+                args,
                 context.tool_call_id,
                 lambda: self._raising.on_invoke_tool(context, arguments),
-                functools.partial(self._interpret, context, mcp_errors),
+                functools.partial(self._interpret, context, args, mcp_errors),
             )
         except GatewayError as error:
             return _as_error(context, error)
         finally:
             _mcp_errors.reset(token)
-        if isinstance(ending.error, Exception):
+        if isinstance(completion.error, Exception):
             text = await sdk.maybe_invoke_function_tool_failure_error_function(
-                function_tool=self.tool, context=context, error=ending.error
+                function_tool=self.tool, context=context, error=completion.error
             )
             if text is not None:
                 return text
-        return ending.unwrap()
+        return completion.unwrap()
 
     def arguments_in(self, item: dict[str, Any], context: Context) -> Iterator[Any]:
         yield parse_function_tool_arguments(item["arguments"])
@@ -142,25 +143,37 @@ class FunctionCalls(Calls):
         return function_schema(self._function, use_docstring_info=False, strict_json_schema=strict)
 
     def _interpret(
-        self, context: ToolContext[Any], mcp_errors: list[bool], ending: Completion
+        self, context: ToolContext[Any], args: Any, mcp_errors: list[bool], completion: Completion
     ) -> Completion:
-        tool, error = self.tool, ending.error
+        tool, error = self.tool, completion.error
         if error is not None:
-            is_unread = isinstance(error, ModelBehaviorError) and _is_from_parsing(error)
-            return NOT_RUN if is_unread else ending
+            return NOT_RUN if self._was_rejected(context, args, error) else completion
         if tool._mcp_tool_binding is not None and any(mcp_errors):
-            return Completion(error=ErrorResult(as_text(ending.value)))
-        if isinstance(tool, ExecCommandTool) and _SANDBOX_TIMEOUT.match(str(ending.value)):
-            return Completion(error=TimeoutError(ending.value))
+            return Completion(error=ErrorResult(as_text(completion.value)))
+        if isinstance(tool, ExecCommandTool) and _SANDBOX_TIMEOUT.match(str(completion.value)):
+            return Completion(error=TimeoutError(completion.value))
         if tool._is_agent_tool and context.tool_call is not None:
             scope = get_agent_tool_state_scope(context)
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
             if getattr(nested, "interruptions", None):
                 return PAUSED
-        return ending
+        return completion
+
+    def _was_rejected(self, context: ToolContext[Any], args: Any, error: BaseException) -> bool:
+        """Whether the SDK refused the arguments. A tool that ran can raise the same error."""
+        is_like = isinstance(error, ModelBehaviorError) and error.message.startswith(
+            f"Invalid JSON input for tool {context.tool_name}"
+        )
+        if not is_like or self._function is None:
+            return False
+        try:
+            self._schema.params_pydantic_model.model_validate(args)
+        except ValidationError:
+            return True
+        return False
 
 
-class _NotingErrors:
+class _ErrorRecorder:
     """Stands for a server's `call_tool`, as the SDK makes plain output of an error result."""
 
     def __init__(self, call_tool: Any) -> None:
@@ -170,14 +183,6 @@ class _NotingErrors:
         result = await self.__wrapped__(*args, **kwargs)
         _mcp_errors.get([]).append(bool(result.is_error))
         return result
-
-
-def _is_from_parsing(error: BaseException) -> bool:
-    frame = error.__traceback__
-    while frame is not None and frame.tb_frame.f_code.co_name != "_on_invoke_tool_impl":
-        frame = frame.tb_next
-    inner = frame and frame.tb_next
-    return inner is not None and inner.tb_frame.f_code.co_name == "_prepare_arguments"
 
 
 def _as_error(context: ToolContext[Any], error: GatewayError) -> str:

@@ -1,0 +1,104 @@
+"""What is known of each connected session, and which of the log's runs it is in."""
+
+import contextlib
+
+import attrs
+import claude_agent_sdk as sdk
+
+from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.runs import Position
+from wal_gateway.integrations.claude import files, tools
+from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.io_mode import ASYNC
+
+
+@attrs.define
+class Session:
+    """What is known of a session while its CLI is connected."""
+
+    # During a turn: a mark of its user's last message.
+    prompt: str | None = None
+    is_working: bool = False
+    # The files that edits have looked in, until rules have been asked about them.
+    edited: list[str] = attrs.field(factory=list)
+    # Why the model may not be given this conversation again.
+    stopped: str | None = None
+    # Text that the model has and the log has not, with its source. No call is made before it is.
+    undeclared: list[tuple[str, list[str]]] = attrs.field(factory=list)
+    # By subagent: a name for the model's message whose calls are being made.
+    steps: dict[str | None, str] = attrs.field(factory=dict)
+    agents: set[str | None] = attrs.field(factory=set)
+
+
+class Sessions:
+    def __init__(self, guard: Conversations, options: sdk.ClaudeAgentOptions) -> None:
+        self._guard, self._is_fork = guard, options.fork_session
+        self._named = (options.session_id, options.resume)
+        self._sessions: dict[str, Session] = {}
+
+    def of(self, input: Input) -> Session:
+        id = input["session_id"]
+        if id not in self._sessions:
+            self._sessions[id] = Session()
+            if self._is_fork:
+                # It has another session's history, and none of the labels of that one's run.
+                self._sessions[id].undeclared.append(("history", ["A forked session's history."]))
+        return self._sessions[id]
+
+    async def locate(self, input: Input) -> Position:
+        id, session = input["session_id"], self.of(input)
+        session.agents.add(input.get("agent_id"))
+        position = await self._guard.locate(
+            input, id, ASYNC, anonymous=id not in self._named, turn=agent_of(input)
+        )
+        while session.undeclared:
+            source, texts = first = session.undeclared[0]
+            if source == "user":
+                await self._guard.declare_prompts(position, texts, ASYNC)
+            else:
+                await self._guard.declare_untrusted(position, source, texts, ASYNC)
+            session.undeclared = [each for each in session.undeclared if each is not first]
+        return position
+
+    async def declare(self, input: Input, source: str, texts: list[str]) -> None:
+        self.of(input).undeclared.append((source, texts))
+        with contextlib.suppress(GatewayError):  # each tool call will report it
+            await self.locate(input)
+
+    async def why_stopped(self, input: Input) -> str | None:
+        """The CLI looks for an edit's text before any hook, and its answer cannot be changed."""
+        session = self.of(input)
+        if (edited := [*session.edited]) and not session.stopped:
+            try:
+                reader = files.Reader(self._guard, await self.locate(input))
+                denied = await reader.denied(edited)
+            except GatewayError as error:
+                return tools.refusal_text(error)
+            session.edited = [each for each in session.edited if each not in edited]
+            if denied:
+                session.stopped = (
+                    f"An Edit has looked in {denied[0]}, which the policy does not let the model "
+                    "read, so this conversation has ended. Start a new session, or send /clear."
+                )
+        return session.stopped
+
+    def find(self, id: str) -> Session | None:
+        return self._sessions.get(id)
+
+    async def end_turn(self, agent: tuple[str, str | None], *, cut_off: bool) -> None:
+        if session := self._sessions.get(agent[0]):
+            session.steps.pop(agent[1], None)
+            session.agents.discard(agent[1])
+            if agent[1] is None:
+                session.prompt, session.is_working = None, False
+        await self._guard.turns.end(agent, ASYNC, cut_off=cut_off)
+
+    def close(self, session: str) -> None:
+        for agent in self._sessions.pop(session, Session()).agents:
+            self._guard.turns.cut_off((session, agent))
+
+
+def agent_of(input: Input) -> tuple[str, str | None]:
+    """A subagent has turns of its own, which may outlast its parent's."""
+    return input["session_id"], input.get("agent_id")
