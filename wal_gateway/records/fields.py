@@ -26,12 +26,13 @@ def exactly(value: Any, expected: type) -> Any:
 
 def from_fields(cls: Callable[..., T], fields: Mapping[str, Any]) -> T:
     """Fields that `cls` does not know are left out."""
-    known, checks = {}, _checks_of(cls)
-    for name, value in fields.items():
-        if (by_type := checks.get(name)) is not None:
-            if by_type.get(type(value), _wrong_type) is not None:
-                _check(by_type, value)
-            known[name] = value
+    known = {}
+    # By the class's own names: a call matches those to its parameters much faster than copies.
+    for name, by_type in _checks_of(cls).items():
+        if name in fields:
+            value = known[name] = fields[name]
+            if (check := by_type.get(type(value), _wrong_type)) is not None:
+                check(value)
     return cls(**known)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -97,9 +98,9 @@ def encode(
     return Record(seq, body.kind, ts_monotonic, unix_millis, run_id, action_id, body, raw, time)
 
 
-def decode(raw: bytes) -> Record:
+def decode(raw: bytes, loads: Callable[[str], Any] = json.loads) -> Record:
     try:
-        fields = json.loads(raw.decode("ascii"))
+        fields = loads(raw.decode("ascii"))
         if fields["schema_version"] > SCHEMA_VERSION:
             raise LogUnavailable(
                 f"Record {fields.get('seq')} has schema_version {fields['schema_version']}, and "

@@ -2,9 +2,12 @@
 
 import collections
 import functools
+import itertools
 import json
 import sqlite3
 from typing import Any
+
+import orjson
 
 from wal_gateway.queries.index.schema import (
     BUCKET_SECONDS,
@@ -23,6 +26,8 @@ from wal_gateway.store.transaction import DamagedRecord
 _OF_A_RUN = ("run.", "context.", "tool.", "policy.", "approval.", "recovery.")
 # The answers to a repeat that hand over a result or an exception's text.
 _HANDED_OVER = ("result", "already_done", "failure")
+# SQLite opens a table and its indexes once for each statement.
+_ROWS_A_STATEMENT = 64
 _STEP_FIELDS = (
     "decision", "policy_rule", "policy_digest", "reason", "enforced", "outcome", "duration_millis",
     "error_type", "answer", "hook", "verdict", "by",
@@ -33,12 +38,19 @@ def add_records(db: sqlite3.Connection, records: list[tuple[int, bytes]]) -> Non
     batch = _Batch(db)
     for seq, raw in records:
         try:
-            batch.add(decode(raw))
+            batch.add(_decode(raw))
         except (MalformedRecord, states.IllegalStep) as error:
             raise DamagedRecord(seq, str(error)) from error
         except LookupError as error:
             raise DamagedRecord(seq, "it names a run or an action that never began") from error
     batch.write()
+
+
+def _decode(raw: bytes) -> Record:
+    try:
+        return decode(raw, orjson.loads)
+    except MalformedRecord:  # orjson reads neither a lone surrogate nor an integer beyond 64 bits
+        return decode(raw)
 
 
 class _Batch:
@@ -230,7 +242,7 @@ class _Batch:
             stale += [(facet, run.seq) for facet in was - now]
             fresh += [(facet, run.seq) for facet in now - was]
         db.executemany("DELETE FROM run_facets WHERE facet = ? AND run = ?", stale)
-        self._put("run_facets", fresh)
+        self._put("run_facets", sorted(fresh))
         names = {("principal", run.principal) for run in runs}
         names |= {("tool", action.tool) for action in self._actions.values()}
         db.executemany(
@@ -254,9 +266,11 @@ class _Batch:
         )
 
     def _put(self, table: str, rows: list[tuple[Any, ...]]) -> None:
-        if rows:
-            marks = ", ".join("?" * len(rows[0]))
-            self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows)
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            some = rows[start : start + _ROWS_A_STATEMENT]
+            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            values = list(itertools.chain.from_iterable(some))
+            self._db.execute(f"INSERT OR REPLACE INTO {table} VALUES {marks}", values)
 
 
 def _rank(labels: list[str] | None) -> int:
