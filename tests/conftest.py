@@ -9,7 +9,14 @@ import pytest
 import typer.main
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tiers", "site_fixtures", "log_fixtures", "service_fixtures", "sdk_fixtures"]
+pytest_plugins = [
+    "tiers",
+    "site_fixtures",
+    "log_fixtures",
+    "service_fixtures",
+    "sdk_fixtures",
+    "release_fixtures",
+]
 
 settings.register_profile(
     "seeded",

@@ -1,17 +1,14 @@
 """Files as people really save them, and the commands that read them."""
 
 import codecs
-import contextlib
 import gzip
 import io
 import json
 import os
-import re
-import shlex
 
 import pytest
 from sample_log import check, export_of, with_byte, with_field
-from support import ROOT, cli, cli_json
+from support import cli, cli_json
 
 from wal_gateway.audit import offline
 from wal_gateway.audit.checkpoint_files import read_checkpoint, read_verifiers
@@ -130,35 +127,6 @@ def test_the_command_names_a_first_record_that_does_not_open(sealed, log):
     assert cli_json("verify", cwd=log.folder, expect=1)["seq"] == 1
 
 
-def run_manual(page, log, command):
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-    script = re.sub(r"than \d+d", "than 0s", script.replace("ticket-42", "ticket-anna"))
-    said = ""
-    with contextlib.chdir(log.folder):
-        for line, arrow, file in re.findall(r"^wal-gateway (.*?)(?: (>>?) (.+))?$", script, re.M):
-            output = command(*shlex.split(line))
-            if arrow:
-                with open(file, "a" if arrow == ">>" else "w", encoding="utf-8") as saved:
-                    saved.write(output)
-            else:
-                said += output
-    assert said.count("OK: ") == script.count("wal-gateway verify") > 0
-    return said
-
-
-def test_the_manual_of_retention_works(sealed, log, command):
-    said = run_manual("retention.md", log, command)
-    for line in (
-        "Would erase 3 payloads.\nKept: 7 payloads of runs that are held.\nErased 3 payloads.",
-        "Archived the records 1 to 32",
-        "on the run ticket-anna.",
-        "Every index matches",
-    ):
-        assert line in said
-    assert not log.sql("SELECT 1 FROM records WHERE action_id = 22")
-    assert (log.folder / "log.jsonl").read_bytes().startswith(export_of(sealed.lines))
-
-
 def test_a_time_that_is_no_age_or_is_to_come_erases_nothing(log, command):
     slips = {"30": "an age such as", "2999-01-01": "in the future", "6m": "months", "6M": "months"}
     for age, cause in slips.items():
@@ -180,7 +148,3 @@ def test_copies_go_to_no_place_that_is_a_slip(log, command):
     for place in ("", "s3:/bucket/copies"):
         said = command("checkpoint", "--copy-to", place, "--log", log.wal, expect=2)
         assert "Copies go to a folder" in said
-
-
-def test_the_manual_works(log, command):
-    assert "Not proved: that nothing was left out" in run_manual("evidence.md", log, command)

@@ -178,6 +178,7 @@ ACCOUNT = """
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_is_started_for_someone_else_does_not_spend_an_approval(site):
     site.policy(ASK_ALL)
     _, action_id = run_script(site, ACCOUNT, "ann")

@@ -1,6 +1,8 @@
 """Limits: exact under concurrency and across restarts."""
 
 import contextlib
+import multiprocessing
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -41,8 +43,14 @@ def attempt(pay, *args):
 
 def test_of_ten_calls_at_once_three_run_and_a_restart_does_not_forget(site):
     gateway, pay = limited(site, "max: 3, by: all")
+    together = threading.Barrier(10)
+
+    def work(number):
+        together.wait(20)
+        attempt(pay, str(number))
+
     with ThreadPoolExecutor(10) as pool:
-        list(pool.map(lambda n: attempt(pay, str(n)), range(10)))
+        list(pool.map(work, range(10)))
     gateway.close()
 
     with pytest.raises(LimitExceeded) as exceeded:
@@ -53,11 +61,13 @@ def test_of_ten_calls_at_once_three_run_and_a_restart_does_not_forget(site):
 
 def test_a_sum_is_exact_across_processes(site):
     limited(site, "sum: args.amount, max: 1, by: all")
+    together = multiprocessing.Barrier(3)
 
     def work(name):
         gateway, pay = payer(site)
         with gateway:
             for number in range(6):
+                together.wait(20)
                 attempt(pay, f"{name}{number}", 0.1)
 
     pids = [site.start(lambda name=name: work(name)) for name in "abc"]

@@ -1,14 +1,16 @@
 """Whether a call repeats an earlier action."""
 
 import asyncio
+import contextvars
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import attrs
 import pytest
-from sites import die, status_of
+from services import ServedSite
+from sites import Ledger, die, status_of
+from support import wait_for
 
 from wal_gateway import (
     AlreadyDone,
@@ -19,6 +21,9 @@ from wal_gateway import (
     call_id,
     current_call,
 )
+from wal_gateway.authority.embedded import Authority
+from wal_gateway.authority.messages import Wait
+from wal_gateway.client.authority import RemoteAuthority
 
 pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
 
@@ -27,6 +32,40 @@ pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres"
 class Receipt:
     order: str
     amount: Decimal
+
+
+class Waiting:
+    """Counts the threads, tasks and processes that were told to wait for a running action."""
+
+    def __init__(self, path):
+        self._callers = Ledger(path)
+        self._is_counted = contextvars.ContextVar("is_counted", default=False)
+
+    def watch(self, admit):
+        async def watched(*arguments, **options):
+            answer = await admit(*arguments, **options)
+            if isinstance(answer, Wait) and not self._is_counted.get():
+                self._is_counted.set(True)
+                self._callers.add("waits")
+            return answer
+
+        return watched
+
+    @property
+    def count(self):
+        return len(self._callers.entries)
+
+    def until(self, count):
+        wait_for(lambda: self.count >= count)
+
+
+@pytest.fixture
+def waiting(site, monkeypatch):
+    waiting = Waiting(site.folder / "waiting")
+    # A service is a fork of this process, and must not count its clients again.
+    authority = RemoteAuthority if isinstance(site, ServedSite) else Authority
+    monkeypatch.setattr(authority, "admit", waiting.watch(authority.admit))
+    return waiting
 
 
 def charger(site, gateway, then=lambda: None, **options):
@@ -85,20 +124,20 @@ def test_a_killed_charge_without_a_key_is_recognised_by_its_arguments(site):
     assert site.ledger.entries == ["A", "B"]
 
 
-def test_sixteen_threads_with_one_key_make_one_execution(site):
-    charge = charger(site, site.gateway(), lambda: time.sleep(0.05), key="{order}")
+def test_sixteen_threads_with_one_key_make_one_execution(site, waiting):
+    charge = charger(site, site.gateway(), lambda: waiting.until(15), key="{order}")
     with ThreadPoolExecutor(16) as pool:
         results = set(pool.map(charge, ["A"] * 16))
     assert results == {Receipt("A", Decimal(5))}
-    assert site.ledger.entries == ["A"]
+    assert (site.ledger.entries, waiting.count) == (["A"], 15)
 
 
-def test_sixteen_tasks_with_one_key_make_one_execution(site):
+def test_sixteen_tasks_with_one_key_make_one_execution(site, waiting):
     gateway = site.gateway()
 
     @gateway.tool(key="{order}")
     async def charge(order):
-        await asyncio.sleep(0.05)
+        await asyncio.to_thread(waiting.until, 15)
         site.ledger.add(order)
         return "paid"
 
@@ -106,17 +145,17 @@ def test_sixteen_tasks_with_one_key_make_one_execution(site):
         return await asyncio.gather(*(charge("A") for _ in range(16)))
 
     assert asyncio.run(main()) == ["paid"] * 16
-    assert site.ledger.entries == ["A"]
+    assert (site.ledger.entries, waiting.count) == (["A"], 15)
 
 
-def test_four_processes_with_one_key_make_one_execution(site):
+def test_four_processes_with_one_key_make_one_execution(site, waiting):
     def work():
         with site.gateway() as gateway:
-            charge = charger(site, gateway, lambda: time.sleep(0.1), key="{order}")
+            charge = charger(site, gateway, lambda: waiting.until(3), key="{order}")
             assert charge("A") == Receipt("A", Decimal(5))
 
     assert [status_of(pid) for pid in [site.start(work) for _ in range(4)]] == [0] * 4
-    assert site.ledger.entries == ["A"]
+    assert (site.ledger.entries, waiting.count) == (["A"], 3)
 
 
 def test_the_same_call_id_replays_only_in_its_run_and_with_its_arguments(site):

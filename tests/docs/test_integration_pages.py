@@ -30,12 +30,11 @@ def run_with_claudes_cli(example, folder):
             asyncio.run(example["main"]())
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
-def test_an_example_allows_approves_and_denies(page, tmp_path, monkeypatch, capsys):
+def check_example(root, page, tmp_path, monkeypatch, capsys):
     package, file = EXAMPLES[page]
     pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
-    example = runpy.run_path(str(ROOT / "examples" / file))
+    example = runpy.run_path(str(root / "examples" / file))
     with example["gateway"] as gateway:
         if page == "claude":
             run_with_claudes_cli(example, tmp_path)
@@ -45,6 +44,11 @@ def test_an_example_allows_approves_and_denies(page, tmp_path, monkeypatch, caps
     lines.remove(question)
     assert "A-2" in question and "denied" in lines.pop()
     assert lines == ["Refunded 20 on order A-1.", "Refunded 500 on order A-2."]
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_an_example_allows_approves_and_denies(page, tmp_path, monkeypatch, capsys):
+    check_example(ROOT, page, tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("page", EXAMPLES)

@@ -1,23 +1,15 @@
-"""The manual is true: its examples run, its links resolve and its references are whole.
-
-A page's examples run in order, in one empty folder. A block whose first line is `# NAME.py` or
-`# NAME.yaml`, or that has `title="NAME"`, is saved as that file; other YAML is the policy. Other
-Python is run. Each shell line must exit with 0, or as its comment `# exits with N` says. A text
-block straight after a shell block is its output, in which `...` stands for anything.
-"""
+"""The manual is true: its examples run, its links resolve and its references are whole."""
 
 import inspect
 import json
 import os
 import re
-import subprocess
-import sys
 from decimal import Decimal
-from pathlib import Path
 
 import attrs
 import pytest
 import typer
+from docs.pages import BLOCK, page, run_examples
 from support import ROOT
 
 import wal_gateway
@@ -28,33 +20,6 @@ from wal_gateway.records.keys import Keys, Secrets
 from wal_gateway.records.values.tags import SCALARS
 
 PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
-BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```\n*', re.DOTALL | re.MULTILINE)
-INSTALLS_OR_TESTS = re.compile(r"\b(pipx?|venv|pytest|git clone|uv sync|uv tool)\b|^cd |\.ci/run")
-LAUNCHER = re.compile(r"\buv run |\.venv/bin/")
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def run(arguments, folder, status=0):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        arguments, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True
-    )
-    assert done.returncode == status, f"{arguments[-1]}\n{done.stdout}{done.stderr}"
-    return done.stdout
-
-
-def run_shell(text, folder):
-    output = ""
-    for line in LAUNCHER.sub("", text.replace("\\\n", "")).splitlines():
-        if line.strip() and not INSTALLS_OR_TESTS.search(line.partition(" #")[0]):
-            status = re.search(r"# exits with (\d+)", line)
-            # With `exit` after it, a killed command gives the status that a shell's user sees.
-            command = ["bash", "-o", "pipefail", "-c", f"{line}\nexit $?"]
-            output += run(command, folder, int(status[1]) if status else 0)
-    return output
 
 
 @pytest.mark.slow
@@ -67,28 +32,15 @@ def run_shell(text, folder):
         "docs/errors.md",
         "docs/api.md",
         "docs/records.md",
+        pytest.param("docs/approvals.md", marks=pytest.mark.extended),
+        pytest.param("docs/policy-tools.md", marks=pytest.mark.extended),
+        pytest.param("docs/events.md", marks=pytest.mark.extended),
+        pytest.param("docs/metrics.md", marks=pytest.mark.extended),
+        pytest.param("docs/incident.md", marks=pytest.mark.extended),
     ],
 )
 def test_a_pages_examples_run(name, tmp_path):
-    ran, output, shell_ended_at = 0, "", None
-    for block in BLOCK.finditer((ROOT / name).read_text()):
-        language, file, text = block.groups()
-        if named := re.match(r"# (\S+\.(?:py|yaml))\n", text):
-            file = named[1]
-        if file or language == "yaml":
-            path = tmp_path / (file or "policies/policy.yaml")
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text)
-        elif language == "python":
-            run([sys.executable, "-c", text], tmp_path)
-            ran += 1
-        elif language in ("sh", "bash"):
-            output, shell_ended_at = run_shell(text, tmp_path), block.end()
-            ran += 1
-        elif language == "text" and block.start() == shell_ended_at:
-            pattern = ".*".join(map(re.escape, text.split("...")))
-            assert re.fullmatch(pattern, output, re.DOTALL), output
-    assert ran, "the page has no example"
+    run_examples((ROOT / name).read_text(), tmp_path)
 
 
 def anchors(path):

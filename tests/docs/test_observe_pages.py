@@ -1,15 +1,13 @@
-"""The pages on observing are true: their examples run, and their tables match the code."""
+"""The pages on observing are true: their tables match the code."""
 
 import json
 import re
 
 import attrs
 import jsonschema
-import pytest
-from docs.test_manual import page
+from docs.pages import page
 from sample_agent import SCHEMA, Agent
 
-from docs import test_manual
 from wal_gateway.observe import vocabulary
 from wal_gateway.observe.event import Event
 from wal_gateway.observe.metrics import Metrics
@@ -25,12 +23,6 @@ def rows_under(name, heading):
 
 def first_column(name, heading):
     return [word for row in rows_under(name, heading) for word in row[0]]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["docs/events.md", "docs/metrics.md", "docs/incident.md"])
-def test_a_pages_examples_run(name, tmp_path):
-    test_manual.test_a_pages_examples_run(name, tmp_path)
 
 
 def test_the_sample_event_the_table_and_the_schema_have_the_same_keys():

@@ -1,14 +1,10 @@
 """docs/service.md, run in one shell, as its steps share a service and a token."""
 
-import os
 import re
-import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import typer
+from docs.pages import run_in_one_shell
 from support import ROOT
 
 from wal_gateway.cli.app import app
@@ -20,21 +16,7 @@ PAGE = (ROOT / "docs" / "service.md").read_text()
 
 @pytest.mark.needs("curl", "jq")
 def test_the_page_guards_a_call_from_python_and_one_with_curl(site):
-    script = "set -eo pipefail\ntrap 'kill $!; wait' EXIT\nmkdir policies\n"
-    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE):
-        script += {
-            "sh": text,
-            "python": f"python -c {shlex.quote(text)}\n",
-            "yaml": f"echo {shlex.quote(text)} > policies/policy.yaml\n",
-        }[language]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-c", script],
-        cwd=site.folder,
-        env={**os.environ, "PATH": path},
-        capture_output=True,
-        text=True,
-    )
+    done = run_in_one_shell(PAGE, site.folder)
     assert done.returncode == 0 and all("new log" in line for line in done.stderr.splitlines())
     assert "The tool runs here." in done.stdout
     assert [(a.result, a.principal) for a in site.gateway().actions()] == [

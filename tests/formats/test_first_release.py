@@ -11,25 +11,13 @@ import pytest
 from formats.shop import POLICY
 from services import Replica, issue, require_service
 from sites import Site
-from support import ROOT, cli, cli_json
+from support import cli, cli_json
 
 from wal_gateway import Gateway, LogUnavailable, OutcomeUnknown
 
 pytestmark = pytest.mark.extended
 
-FIRST_RELEASE = "c6f88d1"
 SHOP = Path(__file__).parent / "shop.py"
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    command = ["git", "-C", ROOT, "archive", FIRST_RELEASE, "wal_gateway"]
-    packed = subprocess.run(command, capture_output=True)
-    if packed.returncode:
-        pytest.skip("this copy of the project lacks the first release's commit")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x", "-C", folder], input=packed.stdout, check=True)
-    return folder
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """What recovery finds after SIGKILL, and what it and operators then do."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
-import time
 
 import pytest
-from sites import die, status_of
+from sites import Ledger, die, status_of
 from support import wait_for
 
 from wal_gateway import (
@@ -191,20 +191,26 @@ def test_a_third_crash_in_a_row_quarantines(site):
 
 
 def test_two_recoverers_settle_an_action_once(site):
+    together, steps = multiprocessing.Barrier(2), Ledger(site.folder / "steps")
+
     def recover():
         with site.gateway() as gateway:
 
             @payer(site, gateway).reconcile
             def find(action):
                 site.ledger.add("asked")
-                time.sleep(0.2)
+                wait_for(lambda: "recovered" in steps.entries)  # as the other must, meanwhile
+                steps.add("answered")
                 return Applied("found")
 
+            together.wait(20)
             gateway.recover()
+            steps.add("recovered")
 
     crash_in_pay(site)
     assert [status_of(pid) for pid in (site.start(recover), site.start(recover))] == [0, 0]
     assert site.ledger.entries == ["A", "asked"]
+    assert steps.entries == ["recovered", "answered", "recovered"]
 
 
 def test_an_operator_resolves_a_quarantined_action_either_way(site):

@@ -36,10 +36,11 @@ def test_a_call_that_has_lost_its_run_is_refused_until_it_is_bound(site):
 
 def test_concurrent_tasks_keep_their_own_runs(site):
     gateway = site.gateway()
+    together = asyncio.Barrier(3)
 
     @gateway.tool
     async def note(name):
-        await asyncio.sleep(0.01)
+        await asyncio.wait_for(together.wait(), 20)
 
     async def work(name):
         async with gateway.run(name, principal=name):

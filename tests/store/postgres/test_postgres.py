@@ -12,7 +12,6 @@ from postgres_server import LEASE_SECONDS, PASSWORD
 from sites import status_of
 from support import cli, cli_json, wait_for
 
-from docs import test_manual
 from wal_gateway import Gateway, LogUnavailable, NotApplied, OutcomeNotRecorded
 from wal_gateway.store.location import log_location
 
@@ -278,10 +277,3 @@ def test_the_server_takes_the_logs_lock_from_a_stopped_process(site, postgres, n
     finally:
         os.kill(pid, signal.SIGKILL)
         status_of(pid)
-
-
-def test_the_manuals_examples_run(postgres, name, role, tmp_path, monkeypatch):
-    monkeypatch.setenv("OWNER_URL", postgres.url(name))
-    monkeypatch.setenv("WRITER_URL", postgres.url(name, user=role))
-    monkeypatch.setenv("WRITER", role)
-    test_manual.test_a_pages_examples_run("docs/postgres.md", tmp_path)
