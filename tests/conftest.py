@@ -8,6 +8,7 @@ import threading
 import pytest
 import typer.main
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 pytest_plugins = [
     "tiers",
@@ -26,6 +27,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever local modules are imported. A test's examples
+# would then depend on the tests that its worker happened to run before it.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_configure():

@@ -8,7 +8,6 @@ from decimal import Decimal
 
 import attrs
 import pytest
-from services import ServedSite
 from sites import Ledger, die, status_of
 from support import wait_for
 
@@ -21,9 +20,8 @@ from wal_gateway import (
     call_id,
     current_call,
 )
-from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Wait
-from wal_gateway.client.authority import RemoteAuthority
+from wal_gateway.gateway.adapter import Adapter
 
 pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
 
@@ -41,15 +39,14 @@ class Waiting:
         self._callers = Ledger(path)
         self._is_counted = contextvars.ContextVar("is_counted", default=False)
 
-    def watch(self, admit):
-        async def watched(*arguments, **options):
-            answer = await admit(*arguments, **options)
-            if isinstance(answer, Wait) and not self._is_counted.get():
-                self._is_counted.set(True)
-                self._callers.add("waits")
-            return answer
+    def watch(self, gateway):
+        Adapter(gateway).watch(self._note)
+        return gateway
 
-        return watched
+    def _note(self, answer):
+        if isinstance(answer, Wait) and not self._is_counted.get():
+            self._is_counted.set(True)
+            self._callers.add("waits")
 
     @property
     def count(self):
@@ -60,12 +57,8 @@ class Waiting:
 
 
 @pytest.fixture
-def waiting(site, monkeypatch):
-    waiting = Waiting(site.folder / "waiting")
-    # A service is a fork of this process, and must not count its clients again.
-    authority = RemoteAuthority if isinstance(site, ServedSite) else Authority
-    monkeypatch.setattr(authority, "admit", waiting.watch(authority.admit))
-    return waiting
+def waiting(site):
+    return Waiting(site.folder / "waiting")
 
 
 def charger(site, gateway, then=lambda: None, **options):
@@ -125,7 +118,7 @@ def test_a_killed_charge_without_a_key_is_recognised_by_its_arguments(site):
 
 
 def test_sixteen_threads_with_one_key_make_one_execution(site, waiting):
-    charge = charger(site, site.gateway(), lambda: waiting.until(15), key="{order}")
+    charge = charger(site, waiting.watch(site.gateway()), lambda: waiting.until(15), key="{order}")
     with ThreadPoolExecutor(16) as pool:
         results = set(pool.map(charge, ["A"] * 16))
     assert results == {Receipt("A", Decimal(5))}
@@ -133,7 +126,7 @@ def test_sixteen_threads_with_one_key_make_one_execution(site, waiting):
 
 
 def test_sixteen_tasks_with_one_key_make_one_execution(site, waiting):
-    gateway = site.gateway()
+    gateway = waiting.watch(site.gateway())
 
     @gateway.tool(key="{order}")
     async def charge(order):
@@ -150,7 +143,7 @@ def test_sixteen_tasks_with_one_key_make_one_execution(site, waiting):
 
 def test_four_processes_with_one_key_make_one_execution(site, waiting):
     def work():
-        with site.gateway() as gateway:
+        with waiting.watch(site.gateway()) as gateway:
             charge = charger(site, gateway, lambda: waiting.until(3), key="{order}")
             assert charge("A") == Receipt("A", Decimal(5))
 

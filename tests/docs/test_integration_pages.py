@@ -30,7 +30,7 @@ def run_with_claudes_cli(example, folder):
             asyncio.run(example["main"]())
 
 
-def check_example(root, page, tmp_path, monkeypatch, capsys):
+def check_example(root, page, asked, tmp_path, monkeypatch, capsys):
     package, file = EXAMPLES[page]
     pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
@@ -40,15 +40,16 @@ def check_example(root, page, tmp_path, monkeypatch, capsys):
             run_with_claudes_cli(example, tmp_path)
         assert [action.outcome for action in gateway.actions()] == ["succeeded", "succeeded", None]
     lines = capsys.readouterr().out.splitlines()
-    [question] = [line for line in lines if line.startswith("Approving")]
-    lines.remove(question)
-    assert "A-2" in question and "denied" in lines.pop()
+    questions = [line for line in lines if line.startswith("Approving")]
+    assert [re.search(r"A-\d", line)[0] for line in questions] == asked
+    lines = [line for line in lines if line not in questions]
+    assert "denied" in lines.pop()
     assert lines == ["Refunded 20 on order A-1.", "Refunded 500 on order A-2."]
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_an_example_allows_approves_and_denies(page, tmp_path, monkeypatch, capsys):
-    check_example(ROOT, page, tmp_path, monkeypatch, capsys)
+    check_example(ROOT, page, ["A-2"], tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("page", EXAMPLES)

@@ -19,7 +19,7 @@ from wal_gateway.records import kinds, record, values
 from wal_gateway.records.keys import Keys, Secrets
 from wal_gateway.records.values.tags import SCALARS
 
-PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 
 
 @pytest.mark.slow

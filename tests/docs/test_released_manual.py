@@ -1,6 +1,6 @@
 """A program that follows the first release's manual works on today's source.
 
-Each page is run as that release ran it, and must print what it shows.
+Each page is run as that release ran it, and must print what it shows, but for `CHANGED`.
 """
 
 import re
@@ -13,11 +13,24 @@ from wal_gateway.policy_tools.test_runner import run_tests
 
 pytestmark = pytest.mark.extended
 
+# What a page showed, and what stands in its place today. CHANGELOG.md must tell users of each.
+CHANGED = {
+    "docs/getting-started.md": (
+        "```text\nRecovery: nothing was cut off.",
+        "```text\nRecovery: the log is new, so it knows no earlier call.",
+    ),
+    "docs/recovery.md": ("A repeat will not run.\n", "A repeat is told that it is done.\n"),
+}
+
 
 @pytest.fixture
 def released(release):
     def read(name):
-        return (release / name).read_text()
+        text = (release / name).read_text()
+        if name in CHANGED:
+            assert text.count(CHANGED[name][0]) == 1
+            text = text.replace(*CHANGED[name])
+        return text
 
     return read
 
@@ -73,7 +86,9 @@ def test_the_starter_policies_pass_their_own_tests(release, tmp_path, command, m
 
 @pytest.mark.parametrize("page", test_integration_pages.EXAMPLES)
 def test_a_frameworks_example_runs(release, page, tmp_path, monkeypatch, capsys):
-    test_integration_pages.check_example(release, page, tmp_path, monkeypatch, capsys)
+    # That release's example also prints when Claude's own permissions ask.
+    asked = ["A-1", "A-2"] if page == "claude" else ["A-2"]
+    test_integration_pages.check_example(release, page, asked, tmp_path, monkeypatch, capsys)
 
 
 def test_the_proxys_example_runs(release):

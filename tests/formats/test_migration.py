@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import multiprocessing
 import os
 import signal
 import sys
@@ -366,13 +367,14 @@ def test_a_kill_at_any_point_leaves_one_format_or_the_other(make_old):
 def test_processes_that_start_together_wait_for_one_migration(old, monkeypatch):
     monkeypatch.setattr("wal_gateway.store.sqlite.database.LOCK_WAIT_SECONDS", 1)
     log = f"{old.log}&timeout=1" if old.server else old.log
-    real = migration.migrate
+    real, together = migration.migrate, multiprocessing.Barrier(4)
 
     def slowly(*arguments):
         real(*arguments)
-        time.sleep(2)
+        time.sleep(2)  # longer than the others would wait for an ordinary commit
 
     def work(number):
+        together.wait(20)
         with Gateway(log, old.rules, old.keys) as gateway:
             gateway.tool("post")(lambda text: old.ledger.add(text))(number)
 

@@ -21,8 +21,6 @@ import urllib3
 from sites import Site, in_child, status_of
 from support import wait_for
 
-import wal_gateway.policy
-import wal_gateway.service
 from wal_gateway import Gateway
 from wal_gateway.cli import main
 from wal_gateway.cli.app import app
@@ -39,9 +37,13 @@ PROVIDERS = {}
 def require_service():
     """What is imported and built once here, no forked service has to."""
     pytest.importorskip("starlette", reason="install wal-gateway[server]")
-    for package in (wal_gateway.policy, wal_gateway.service):
+    for name in ("audit", "console", "observe", "policy", "queries", "retention", "service"):
+        package = importlib.import_module(f"wal_gateway.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
+    routes = importlib.import_module("wal_gateway.service.app")
+    routes.all_operations = functools.cache(routes.all_operations)
+    routes.all_operations()
     importlib.import_module("uvloop")
     typer.main.get_command(app)
 

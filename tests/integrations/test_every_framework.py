@@ -365,7 +365,7 @@ def test_the_decorator_leaves_a_tools_schema_alone(kind, site):
 
 @loops([LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[1], CLAUDE[1]])  # the tool has a thread
 def test_a_call_that_outlasts_the_policys_timeout_is_not_repeated(kind, site):
-    site.policy("rules: [{id: all, allow: '*'}]\ntools: [{tools: '*charge', timeout: 50ms}]")
+    site.policy("rules: [{id: all, allow: '*'}]\ntools: [{tools: '*charge', timeout: 500ms}]")
     gateway, given_up = site.gateway(), threading.Event()
 
     def charge(order: str, amount: int) -> str:

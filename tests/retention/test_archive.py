@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -185,7 +186,11 @@ def test_the_space_is_given_back(shop):
             return sum(path.stat().st_size for path in Path(shop.log).glob("log.db*"))
         return shop.sql("SELECT pg_table_size('records') + pg_table_size('payloads')")[0][0]
 
-    shop.refund("run", *(f"A-{number}" for number in range(60)), note=os.urandom(15_000).hex())
+    shop.refund(
+        "run",
+        *(f"A-{number}" for number in range(60)),
+        note=random.Random(0).randbytes(15_000).hex(),
+    )
     before = size()
     shop.archive()
     assert size() < before / 5

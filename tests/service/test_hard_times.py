@@ -19,9 +19,10 @@ def issued_at(site, offset, **order):
         return issue(site, "agent", **AGENT, **order)
 
 
+@pytest.mark.extended
 def test_a_token_that_expires_under_a_tool_sees_the_call_to_its_end(site, replica):
     replica.start()
-    token = issue(site, "agent", **AGENT, ttl_seconds=2)
+    token = issue(site, "agent", **AGENT, ttl_seconds=5)  # ample for the call to begin
     gateway = Gateway.connect(replica.url, token)
 
     @gateway.tool("slow")

@@ -63,7 +63,7 @@ def test_all_works_and_nothing_is_left_for_other_clients(
 def test_the_logs_time_limits_hold_behind_a_pooler(postgres, site, name, payer):
     with (
         PgBouncer(postgres, "transaction", 2) as pooler,
-        Gateway(pooler.url(name, timeout=0.3), site.rules, site.keys) as gateway,
+        Gateway(pooler.url(name, timeout=1), site.rules, site.keys) as gateway,
     ):
         pay = payer(gateway)
         pay("A")

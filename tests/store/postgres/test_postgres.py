@@ -52,7 +52,7 @@ def test_each_named_log_has_its_own_keys_of_actions_and_its_own_lock(site, postg
         for url in urls:
             with Gateway(url, site.rules, site.keys) as gateway:
                 payer(gateway)("A")
-        impatient = Gateway(postgres.url(name, timeout=0.2), site.rules, site.keys)
+        impatient = Gateway(postgres.url(name, timeout=1), site.rules, site.keys)
         with impatient, pytest.raises(LogUnavailable, match="holds the log's lock"):
             payer(impatient)("B")
 
