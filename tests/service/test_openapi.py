@@ -24,7 +24,10 @@ def served(tmp_path_factory):
     require_service()
     site = Site(tmp_path_factory.mktemp("openapi"))
     Agent(site).do_everything()
-    site.replica, site.token = Replica(site).start(), issue(site, "operator", name="olga")
+    site.replica, site.token = (
+        Replica(site, "--lease", "10m").start(),
+        issue(site, "operator", name="olga"),
+    )
     site.document = site.replica.request("GET", "/openapi.json").json()
     site.actions = {each["tool"]: each["seq"] for each in site.records("tool.intent")}
     yield site
@@ -104,16 +107,40 @@ def test_a_service_and_a_store_give_the_same_typed_value(served):
                 assert found and found == LocalQueries(store).ask(function, **arguments), name
 
 
-def test_real_answers_fit_the_document_and_are_read_back_whole(served):
+def checked_answer(served, name, token, /, **request):
     named = served.document["components"]["schemas"]
     # A client must allow for new members. Here, one that the document lacks is a fault.
     closed = {name: each | {"additionalProperties": False} for name, each in named.items()}
-    schemas, queries = answer_schemas(served.document), catalog.everything()
+    schema = answer_schemas(served.document)[name]["schema"] | {"components": {"schemas": closed}}
+    answer = served.replica.ask(name, token, **request)
+    jsonschema.Draft202012Validator(schema).validate(answer)
+    return answer
+
+
+def test_the_answers_of_a_call_fit_the_document(served):
+    boss = issue(served, "orchestrator", principals=["*"])
+    token = checked_answer(served, "issue_token", boss, principals=["ann"], run="r")["token"]
+
+    def ask(name, **request):
+        return checked_answer(served, name, token, **request)
+
+    ask("whoami")
+    ask("settings", tool="pay")
+    entry = ask("enter", owner="o", request="e", run_id="r")["entry"]
+    action = ask("admit", owner="o", request="1", entry=entry, tool="pay", args={})["action_id"]
+    ask("finish", action_id=action, attempt=1, outcome="succeeded", result={"value": 1})
+    ask("action", action_id=action)
+    ask("action_ids")
+    ask("aftermath")
+    assert ask("events_of", ids=[action], show_names=False)["events"][0]
+    checked_answer(served, "revoke_token", boss, token=token)
+
+
+def test_each_querys_answer_fits_the_document_and_is_read_back_whole(served):
+    queries = catalog.everything()
     reading = {name: [{}] for name in queries if name not in changes(served)} | reads(served)
     for name, requests in [*reading.items(), *changes(served).items(), *reading.items()]:
-        schema = schemas[name]["schema"] | {"components": {"schemas": closed}}
         for request in requests:
-            answer = served.replica.ask(name, served.token, **request)
-            jsonschema.Draft202012Validator(schema).validate(answer)
+            answer = checked_answer(served, name, served.token, **request)
             typed = from_json(answer, queries[name].answer_type)
             assert json.loads(json.dumps(to_json(typed))) == answer, name

@@ -42,7 +42,7 @@ class Operations(dict[str, Operation]):
         """The handler's name, annotations and docstring become the published operation."""
 
         def register(handler: H) -> H:
-            hints = typing.get_type_hints(handler)
+            hints = typing.get_type_hints(handler, include_extras=True)
             summary = inspect.getdoc(handler) or ""
             self[handler.__name__] = Operation(
                 roles, handler, hints["request"], hints["return"], summary, begins, ends

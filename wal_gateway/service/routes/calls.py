@@ -13,6 +13,7 @@ from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.policy import ToolSettings
 from wal_gateway.policy.globs import is_literal
 from wal_gateway.queries import host_events
+from wal_gateway.queries.events import EventJson
 from wal_gateway.queries.log_source import StoreSource
 from wal_gateway.service import enforcement, paths
 from wal_gateway.service.operations import CALLERS, Operations
@@ -243,7 +244,7 @@ async def add_events(visit: RequestContext, request: AddEvents) -> None:
 
 
 @OPERATIONS.add(*CALLERS)
-async def events_of(visit: RequestContext, request: EventsOf) -> dict[str, Any]:
+async def events_of(visit: RequestContext, request: EventsOf) -> dict[str, list[list[EventJson]]]:
     """The events of some of the caller's own actions, from which it makes their spans."""
     _bound(request.ids)
 
