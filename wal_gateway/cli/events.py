@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -74,9 +73,7 @@ def event_pages(
     if after > last:
         output.complain(f"The newest event is {last}. Is {after} an id from another log?")
     yield page
-    yield from read_pages(
-        page_after, page.next, None if follow else last, attrgetter("next", "head")
-    )
+    yield from read_pages(page_after, page.next, None if follow else last, getattr)
 
 
 def _print_lines(page: "EventPage") -> None:

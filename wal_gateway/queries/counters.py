@@ -144,6 +144,6 @@ def _limit_use(
             shares += [0.0] if policy else []
             for limit in policy.contents.limits if policy else ():
                 for bucket in charged_buckets(db, limit.id):
-                    used = Decimal(limit_usage.use_of(view, limit, bucket, now)["used"])
+                    used = Decimal(limit_usage.use_of(view, limit, bucket, now).used)
                     shares.append(float(used / limit.max) if limit.max else 1.0)
     return max(shares, default=None)
