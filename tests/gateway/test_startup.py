@@ -23,6 +23,7 @@ LIBRARIES = """
 """
 OURS = """
     audit cli client.connection console integrations observe.journal_writer observe.record_to_event
+    gateway.recovery observe.metrics
     policy.matchers policy_tools proxy queries retention service store.postgres
 """
 

@@ -117,9 +117,10 @@ class Events:
 
     def export_metrics(self, registry: "CollectorRegistry | None" = None) -> None:
         """Have a Prometheus registry, or the default one, collect this gateway's metrics."""
+        from wal_gateway.gateway.metrics import current_metrics
         from wal_gateway.observe import prometheus
 
-        prometheus.register(lambda: self._telemetry.metrics(), registry)
+        prometheus.register(lambda: current_metrics(self._telemetry), registry)
 
     def _trace(
         self, *, file: "StrPath | None" = None, content: object = None, **question: object

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, Self, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
@@ -16,8 +16,6 @@ from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
 from wal_gateway.gateway.events import Events
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, checked_name
-from wal_gateway.gateway.recovery import Recovery
-from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run, Runs
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Opener, Setup
@@ -33,11 +31,15 @@ from wal_gateway.gateway.tools import Applied, NotApplied, Options, Tool, known_
 from wal_gateway.gateway.wrappers import default_name, guard
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
 from wal_gateway.observe.journal import Journal
-from wal_gateway.observe.metrics import Metrics
 from wal_gateway.policy.model import Effect
 from wal_gateway.policy.templates import Template
 from wal_gateway.records import states, values
 from wal_gateway.store.location import StrPath, key_file, log_location, pinned
+
+if TYPE_CHECKING:  # imported on first use, as a call needs none of them
+    from wal_gateway.gateway.recovery import Recovery
+    from wal_gateway.gateway.reports import RecoveryReport, RollbackReport
+    from wal_gateway.observe.metrics import Metrics
 
 Names = str | Iterable[str]
 _Matcher = type[BaseException] | Callable[[Any], bool]
@@ -259,11 +261,11 @@ class Gateway:
 
     # Recovering
 
-    def recover(self) -> RecoveryReport:
+    def recover(self) -> "RecoveryReport":
         """Settle what dead processes left unknown, as far as the tools' hooks allow."""
         return run_sync(self._recovery().recover())
 
-    async def arecover(self) -> RecoveryReport:
+    async def arecover(self) -> "RecoveryReport":
         """`recover`, with async tools and hooks run on the caller's event loop."""
         return await (await self._open_recovery(ASYNC)).recover()
 
@@ -277,7 +279,7 @@ class Gateway:
 
     def rollback(
         self, run_id: str, *, by: str | None = None, reason: str | None = None
-    ) -> RollbackReport:
+    ) -> "RollbackReport":
         """Compensate the completed writes of a run and its child runs, newest first."""
         return run_sync(self._recovery().rollback(run_id, operator_name(by), reason))
 
@@ -299,14 +301,18 @@ class Gateway:
             one_of("disposition", disposition, *get_args(states.Disposition))
         if state is not None:
             one_of("state", state, *get_args(states.State))
+        from wal_gateway.gateway.reports import listed
+
         recovery = self._recovery(with_policy=False)
         return listed(
             recovery.session.authority.action_ids(run_id, state, disposition), recovery.load
         )
 
-    def metrics(self) -> Metrics:
+    def metrics(self) -> "Metrics":
         """A snapshot of counts and latencies. It answers even while the log does not."""
-        return self._runs.opener.telemetry.metrics()
+        from wal_gateway.gateway.metrics import current_metrics
+
+        return current_metrics(self._runs.opener.telemetry)
 
     def trace(
         self,
@@ -363,10 +369,12 @@ class Gateway:
         run_sync(authority.answer(id, answer, by, reason, SYNC, overturn=overturn))
         return self.action(id)
 
-    def _recovery(self, *, with_policy: bool = True) -> Recovery:
+    def _recovery(self, *, with_policy: bool = True) -> "Recovery":
         return run_sync(self._open_recovery(SYNC, with_policy))
 
-    async def _open_recovery(self, io_mode: IOMode, with_policy: bool = True) -> Recovery:
+    async def _open_recovery(self, io_mode: IOMode, with_policy: bool = True) -> "Recovery":
+        from wal_gateway.gateway.recovery import Recovery
+
         session = await self._runs.opener.session(io_mode, with_policy=with_policy)
         return Recovery(self._runtime, session, io_mode)
 

@@ -1,5 +1,6 @@
 """The log, policy, tokens and telemetry of one running service."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.policy_reload import PolicyWatcher
+from wal_gateway.gateway.metrics import current_metrics
 from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.feed import Counters
 from wal_gateway.queries.log_source import StoreSource
@@ -44,7 +46,7 @@ class Service:
         self._observers = Observers(
             StoreSource(self.store), None, Counters(), self.store.commit_stats
         )
-        self.metrics = Telemetry(lambda _: self._observers).metrics
+        self.metrics = functools.partial(current_metrics, Telemetry(lambda _: self._observers))
 
     def close(self) -> None:
         try:
