@@ -61,6 +61,18 @@ def test_a_process_whose_commit_is_gone_stops_for_good(site, payer, tmp_path, ca
     assert "ended as succeeded" in caplog.text and "paid B" not in caplog.text
 
 
+def test_a_log_that_goes_back_to_this_writers_own_last_commit_is_noticed(site, payer, tmp_path):
+    pay = payer(site.gateway())
+    pay("A")
+    copy_database(site.log / "log.db", tmp_path / "old.db")
+    pay_once(site, payer, "B")
+    copy_database(tmp_path / "old.db", site.log / "log.db")
+
+    with pytest.raises(LogUnavailable, match="may have lost its last calls"):
+        pay("B")
+    assert site.ledger.entries == ["A", "B"]
+
+
 @pytest.mark.parametrize("survivor", ["folder", "key file", "backup"])
 def test_a_new_process_takes_no_calls_until_the_loss_is_accepted(site, payer, tmp_path, survivor):
     site.keys = tmp_path / "keys.json" if survivor == "key file" else None
