@@ -5,9 +5,7 @@ import hashlib
 import io
 import os
 import re
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from wal_gateway.audit.checkpoint_files import read_checkpoint
 from wal_gateway.audit.signed_notes import Checkpoint
@@ -21,26 +19,19 @@ class Copies:
     def __init__(self, location: str, log_id: str) -> None:
         self._log_id = log_id
         self._latest = f"{log_id}.checkpoint"
-        self._remote: BlobStore | None = None
         # Messages do not repeat a URL, which may hold a password.
-        self._place = "the location for copies"
+        is_url = "://" in location
+        self._name = "the location for copies" if is_url else os.path.expanduser(location)
         if not location.strip() or re.match(r"\w+:/(?!/)", location):
             raise GatewayError("Copies go to a folder, or a URL such as s3://BUCKET/FOLDER.")
-        if "://" in location:
-            with self._explained():
-                self._remote = BlobStore(location)
-        else:
-            self._place = self._folder = os.path.expanduser(location)
-        self.latest_name = f"{self._latest} in {self._place}"
+        with self._explained():
+            self._files = BlobStore(location)
+        self.latest_name = f"{self._latest} in {self._name}"
 
     def latest(self) -> Checkpoint | None:
-        with self._explained(), contextlib.suppress(FileNotFoundError):
-            if self._remote is None:
-                with open(f"{self._folder}/{self._latest}", "rb") as file:
-                    return read_checkpoint(file, self.latest_name)
-            if (note := self._remote.read(self._latest)) is not None:
-                return read_checkpoint(io.BytesIO(note), self.latest_name)
-        return None
+        with self._explained():
+            note = self._files.read(self._latest)
+        return None if note is None else read_checkpoint(io.BytesIO(note), self.latest_name)
 
     def add(self, checkpoint: Checkpoint) -> None:
         """Keep it under a name of its own, and as the latest."""
@@ -56,31 +47,16 @@ class Copies:
 
     def _write(self, name: str, checkpoint: Checkpoint) -> None:
         with self._explained():
-            if self._remote is None:
-                _write_whole(Path(self._folder, name), checkpoint.note.encode())
-            elif name == self._latest or self._remote.read(name) is None:
-                self._remote.write(name, checkpoint.note.encode())
+            # Storage that keeps each file for good refuses even the same bytes again.
+            if self._files.read(name) != (note := checkpoint.note.encode()):
+                self._files.write(name, note)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, BlobStoreFailure) as error:
+        except BlobStoreFailure as error:
             raise GatewayError(
-                f"Checkpoints cannot be kept in {self._place}: {error}. Check that it can be "
+                f"Checkpoints cannot be kept in {self._name}: {error}. Check that it can be "
                 "read and written, then try again."
             ) from error
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".checkpoint-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchmod(descriptor, 0o644)
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
