@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+from typing import Annotated
 
 import pytest
 
@@ -8,6 +9,7 @@ pytest.importorskip("agents")
 from agents import (
     Agent,
     MaxTurnsExceeded,
+    ModelBehaviorError,
     RunConfig,
     Runner,
     RunState,
@@ -19,6 +21,7 @@ from agents import (
 from agents.testing import ScriptedModel, assistant_message, function_call
 from integrations.loops import ASK, CHARGE, KEYED, LARGE, PROMPT, Model
 from integrations.loops.openai_agents import OFFLINE, heard, scripted
+from pydantic import AfterValidator
 from support import wait_for
 
 from wal_gateway.integrations.openai_agents import guard
@@ -121,6 +124,25 @@ def test_arguments_that_are_no_json_object_are_an_error_and_no_question(site, cl
     agent = clerk(Model(("charge", arguments)))
     assert not run(agent).interruptions
     assert len(said(agent)) == 1 and site.ledger.entries == []
+
+
+@pytest.mark.parametrize(("amount", "state"), [(-1, "not_started"), (1, "completed")])
+def test_arguments_that_the_sdk_rejects_are_told_from_a_tool_that_raises_the_same(
+    site, gateway, amount, state
+):
+    def not_negative(number):
+        if number < 0:
+            raise ValueError("negative")
+        return number
+
+    def charge(order: str, amount: Annotated[int, AfterValidator(not_negative)]) -> str:
+        site.ledger.add(order)
+        raise ModelBehaviorError("Invalid JSON input for tool charge")
+
+    model = scripted(Model(("charge", {"order": "A", "amount": amount})))
+    run(guard(Agent("clerk", model=model, tools=[function_tool(charge)]), gateway))
+    assert site.ledger.entries == (["A"] if amount > 0 else [])
+    assert [action.state for action in gateway.actions()] == [state]
 
 
 def test_handoffs_and_agent_tools_are_guarded_and_their_prompts_untrusted(site, gateway, charge):
