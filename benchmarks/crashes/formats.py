@@ -40,7 +40,7 @@ from . import shop
 from .mutations import of_bytes, of_json
 from .places import Place
 
-OUR_ERRORS = (GatewayError, jsonrpc.Unacceptable)
+OUR_ERRORS = (GatewayError, jsonrpc.InvalidMessage)
 
 _SCHEMA = {
     "type": "object",
@@ -236,7 +236,7 @@ class Formats:
                 ambiguity.check_request(body)
                 arguments = body["params"].get("arguments") or {}
                 ambiguity.in_arguments(arguments, argument_types(_SCHEMA))
-        except jsonrpc.Unacceptable as refused:
+        except jsonrpc.InvalidMessage as refused:
             jsonrpc.encode(refused.reply())
             raise
 
