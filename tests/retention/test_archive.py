@@ -155,7 +155,7 @@ def test_each_reader_says_which_archive_it_needs(make_shop, monkeypatch):
     for read in readers:
         with pytest.raises(ArchiveNeeded, match=segment["name"]):
             read()
-    assert ask(shop, "tree", run_id="old")["nodes"][1]["id"] == 5  # from the index alone
+    assert ask(shop, "tree", run_id="old").nodes[1].id == 5  # from the index alone
     # What is still in the store is erased all the same.
     new = dict(shop.sql("SELECT * FROM payloads WHERE seq > 3"))
     with pytest.raises(GatewayError, match=rf"not complete \(3 payloads.*{segment['name'][:34]}"):

@@ -19,10 +19,10 @@ from wal_gateway.service.request_context import RequestContext, name, tree
 MAX_SECONDS = 1e9
 
 
-def settings_for(visit: RequestContext, tool: str) -> ToolSettings:
+def settings_for(context: RequestContext, tool: str) -> ToolSettings:
     """An agent's tool is a write unless the policy says otherwise."""
-    settings = visit.service.authority.in_force.policy.settings(tool)
-    if settings.effect is None and visit.grant.role == "agent":
+    settings = context.service.authority.in_force.policy.settings(tool)
+    if settings.effect is None and context.grant.role == "agent":
         return attrs.evolve(settings, effect="write")
     return settings
 
@@ -36,10 +36,10 @@ def enforced_capabilities(
     return attrs.evolve(claimed, effect=settings.effect or claimed.effect, timeout=timeout)
 
 
-def enforced_call(visit: RequestContext, request: m.Admit) -> m.Admit:
+def enforced_call(context: RequestContext, request: m.Admit) -> m.Admit:
     """The request, with the policy's word in place of the caller's wherever it has one."""
-    settings = settings_for(visit, name(request.tool, "A tool's name"))
-    _check(visit, request)
+    settings = settings_for(context, name(request.tool, "A tool's name"))
+    _check(context, request)
     args, target, key = request.args, request.target, request.key
     if not request.from_stored_arguments:
         args = _with_secrets_hidden(args, settings)
@@ -58,7 +58,7 @@ def enforced_call(visit: RequestContext, request: m.Admit) -> m.Admit:
         raise BadArguments(f"A target is at most {MAX_TARGET_LENGTH} characters.")
     return attrs.evolve(
         request,
-        owner=visit.owner(request.owner, request.request),
+        owner=context.owner(request.owner, request.request),
         args=args,
         target=target,
         key=key,
@@ -69,7 +69,7 @@ def enforced_call(visit: RequestContext, request: m.Admit) -> m.Admit:
     )
 
 
-def _check(visit: RequestContext, request: m.Admit) -> None:
+def _check(context: RequestContext, request: m.Admit) -> None:
     consents = request.origin.consents
     if request.entry is None and not request.from_stored_arguments:
         raise BadArguments("A call needs the entry that entering its run gave.")
@@ -83,7 +83,7 @@ def _check(visit: RequestContext, request: m.Admit) -> None:
     for given in (*request.formerly, *(consent.by for consent in consents)):
         name(given, "A tool's former name, or a person's,")
     name(request.version, "A tool's version")
-    if consents and visit.grant.role == "agent":
+    if consents and context.grant.role == "agent":
         raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
 
 
@@ -109,6 +109,6 @@ def _is_secret(value: values.Json) -> bool:
     return type(value) is dict and value.get(TAG) == "secret"
 
 
-def may_call(visit: RequestContext, tool: str) -> bool:
+def may_call(context: RequestContext, tool: str) -> bool:
     """A hook gets the tool's credential, so it needs a token that could call the tool."""
-    return visit.grant.tools is None or in_scope(tool, [visit.grant.tools])
+    return context.grant.tools is None or in_scope(tool, [context.grant.tools])

@@ -59,22 +59,22 @@ class EventsOf:
 
 
 @OPERATIONS.add(*CALLERS)
-async def settings(visit: RequestContext, request: AboutTool) -> ToolSettings:
+async def settings(context: RequestContext, request: AboutTool) -> ToolSettings:
     """What the policy's `tools:` says about a tool, and the effect that the token binds it to."""
-    await visit.read(lambda view: None)
-    return enforcement.settings_for(visit, name(request.tool, "A tool's name"))
+    await context.read(lambda view: None)
+    return enforcement.settings_for(context, name(request.tool, "A tool's name"))
 
 
 @OPERATIONS.add(*CALLERS, begins=True)
-async def enter(visit: RequestContext, request: m.Enter) -> m.Entered:
+async def enter(context: RequestContext, request: m.Enter) -> m.Entered:
     """Enter a run. Calls name the `entry` of the answer."""
-    grant = visit.grant
-    request.owner = visit.owner(request.owner, request.request)
+    grant = context.grant
+    request.owner = context.owner(request.owner, request.request)
     for given in (request.run_id, request.principal, request.user, *(request.tools or ())):
         name(given, "A run's id, a principal or a tool")
     if grant.role == "agent":
         if request.principal not in (None, *grant.principals):
-            raise visit.out_of_reach(f"the principal {request.principal!r}")
+            raise context.out_of_reach(f"the principal {request.principal!r}")
         request.principal = grant.principals[0]
         if request.unnamed and request.parent_entry is None:
             request.run_id, request.naming = grant.run or "", "named"
@@ -84,114 +84,114 @@ async def enter(visit: RequestContext, request: m.Enter) -> m.Entered:
     def check(view: View) -> None:
         principal = request.principal or request.user
         if request.parent_entry is not None:
-            outer = visit.entry(view, request.parent_entry)
+            outer = context.entry(view, request.parent_entry)
             principal = request.principal or outer.principal
         if isinstance(request.parent_step, int):
-            visit.action(view, request.parent_step)
+            context.action(view, request.parent_step)
         elif request.parent_step is not None:
-            visit.run(view, request.parent_step)
+            context.run(view, request.parent_step)
         if view.index.find_run(request.run_id) is not None:
-            visit.run(view, request.run_id)
+            context.run(view, request.run_id)
         elif request.parent_entry is None and grant.run not in (None, request.run_id):
-            raise visit.out_of_reach(f"the run {request.run_id!r}")
+            raise context.out_of_reach(f"the run {request.run_id!r}")
         elif principal is None or not grant.access.has_principal(principal):
-            raise visit.out_of_reach(f"the principal {principal!r}")
+            raise context.out_of_reach(f"the principal {principal!r}")
 
-    return await visit.authority(check).enter(request, visit.io_mode)
+    return await context.authority(check).enter(request, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def leave(visit: RequestContext, request: m.Leave) -> None:
+async def leave(context: RequestContext, request: m.Leave) -> None:
     """Leave the run that was entered with this `request`."""
-    request.owner = visit.owner(request.owner, request.request)
-    await visit.authority().report(request, visit.io_mode)
+    request.owner = context.owner(request.owner, request.request)
+    await context.authority().report(request, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS)
-async def add_context(visit: RequestContext, request: m.AddContext) -> None:
+async def add_context(context: RequestContext, request: m.AddContext) -> None:
     """Declare what entered the model's context. Giving its text declares it trusted."""
     name(request.context_id, "A context's id")
     if not re.fullmatch("[0-9a-f]{64}", request.sha256):
         raise BadArguments("sha256 is 64 hexadecimal digits in lower case.")
     if len(request.source or "") > MAX_TARGET_LENGTH:
         raise BadArguments(f"source is at most {MAX_TARGET_LENGTH} characters.")
-    if request.trusted_text is not None and not visit.grant.trust_context:
+    if request.trusted_text is not None and not context.grant.trust_context:
         raise Forbidden(
             "This token may not declare context trusted. Have the orchestrator declare it, or "
             "issue the token with --trust-context."
         )
-    authority = visit.authority(lambda view: visit.entry(view, request.entry))
-    await authority.add_context(request, visit.io_mode)
+    authority = context.authority(lambda view: context.entry(view, request.entry))
+    await authority.add_context(request, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS, begins=True)
 async def admit(
-    visit: RequestContext, request: m.Admit
+    context: RequestContext, request: m.Admit
 ) -> m.Permit | m.Replay | m.Wait | m.Pending | m.NeedsPaths | m.Refusal:
     """Ask to make a call. Only a permit, whose start is synced, comes with status 200."""
-    request = enforcement.enforced_call(visit, request)
+    request = enforcement.enforced_call(context, request)
     # Otherwise the decision refuses it, and so leaves a record.
-    skips_decision = request.from_stored_arguments or not visit.service.enforcing
-    if skips_decision and not enforcement.may_call(visit, request.tool):
+    skips_decision = request.from_stored_arguments or not context.service.enforcing
+    if skips_decision and not enforcement.may_call(context, request.tool):
         raise Forbidden(f"This token's tools leave out {request.tool}, so it did not run.")
 
     def check(view: View) -> None:
         if request.entry is not None:
-            visit.entry(view, request.entry, request.owner)
+            context.entry(view, request.entry, request.owner)
         if request.rerun is not None:
-            visit.entry(view, request.rerun[0])
+            context.entry(view, request.rerun[0])
         if request.parent_action is not None:
-            visit.action(view, request.parent_action)
+            context.action(view, request.parent_action)
         if request.from_stored_arguments:
-            visit.action(view, request.action_id or 0)
+            context.action(view, request.action_id or 0)
 
-    resolved = paths.with_paths(visit, request)
+    resolved = paths.with_paths(context, request)
     if isinstance(resolved, m.NeedsPaths):
-        await visit.read(check)
+        await context.read(check)
         return resolved
-    return await visit.authority(check).admit(resolved, visit.io_mode)
+    return await context.authority(check).admit(resolved, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS)
-async def preview(visit: RequestContext, request: m.Preview) -> dict[str, list[str]]:
+async def preview(context: RequestContext, request: m.Preview) -> dict[str, list[str]]:
     """The rules' `verdicts` on these calls, or `needs_paths`. It permits and records nothing."""
     name(request.tool, "A tool's name")
     if len(request.calls) > MAX_LISTED:
         raise BadArguments(f"A preview has at most {MAX_LISTED} calls.")
     paths.check_paths(request.paths)
-    request.root = paths.root_of(visit, request.root)
-    if "~" not in request.paths and visit.service.authority.in_force.policy.reads_paths(
+    request.root = paths.root_of(context, request.root)
+    if "~" not in request.paths and context.service.authority.in_force.policy.reads_paths(
         request.tool
     ):
-        await visit.read(lambda view: visit.entry(view, request.entry))
-        return {"needs_paths": paths.folders_of(visit, request.tool, request.root)}
-    authority = visit.authority(lambda view: visit.entry(view, request.entry))
-    return {"verdicts": await authority.preview(request, visit.io_mode)}
+        await context.read(lambda view: context.entry(view, request.entry))
+        return {"needs_paths": paths.folders_of(context, request.tool, request.root)}
+    authority = context.authority(lambda view: context.entry(view, request.entry))
+    return {"verdicts": await authority.preview(request, context.io_mode)}
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def finish(visit: RequestContext, request: m.Finish) -> None:
+async def finish(context: RequestContext, request: m.Finish) -> None:
     """Record how a permitted attempt ended."""
     if request.duration_millis < 0:
         raise BadArguments("duration_millis cannot be negative.")
-    await report_on_attempt(visit, request)
+    await report_on_attempt(context, request)
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def withdraw(visit: RequestContext, request: m.Withdraw) -> None:
+async def withdraw(context: RequestContext, request: m.Withdraw) -> None:
     """Say that whatever this `request` was permitted to do, it did not do and never will."""
-    request.owner = visit.owner(request.owner, request.request)
-    await visit.authority().report(request, visit.io_mode)
+    request.owner = context.owner(request.owner, request.request)
+    await context.authority().report(request, context.io_mode)
 
 
-async def report_on_attempt(visit: RequestContext, report: m.Finish | m.Verdict) -> None:
+async def report_on_attempt(context: RequestContext, report: m.Finish | m.Verdict) -> None:
     if report.result is not None:
         tree(report.result.tree, "The result")
     if report.error is not None:
         name(report.error[0], "An error's type")
 
     def check(view: View) -> None:
-        action = visit.action(view, report.action_id)
+        action = context.action(view, report.action_id)
         if report.idempotency_key not in (None, action.idempotency_key):
             raise Outlived(
                 f"Action {action.id} has another idempotency key, so nothing was recorded. The "
@@ -200,40 +200,42 @@ async def report_on_attempt(visit: RequestContext, report: m.Finish | m.Verdict)
         if not 0 < report.attempt <= action.attempt:
             raise BadArguments(f"Action {report.action_id} has had no attempt {report.attempt}.")
 
-    await visit.authority(check).report(report, visit.io_mode)
+    await context.authority(check).report(report, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def renew(visit: RequestContext, request: Renew) -> Renewed:
+async def renew(context: RequestContext, request: Renew) -> Renewed:
     """Show that an owner lives. One that does not within `lease_seconds` is taken for lost."""
-    service, owner = visit.service, visit.owner(request.owner)
-    await visit.read(lambda view: None)
-    return Renewed(await service.store.renew_lease(owner, service.lease_seconds, visit.io_mode))
+    service, owner = context.service, context.owner(request.owner)
+    await context.read(lambda view: None)
+    return Renewed(await service.store.renew_lease(owner, service.lease_seconds, context.io_mode))
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def close(visit: RequestContext, request: Close) -> None:
+async def close(context: RequestContext, request: Close) -> None:
     """End an owner."""
-    await visit.authority().close_owner(visit.owner(request.owner), request.cut_off, visit.io_mode)
+    await context.authority().close_owner(
+        context.owner(request.owner), request.cut_off, context.io_mode
+    )
 
 
 @OPERATIONS.add(*CALLERS)
-async def add_events(visit: RequestContext, request: AddEvents) -> None:
+async def add_events(context: RequestContext, request: AddEvents) -> None:
     """Record host events."""
     _bound(request.events)
 
     def attribute(view: View) -> None:
         """An agent's events are its own run's, whatever they say."""
-        for event in request.events if visit.grant.role == "agent" else ():
+        for event in request.events if context.grant.role == "agent" else ():
             correlation = event["correlation"]
-            claimed, correlation["session_id"] = correlation.get("session_id"), visit.grant.run
+            claimed, correlation["session_id"] = correlation.get("session_id"), context.grant.run
             with contextlib.suppress(Forbidden):
-                correlation["session_id"] = visit.run(view, claimed or "-").id
+                correlation["session_id"] = context.run(view, claimed or "-").id
 
     try:
-        await visit.read(attribute)
-        store = visit.service.store
-        await visit.io_mode.offload(
+        await context.read(attribute)
+        store = context.service.store
+        await context.io_mode.offload(
             lambda: host_events.append_host_events(store, events=request.events)
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -244,7 +246,7 @@ async def add_events(visit: RequestContext, request: AddEvents) -> None:
 
 
 @OPERATIONS.add(*CALLERS)
-async def events_of(visit: RequestContext, request: EventsOf) -> dict[str, list[list[EventJson]]]:
+async def events_of(context: RequestContext, request: EventsOf) -> dict[str, list[list[EventJson]]]:
     """The events of some of the caller's own actions, from which it makes their spans."""
     _bound(request.ids)
 
@@ -252,11 +254,11 @@ async def events_of(visit: RequestContext, request: EventsOf) -> dict[str, list[
         found = []
         for action_id in request.ids:
             with contextlib.suppress(Forbidden):
-                found.append(visit.action(view, action_id).id)
+                found.append(context.action(view, action_id).id)
         return found
 
-    ids, source = await visit.read(in_reach), StoreSource(visit.service.store)
-    events = await visit.io_mode.offload(lambda: source.events_of(ids, request.show_names))
+    ids, source = await context.read(in_reach), StoreSource(context.service.store)
+    events = await context.io_mode.offload(lambda: source.events_of(ids, request.show_names))
     by_id = dict(zip(ids, events, strict=True))
     return {"events": [by_id.get(action_id, []) for action_id in request.ids]}
 
