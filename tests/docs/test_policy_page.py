@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 from rule_files import policy_of
 
 from wal_gateway.policy import InvalidPolicy, Source, compile_policy
+from wal_gateway.policy.language import json_schema
 from wal_gateway.policy_tools.check import check
-from wal_gateway.policy_tools.schema import json_schema
 from wal_gateway.policy_tools.test_runner import run_tests
 
 MANUAL = (Path(__file__).parents[2] / "docs/policy.md").read_text()

@@ -4,16 +4,9 @@ from decimal import Decimal
 import pytest
 from rule_files import call_of, decide, policy_of
 
-from wal_gateway.policy import (
-    ApprovalTerms,
-    Charge,
-    CredentialSpec,
-    ToolSettings,
-    in_scope,
-    may_approve,
-    recorded_history,
-)
+from wal_gateway.policy import ApprovalTerms, ToolSettings, in_scope, may_approve, recorded_history
 from wal_gateway.policy.globs import Globs, covers, overlap
+from wal_gateway.policy.model import Charge, CredentialSpec
 from wal_gateway.policy_tools.simulate import MemoryHistory
 
 REFUNDS = policy_of("""

@@ -6,7 +6,7 @@ import pytest
 from rule_files import policy_of
 
 from wal_gateway.policy import InvalidPolicy
-from wal_gateway.policy_tools.schema import json_schema
+from wal_gateway.policy.language import json_schema
 
 VALIDATOR = jsonschema.Draft7Validator(json_schema())
 APPROVAL = {"approvers": ["f:*"], "self_approval": False, "expires": "1h30m"}

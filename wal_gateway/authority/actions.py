@@ -229,5 +229,5 @@ def stored_value(view: View, seq: int | None) -> Value | None:
 
 def stored_action(view: View, action_id: int, with_values: bool) -> StoredAction:
     row = require_action(view, action_id)
-    seqs = (row.id, row.result_seq) if with_values else (None, None)
-    return StoredAction(Summary.of(row), stored_value(view, seqs[0]), stored_value(view, seqs[1]))
+    args, result = (row.id, row.result_seq) if with_values else (None, None)
+    return StoredAction(Summary.of(row), stored_value(view, args), stored_value(view, result))

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import attrs
 
 from wal_gateway.authority import approvals, liveness, recovery, refusals
+from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import require_action, stored_value
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.decisions import Starter
 from wal_gateway.authority.matching import Match, Matcher, Prepared
-from wal_gateway.authority.messages import Admission, Credential, Pending, Refusal, Replay, Wait
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import in_scope
 from wal_gateway.records import holds, kinds, states
@@ -21,7 +21,7 @@ from wal_gateway.store import Prerequisite
 from wal_gateway.store.index.holds import Search
 from wal_gateway.store.index.rows import ActionRow
 
-Answer = Admission | Prerequisite
+Answer = m.Admission | Prerequisite
 
 _LOGGED_AS: dict[str | None, kinds.RepeatAnswer] = {
     "OutcomeUnknown": "unknown",
@@ -44,9 +44,10 @@ def admit(call: Prepared, context: StepContext) -> Answer:
         return Prerequisite(functools.partial(call.resolve_paths, context.policy))
     request, matcher = call.request, Matcher(context, call)
     starter = Starter(context, call, matcher.caller, matcher.call_hash)
-    repeats, scopes = _Repeats(context, call, matcher, starter), context.scopes(matcher.caller)
+    repeats = _Repeats(context, call, matcher, starter)
     if request.from_stored_arguments:
         return repeats.admit_stored()
+    scopes = context.access.scopes(matcher.caller)
     # Not even a recorded result may reach a run that may not call the tool.
     may_call = not (scopes and context.enforcing) or in_scope(request.tool, scopes)
     for match in repeats.matches() if may_call else ():
@@ -78,11 +79,8 @@ class _Repeats:
         if request.action_id is not None:
             awaited = self._current(request.action_id)
             is_live = awaited.phase == "rejected" or not self._is_void(awaited)
-            if (
-                is_live
-                and awaited.principal == self._caller.principal
-                and matcher.is_equal(awaited)
-            ):
+            is_callers = awaited.principal == self._caller.principal
+            if is_live and is_callers and matcher.is_equal(awaited):
                 yield attrs.evolve(self._outright(awaited), is_exact=request.rerun is not None)
         # After a deploy, an action that has yet to be filed may be indexed by other digests.
         is_restart = self._context.owners.may_be_restart(self._transaction, request.owner)
@@ -95,7 +93,8 @@ class _Repeats:
     def _matches_by_arguments(self) -> Iterator[Match]:
         matcher, request, now = self._matcher, self._request, self._transaction.now
         self._context.owners.notice_losses(self._transaction, request.owner)
-        yield from map(self._outright, filter(self._is_own, self._held()))
+        held = self._index.held_by(request.owner, request.request)
+        yield from map(self._outright, filter(self._is_own, held))
         search = Search(self._index, matcher.side, now)
         if not matcher.is_read:
             if twin := liveness.twin_of_the_silent(self._transaction, search, self._caller):
@@ -105,9 +104,6 @@ class _Repeats:
                 if made := self._index.earlier_call(matcher.side, rerun, now - holds.HOUR, skip):
                     yield self._outright(made)
         yield from matcher.in_table(search)
-
-    def _held(self) -> list[ActionRow]:
-        return self._index.held_by(self._request.owner, self._request.request)
 
     @staticmethod
     def _outright(action: ActionRow, *, by_key: bool = False) -> Match:
@@ -133,22 +129,22 @@ class _Repeats:
         return action
 
     def _is_own(self, action: ActionRow) -> bool:
-        return recovery.is_held_by(action, self._request.owner, self._request.request)
+        return recovery.is_held_by(action, self._request)
 
     def admit_stored(self) -> Answer:
         """`resume`, or recovery's new attempt."""
         action, matcher = self._current(self._request.action_id or 0), self._matcher
         if action.args_hash != self._call.digests.args_hash or not matcher.may_see(action):
-            return Refusal(GatewayError(f"Action {action.id} was another call than this one."))
+            return m.Refusal(GatewayError(f"Action {action.id} was another call than this one."))
         if self._request.entry is None and action.phase != "unknown" and not self._is_own(action):
-            return Wait(action.id)
+            return m.Wait(action.id)
         if action.phase in ("abandoned", "approved"):
             for match in self._made_since(action):
                 if answer := self.answer(match):
                     return answer
             return self._starter.start(action)
         if action.phase in states.VOID and action.phase != "rejected":
-            return Refusal(
+            return m.Refusal(
                 GatewayError(
                     f"Action {action.id} is {action.state} ({action.disposition}), and only an "
                     "approved or abandoned one can be resumed. Make the call again instead.",
@@ -178,7 +174,7 @@ class _Repeats:
         if self._is_own(action):
             return self._go_on(action)
         if match.is_premature:
-            return Wait(action.id, is_repeat=False)
+            return m.Wait(action.id, is_repeat=False)
         if match.by_key and not matcher.is_same_call(action):
             return self._reconcile(match) or self._conflict(action)
         if row.name == "unsent":
@@ -195,7 +191,7 @@ class _Repeats:
             return None
         if action.phase in states.OWNED:
             is_awaited = match.is_equal and action.principal == self._caller.principal
-            return Wait(action.id) if is_awaited else self._refuse(match)
+            return m.Wait(action.id) if is_awaited else self._refuse(match)
         if row.error == "AlreadyDone":
             return self._replay(match)
         if row.name in ("unknown", "failed") and self._bears_repeat(match):
@@ -225,7 +221,7 @@ class _Repeats:
         if not self._matcher.is_granted(match, approval=True):
             return self._conflict(action) if match.by_key else None
         answer = self._starter.start(action)
-        if isinstance(answer, Pending) and self._is_new_name(action):
+        if isinstance(answer, m.Pending) and self._is_new_name(action):
             self._log(match, "same_request", is_granted=True)
         return answer
 
@@ -236,11 +232,11 @@ class _Repeats:
         if action.phase in states.RECONCILING:
             return self._start_hook(action)
         credential = self._context.credential(action, self._request.tool)
-        if isinstance(credential, Credential):
+        if isinstance(credential, m.Credential):
             return self._context.permit(action, credential, action.deadline)
         return credential
 
-    def _replay(self, match: Match) -> Replay:
+    def _replay(self, match: Match) -> m.Replay:
         action, matcher = match.action, self._matcher
         is_granted = matcher.is_granted(match)
         result = stored_value(self._transaction, action.result_seq if is_granted else None)
@@ -248,10 +244,10 @@ class _Repeats:
         is_meant = match.is_exact or recovery.bears_repeats(action, self._request.abilities)
         if result is not None and is_meant and not matcher.would_mislead(match):
             self._log(match, "result", is_granted=True)
-            return Replay(action.id, result, deferral=action.deferral)
+            return m.Replay(action.id, result, deferral=action.deferral)
         self._log(match, "already_done", is_granted=is_granted)
         error = refusals.held(match, self._request, is_granted=is_granted)
-        return Replay(action.id, result, refusals.explanation(error))
+        return m.Replay(action.id, result, m.Explanation(str(error), error.for_model, error.hold))
 
     def _reconcile(self, match: Match) -> Answer | None:
         action, request = match.action, self._request
@@ -266,7 +262,7 @@ class _Repeats:
         if not can_ask:
             return None
         answer = self._start_hook(action)
-        if isinstance(answer, Refusal):
+        if isinstance(answer, m.Refusal):
             refusal = self._refuse(match)
             refusal.error.__cause__ = answer.error
             return refusal
@@ -274,17 +270,9 @@ class _Repeats:
 
     def _start_hook(self, action: ActionRow) -> Answer:
         request = self._request
-        return recovery.start_hook(
-            self._context,
-            action,
-            "reconcile",
-            request.owner,
-            request.request,
-            request.abilities,
-            request.tool,
-        )
+        return recovery.start_hook(self._context, action, "reconcile", request, request.abilities)
 
-    def _refuse(self, match: Match) -> Refusal:
+    def _refuse(self, match: Match) -> m.Refusal:
         action, request = match.action, self._request
         self._log(match, _LOGGED_AS[match.row.error], is_granted=False)
         rule = wait = None
@@ -293,12 +281,12 @@ class _Repeats:
         elif action.id in request.reconciled and not recovery.needs_operator(action):
             quiet_from = recovery.quiet_from(action, request.abilities)
             wait = quiet_from and (quiet_from - self._transaction.now) / 1e6
-        return Refusal(refusals.held(match, request, rule=rule, wait_seconds=wait))
+        return m.Refusal(refusals.held(match, request, rule=rule, wait_seconds=wait))
 
-    def _conflict(self, holder: ActionRow) -> Refusal:
+    def _conflict(self, holder: ActionRow) -> m.Refusal:
         match = self._outright(holder, by_key=True)
         self._log(match, "key_conflict", is_granted=False)
-        return Refusal(refusals.key_conflict(holder, self._matcher.is_same_call(holder)))
+        return m.Refusal(refusals.key_conflict(holder, self._matcher.is_same_call(holder)))
 
     def _is_new_name(self, action: ActionRow) -> bool:
         """In a shared run, an id is proof, so it names only the action that it began."""

@@ -1,11 +1,12 @@
 """Requests for approval: answering them, and letting them lapse."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
 from wal_gateway.authority.actions import remark, require_action
+from wal_gateway.authority.messages import Answer
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import ApprovalTerms, may_approve
 from wal_gateway.records import kinds, states
@@ -46,16 +47,8 @@ def covers(transaction: Transaction, action: ActionRow, terms: Sequence[Approval
     return may_approve(terms, action.approver, _requesters(transaction, action)) is None
 
 
-def answer(
-    transaction: Transaction,
-    action_id: int,
-    given: Literal["approved", "rejected"],
-    by: str,
-    reason: str | None,
-    *,
-    overturn: bool = False,
-) -> None:
-    """Only with `overturn` does an approval undo a rejection: its giver may not have seen that."""
+def answer(transaction: Transaction, request: Answer) -> None:
+    action_id, given, by = request.action_id, request.given, request.by
     action = require_action(transaction, action_id)
     if action.phase == given and not has_lapsed(action, transaction.now):
         return
@@ -65,7 +58,7 @@ def answer(
 
     if not states.can_take(action.phase, "approve" if given == "approved" else "reject"):
         raise refusal(f"it is not waiting for approval ({action.state}, {action.disposition}).")
-    if action.phase == "rejected" and not overturn:
+    if action.phase == "rejected" and not request.overturn:
         raise refusal(f"{action.approver} has rejected it.")
     if transaction.now >= (action.expires_at or 0):
         raise refusal("the request has expired. The agent must make the call again.")
@@ -79,7 +72,7 @@ def answer(
         raise refusal(objection)
     expires = _expiry(terms, transaction.now) if given == "approved" else action.expires_at
     transaction.note(action, kinds.ApprovalDecided(given, by, expires))
-    remark(transaction, action, by, reason)
+    remark(transaction, action, by, request.reason)
 
 
 def _expiry(terms: Sequence[ApprovalTerms], since: int) -> int:

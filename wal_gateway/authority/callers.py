@@ -1,6 +1,6 @@
 """Callers in other processes, and how far each may reach into the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -24,6 +24,10 @@ class AccessScope:
     def has_principal(self, principal: str) -> bool:
         matches = self.principals is None or cached(self.principals).match(principal)
         return matches and self.principal in (None, principal)
+
+    def scopes(self, entry: EntryRow) -> list[Sequence[str]]:
+        """Each list of tool globs that a call from this entry must match."""
+        return [*entry.scopes, *(() if self.tools is None else [self.tools])]
 
     def has_run(self, run: RunRow) -> bool:
         principals = (run.principal, *run.outer_principals)

@@ -13,7 +13,7 @@ from wal_gateway.errors import Denied
 from wal_gateway.policy import Policy
 from wal_gateway.records import kinds
 from wal_gateway.store import Prerequisite, Store, Transaction
-from wal_gateway.store.index.rows import ActionRow, EntryRow
+from wal_gateway.store.index.rows import ActionRow
 
 
 @attrs.define
@@ -48,18 +48,11 @@ class StepContext:
             return Refusal(found)
         return found
 
-    def scopes(self, entry: EntryRow) -> list[Sequence[str]]:
-        """Each list of tool globs that a call from this entry must match."""
-        return [*entry.scopes, *(() if self.access.tools is None else [self.access.tools])]
-
     def deadline(self, timeout: float | None) -> int | None:
         return None if timeout is None else self.transaction.now + int(timeout * 1e6)
 
     def start(
-        self,
-        action: ActionRow,
-        credential: Credential,
-        mark: kinds.Started | kinds.HookStarted,
+        self, action: ActionRow, credential: Credential, mark: kinds.Started | kinds.HookStarted
     ) -> None:
         resolved = kinds.CredentialResolved(credential.identity, list(credential.scope))
         self.transaction.note(action, resolved)

@@ -2,24 +2,45 @@
 
 import os
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from wal_gateway.authority import approvals
+from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.decision_inputs import facts_of
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.matching import Prepared, Release
-from wal_gateway.authority.messages import Credential, Pending, Permit, Refusal
+from wal_gateway.authority.messages import Credential, Pending, Permit, Preview, Refusal
 from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied, LimitExceeded
 from wal_gateway.policy import Decision, Policy, PolicyInput
 from wal_gateway.records import kinds
-from wal_gateway.store import Prerequisite, Store
-from wal_gateway.store.index.rows import ActionRow, EntryRow
+from wal_gateway.store import Prerequisite, Store, View
+from wal_gateway.store.index.rows import ActionRow, EntryRow, RunRow
 
 Start = Permit | Pending | Refusal | Prerequisite
+
+
+def preview(
+    view: View, policy: Policy, request: Preview, access: AccessScope, search: TrustSearch
+) -> list[str]:
+    """What rules would say of calls that nobody is making. Nothing is spent of any limit."""
+    entry, now = view.index.entry(request.entry), view.reading()
+    run, effect = view.index.run(entry.run_id), policy.settings(request.tool).effect or "write"
+    history = LogHistory(view.index, view, run, now.wall, now.lead, search)
+    call = PolicyInput(request.tool, {}, run.principal, effect, paths=request.paths)
+    _place(call, run, access.scopes(entry), request.root)
+    calls = (attrs.evolve(call, args=each.args, target=each.target) for each in request.calls)
+    return [policy.decide(each, history, charge=False).verdict for each in calls]
+
+
+def _place(call: PolicyInput, run: RunRow, scopes: list[Sequence[str]], root: str | None) -> None:
+    """Fill in where the call is made."""
+    call.run_id, call.depth, call.root = run.id, len(run.ancestors), root
+    call.outer_principals, call.scopes = tuple(run.outer_principals), tuple(map(tuple, scopes))
 
 
 def _search_in_view(store: Store, policy: Policy, search: TrustSearch, call: PolicyInput) -> None:
@@ -116,23 +137,13 @@ class Starter:
     def _decide(self, action: ActionRow, *, charge: bool) -> Decision:
         transaction, request = self.context.transaction, self.call.request
         run = transaction.index.run(self.caller.run_id)
-        scopes = self.context.scopes(self.caller)
+        scopes = self.context.access.scopes(self.caller)
         if request.from_stored_arguments:
             scopes = [*scopes, *transaction.index.entry(action.entry).scopes]
-        call = PolicyInput(
-            request.tool,
-            self.call.plain_args,
-            action.principal,
-            request.abilities.effect,
-            action.target,
-            request.schemas,
-            self.call.paths,
-            run.id,
-            len(run.ancestors),
-            tuple(run.outer_principals),
-            tuple(map(tuple, scopes)),
-            request.root,
-        )
+        call = PolicyInput(request.tool, self.call.plain_args, action.principal)
+        call.effect, call.target = request.abilities.effect, action.target
+        call.schemas, call.paths = request.schemas, self.call.paths
+        _place(call, run, scopes, request.root)
         lead, search = transaction.now - transaction.wall, self.context.trust
         history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)
         search.begin_under_lock()

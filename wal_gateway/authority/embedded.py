@@ -1,12 +1,15 @@
-"""The authority that holds the store: in the agent's own process, or in the log service."""
+"""The authority that holds the store: in the agent's own process, or in the log service.
+
+Methods that write return once their records are synced. `client.authority` has the same methods.
+"""
 
 import contextlib
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from wal_gateway.authority import actions, admission, approvals, previews, recovery, reports, runs
+from wal_gateway.authority import actions, admission, approvals, decisions, recovery, reports, runs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.callers import EVERYTHING, RemoteCaller
 from wal_gateway.authority.context import StepContext
@@ -84,13 +87,13 @@ class Authority:
         step = functools.partial(admission.admit, call)
         if call.lacks_paths(policy := self.in_force.policy):
             await call.resolve_paths(policy, io_mode)
-        return await self._transact(self._under_policy(request.owner, step), io_mode)
+        return await self._step(request.owner, step, io_mode)
 
     async def preview(self, request: m.Preview, io_mode: IOMode) -> list[str]:
         def look() -> list[str]:
             with self._read() as view:
                 policy, search = self.in_force.policy, TrustSearch(self._words)
-                return previews.verdicts(view, policy, request, self._access.tools, search)
+                return decisions.preview(view, policy, request, self._access, search)
 
         return await io_mode.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
@@ -105,14 +108,10 @@ class Authority:
         )
 
     async def settle(self, request: m.Settle, io_mode: IOMode) -> m.Permit | m.RunAgain | None:
-        return await self._transact(
-            self._under_policy(request.owner, lambda c: recovery.settle(c, request)), io_mode
-        )
+        return await self._step(request.owner, lambda c: recovery.settle(c, request), io_mode)
 
     async def undo(self, request: m.Undo, io_mode: IOMode) -> m.Permit | m.Refusal | None:
-        return await self._transact(
-            self._under_policy(request.owner, lambda c: recovery.undo(c, request)), io_mode
-        )
+        return await self._step(request.owner, lambda c: recovery.undo(c, request), io_mode)
 
     async def mark_reported(self, entries: list[int], io_mode: IOMode) -> None:
         await self._transact(lambda t: t.append(kinds.Reported(entries)), io_mode)
@@ -147,19 +146,8 @@ class Authority:
 
         _raised(await self._transact(resolve, io_mode))
 
-    async def answer(
-        self,
-        action_id: int,
-        answer: Literal["approved", "rejected"],
-        by: str,
-        reason: str | None,
-        io_mode: IOMode,
-        *,
-        overturn: bool = False,
-    ) -> None:
-        await self._transact(
-            lambda t: approvals.answer(t, action_id, answer, by, reason, overturn=overturn), io_mode
-        )
+    async def answer(self, request: m.Answer, io_mode: IOMode) -> None:
+        await self._transact(lambda t: approvals.answer(t, request), io_mode)
 
     async def close_owner(self, owner: str, cut_off: bool, io_mode: IOMode) -> None:
         await self._transact(
@@ -198,28 +186,18 @@ class Authority:
                 self._remote_caller.check(view)
             yield view
 
-    def _under_policy(
-        self, owner: str, step: Callable[[StepContext], T]
-    ) -> Callable[[Transaction], T]:
-        """The job that takes a step. What its prerequisites fetch is kept from run to run."""
+    def _step(
+        self, owner: str, step: Callable[[StepContext], T | Prerequisite], io_mode: IOMode
+    ) -> Coroutine[Any, Any, T]:
+        """Take a step under the policy. What its prerequisites fetch is kept from run to run."""
         secrets, trust = CredentialFetcher(self._providers), TrustSearch(self._words)
+        store, owners, access, enforcing = self.store, self._owners, self._access, self._enforcing
 
-        def job(transaction: Transaction) -> T:
-            policy = self._attend(transaction, owner)
-            return step(
-                StepContext(
-                    self.store,
-                    transaction,
-                    policy,
-                    self._enforcing,
-                    self._owners,
-                    secrets,
-                    self._access,
-                    trust,
-                )
-            )
+        def job(t: Transaction) -> T | Prerequisite:
+            policy = self._attend(t, owner)
+            return step(StepContext(store, t, policy, enforcing, owners, secrets, access, trust))
 
-        return job
+        return self._transact(job, io_mode)
 
     def _attend(self, transaction: Transaction, owner: str) -> Policy:
         """Have the log know the owner and its policy, before any record that rests on them."""

@@ -169,9 +169,7 @@ class Matcher:
             most = _MAX_COMPARED if row.arguments == "changed" else _MAX_CANDIDATES
             found = search.matches(row, most if is_tested else 1)
             if row.name == "waiting":
-                found.sort(
-                    key=lambda action: ("paused", "approved", "awaiting").index(action.phase)
-                )
+                found.sort(key=lambda each: ("paused", "approved", "awaiting").index(each.phase))
             for action in found:
                 mark = (action.id, row.earlier == "unsent")
                 if mark not in seen and self._fits(row, action):
@@ -290,9 +288,8 @@ class Matcher:
         """Whether this tree of runs has gone past the action before."""
         if not self._can_be_released(match):
             return False
-        for root, tool, equal_hash in (
-            () if self._request.origin.is_shared else match.action.released
-        ):
+        released = () if self._request.origin.is_shared else match.action.released
+        for root, tool, equal_hash in released:
             # Going past a guess says nothing about the very call that the action made.
             is_this_call = tool in self._tools and equal_hash in self._call.digests.equal
             if root == self.caller.root and (is_this_call or not match.is_equal):
@@ -339,8 +336,5 @@ class Matcher:
 
     def _has_heard(self, told: Told) -> bool:
         """The reply may have been lost, and this be the same request or call made again."""
-        return told.request != self._asker and not self._request.unheard
-
-    @property
-    def _asker(self) -> str:
-        return f"{self._request.owner}/{self._request.request}"
+        request = self._request
+        return told.request != f"{request.owner}/{request.request}" and not request.unheard

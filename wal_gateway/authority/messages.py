@@ -310,6 +310,18 @@ class Resolve:
 
 
 @attrs.define
+class Answer:
+    """A person's answer to a request for approval."""
+
+    action_id: int
+    given: Literal["approved", "rejected"]
+    by: str
+    reason: str | None = None
+    # Only with this does an approval undo a rejection: its giver may not have seen that.
+    overturn: bool = False
+
+
+@attrs.define
 class Settle:
     """Take recovery's next step on an unknown action. No `abilities` means no such tool."""
 

@@ -10,6 +10,8 @@ from wal_gateway.store import Transaction
 from wal_gateway.store.database import Presence
 from wal_gateway.store.index import rows
 
+Ending = Literal["closed", "died", "vanished"]
+
 
 @attrs.frozen
 class Lease:
@@ -61,14 +63,7 @@ class Owners:
         transaction.after_commit.append(lambda: self._established.add(owner))
         return False
 
-    def close(
-        self,
-        transaction: Transaction,
-        owner: str,
-        ending: Literal["closed", "died", "vanished"],
-        *,
-        cut_off: bool,
-    ) -> None:
+    def close(self, transaction: Transaction, owner: str, ending: Ending, *, cut_off: bool) -> None:
         index = transaction.index
         if owner not in index.owners():
             return

@@ -3,23 +3,11 @@
 from typing import Literal
 
 from wal_gateway.authority import approvals, liveness
+from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
-from wal_gateway.authority.messages import (
-    Credential,
-    Permit,
-    Refusal,
-    Resolve,
-    RunAgain,
-    Settle,
-    Survey,
-    Surveyed,
-    ToolCapabilities,
-    Undo,
-)
 from wal_gateway.authority.owners import Owners
-from wal_gateway.authority.reports import digest_result
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
 from wal_gateway.store import Prerequisite, Transaction
@@ -34,47 +22,46 @@ _PROVISIONAL_QUARANTINES = (None, "no_hook", "tool_gone", "may_be_running")
 
 
 def survey(
-    transaction: Transaction, owners: Owners, request: Survey, access: AccessScope
-) -> Surveyed:
+    transaction: Transaction, owners: Owners, request: m.Survey, access: AccessScope
+) -> m.Surveyed:
     """Bring the log up to date with deaths and with time. No tool or hook is needed for this."""
     owners.notice_losses(transaction, request.owner)
     for action in transaction.index.watched(rows.OPEN):
         approvals.let_lapse(transaction, action)
     since = request.since or transaction.leases.clock()
-    return Surveyed(since, liveness.count_silent(transaction, since, request.owner, access))
+    return m.Surveyed(since, liveness.count_silent(transaction, since, request.owner, access))
 
 
-def is_held_by(action: ActionRow, owner: str, request: str) -> bool:
-    return action.phase in states.OWNED and (action.owner, action.request) == (owner, request)
+def is_held_by(action: ActionRow, request: m.Admit | m.Settle | m.Undo) -> bool:
+    holder = action.owner, action.request
+    return action.phase in states.OWNED and holder == (request.owner, request.request)
 
 
 def needs_operator(action: ActionRow) -> bool:
     return action.quarantine not in _PROVISIONAL_QUARANTINES
 
 
-def bears_repeats(action: ActionRow, capabilities: ToolCapabilities) -> bool:
+def bears_repeats(action: ActionRow, capabilities: m.ToolCapabilities) -> bool:
     """Both then and now: an attempt made as a plain write may have carried no idempotency key."""
     return "write" not in (action.effect, capabilities.effect)
 
 
-def settle(context: StepContext, request: Settle) -> Permit | RunAgain | Prerequisite | None:
+def settle(context: StepContext, request: m.Settle) -> m.Permit | m.RunAgain | Prerequisite | None:
     transaction, capabilities = context.transaction, request.abilities
     action = transaction.index.action(request.action_id)
     move: _Move
-    if is_held_by(action, request.owner, request.request):  # its first reply was lost
+    if is_held_by(action, request):  # its first reply was lost
         move = "reconcile" if action.phase == "reconciling" else "compensate"
     elif action.phase in states.UNSETTLED and not needs_operator(action):
         move = _next_move(action, request, transaction.now)
     else:
         return None
     if move == "run_again":
-        return RunAgain()
+        return m.RunAgain()
     if move == "reconcile" or move == "compensate":
         assert capabilities is not None
-        answer = start_hook(
-            context, action, move, request.owner, request.request, capabilities, request.tool
-        )
-        if not isinstance(answer, Refusal):
+        answer = start_hook(context, action, move, request, capabilities)
+        if not isinstance(answer, m.Refusal):
             return answer
         move = "no_hook"  # for want of its credential, which the next recovery may have
     if move == "abandon":
@@ -87,7 +74,7 @@ def settle(context: StepContext, request: Settle) -> Permit | RunAgain | Prerequ
     return None
 
 
-def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
+def _next_move(action: ActionRow, request: m.Settle, now: int) -> _Move:
     capabilities = request.abilities
     if action.is_read and action.phase == "unknown":
         return "abandon"
@@ -97,11 +84,8 @@ def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
         return "tool_gone"
     if action.phase == "undo_unknown":
         return "compensate" if capabilities.compensate_unknown else "undo_unknown"
-    if (
-        bears_repeats(action, capabilities)
-        and capabilities.run_again
-        and not request.retry_was_denied
-    ):
+    may_run = capabilities.run_again and not request.retry_was_denied
+    if may_run and bears_repeats(action, capabilities):
         return "run_again"
     if capabilities.reconcile:
         return "reconcile"
@@ -113,7 +97,7 @@ def _next_move(action: ActionRow, request: Settle, now: int) -> _Move:
     return "compensate" if now >= quiet else "wait"
 
 
-def quiet_from(action: ActionRow, capabilities: ToolCapabilities) -> int | None:
+def quiet_from(action: ActionRow, capabilities: m.ToolCapabilities) -> int | None:
     """When no request of the action can land any more, or None if nothing bounds that."""
     since = action.changed_at
     if action.may_be_running:
@@ -127,17 +111,15 @@ def start_hook(
     context: StepContext,
     action: ActionRow,
     hook: kinds.Hook,
-    owner: str,
-    request: str,
-    capabilities: ToolCapabilities,
-    tool: str | None,
-    by: str | None = None,
-) -> Permit | Refusal | Prerequisite:
-    credential = context.credential(action, tool)
-    if not isinstance(credential, Credential):
+    request: m.Admit | m.Settle | m.Undo,
+    capabilities: m.ToolCapabilities,
+) -> m.Permit | m.Refusal | Prerequisite:
+    credential = context.credential(action, request.tool)
+    if not isinstance(credential, m.Credential):
         return credential
     if action.phase not in states.OWNED:
-        mark = kinds.HookStarted(action.attempt, hook, owner, request, by)
+        by = request.by if isinstance(request, m.Undo) else None
+        mark = kinds.HookStarted(action.attempt, hook, request.owner, request.request, by)
         context.start(action, credential, mark)
     granted = context.permit(action, credential, context.deadline(capabilities.timeout))
     quiet = quiet_from(action, capabilities)
@@ -146,31 +128,22 @@ def start_hook(
     return granted
 
 
-def undo(context: StepContext, request: Undo) -> Permit | Refusal | Prerequisite | None:
+def undo(context: StepContext, request: m.Undo) -> m.Permit | m.Refusal | Prerequisite | None:
     action = context.transaction.index.action(request.action_id)
-    is_repeat = is_held_by(action, request.owner, request.request)
+    is_repeat = is_held_by(action, request)
     if action.phase != "succeeded" and not is_repeat:
         return None
-    capabilities = ToolCapabilities(timeout=request.timeout)
-    answer = start_hook(
-        context,
-        action,
-        "compensate",
-        request.owner,
-        request.request,
-        capabilities,
-        request.tool,
-        request.by,
-    )
-    if isinstance(answer, Permit) and not is_repeat:
+    capabilities = m.ToolCapabilities(timeout=request.timeout)
+    answer = start_hook(context, action, "compensate", request, capabilities)
+    if isinstance(answer, m.Permit) and not is_repeat:
         remark(context.transaction, action, request.by, request.reason)
     return answer
 
 
-def resolve(transaction: Transaction, request: Resolve) -> GatewayError | None:
+def resolve(transaction: Transaction, request: m.Resolve) -> GatewayError | None:
     action_id, result, by = request.action_id, request.result, request.by
     action = require_action(transaction, action_id)
-    result_hash = None if result is None else digest_result(transaction.keys, result)
+    result_hash = None if result is None else transaction.keys.digest(values.canonical(result.tree))
     verdict: Literal["applied", "not_applied"] = "applied" if request.applied else "not_applied"
     resolved = kinds.Resolved(action.attempt, verdict, by, result_hash)
     is_correction = request.corrects_success and not request.applied and action.phase == "succeeded"

@@ -7,7 +7,7 @@ import math
 
 from wal_gateway import errors
 from wal_gateway.authority.matching import Match
-from wal_gateway.authority.messages import Admit, Explanation
+from wal_gateway.authority.messages import Admit
 from wal_gateway.records import holds
 from wal_gateway.store.index.rows import ActionRow
 
@@ -127,20 +127,12 @@ def key_conflict(holder: ActionRow, is_same_call: bool) -> errors.KeyConflict:
         f"{holder.tool} did not run: its key is taken by action {holder.id}, which has "
         f"{difference}. The tool runs once for each key."
     )
+    is_unstarted = holder.state == "not_started"
+    freeing = f"reject {holder.id}" if is_unstarted else f"resolve {holder.id} --not-applied"
     error = errors.KeyConflict(
         f"{fact} See `wal-gateway show {holder.id}`. If that action had no effect, "
-        f"`wal-gateway {_freeing(holder)}` frees the key.",
+        f"`wal-gateway {freeing}` frees the key.",
         action_id=holder.id,
     )
     error.hold = holds.KEY
-    error.for_model = f"{fact} Check what that action did instead of trying again."
-    return error
-
-
-def _freeing(holder: ActionRow) -> str:
-    is_unstarted = holder.state == "not_started"
-    return f"reject {holder.id}" if is_unstarted else f"resolve {holder.id} --not-applied"
-
-
-def explanation(error: errors.GatewayError) -> Explanation:
-    return Explanation(str(error), error.for_model, error.hold)
+    return error.telling_model(f"{fact} Check what that action did instead of trying again.")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 
 from wal_gateway.authority import runs
-from wal_gateway.authority.messages import Finish, Leave, Report, Value, Verdict, Withdraw
+from wal_gateway.authority.messages import Finish, Leave, Report, Verdict, Withdraw
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.values.tags import TAG
@@ -50,10 +50,6 @@ def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
         report.deferral,
     )
     return lambda transaction: _finish(transaction, report, ended, payload)
-
-
-def digest_result(keys: Keys, result: Value) -> str:
-    return keys.digest(values.canonical(result.tree))
 
 
 def _digest_content(keys: Keys, tree: values.Json, canonical: bytes) -> str | None:

@@ -255,7 +255,7 @@ def suggest(common: o.Common) -> None:
 
 def schema(log: o.Log = None, policies: o.Policies = None, json: o.AsJson = False) -> None:
     """Print the JSON Schema of a rule file, for editors."""
-    from wal_gateway.policy_tools.schema import json_schema
+    from wal_gateway.policy.language import json_schema
 
     output.print_json(json_schema())
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import attrs
 
@@ -75,8 +75,7 @@ class RemoteAuthority:
                 body["working_directory"] = folder = start and os.path.abspath(start)
                 body["paths"] = resolve_paths(answer.paths, folder)
                 answer = wire.read_answer(self.connection.ask("admit", body))
-            admission: m.Admission = answer
-            return admission
+            return cast("m.Admission", answer)
 
         return await self._run(admit, io_mode, request.request)
 
@@ -86,9 +85,8 @@ class RemoteAuthority:
         body = wire.to_json(request) | {"root": self._root}
         answer = await self._ask("preview", body, io_mode)
         if folders := answer.get("needs_paths"):
-            body["paths"] = request.paths | await io_mode.offload(
-                lambda: resolve_paths(folders, None)
-            )
+            resolved = await io_mode.offload(lambda: resolve_paths(folders, None))
+            body["paths"] = request.paths | resolved
             answer = await self._ask("preview", body, io_mode)
         return list(answer.get("verdicts", ["deny"] * len(request.calls)))
 
@@ -125,19 +123,10 @@ class RemoteAuthority:
         del body["by"]
         await self._ask("resolve", body, io_mode)
 
-    async def answer(
-        self,
-        action_id: int,
-        answer: Literal["approved", "rejected"],
-        by: str,
-        reason: str | None,
-        io_mode: IOMode,
-        *,
-        overturn: bool = False,
-    ) -> None:
-        verb = "approve" if answer == "approved" else "reject"
-        body = {"action_id": action_id, "reason": reason}
-        await self._ask(verb, body | ({"overturn": True} if overturn else {}), io_mode)
+    async def answer(self, request: m.Answer, io_mode: IOMode) -> None:
+        verb = "approve" if request.given == "approved" else "reject"
+        body = {"action_id": request.action_id, "reason": request.reason}
+        await self._ask(verb, body | ({"overturn": True} if request.overturn else {}), io_mode)
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:
         body = {"action_id": action_id, "with_values": with_values}

@@ -90,6 +90,7 @@ class Connection:
             positions = list(self._positions)[-wire.MAX_POSITIONS :]
         replica = self._replica
         pool, path = self._pool(self.endpoint.urls[replica])
+        url = path + operation
         headers = {
             "Authorization": f"Bearer {self.endpoint.bearer()}",
             "Content-Type": "application/json",
@@ -100,18 +101,14 @@ class Connection:
             headers[wire.POSITION_HEADER] = ",".join(positions)
         timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds or 60), read=seconds)
         try:
-            try:
-                reply = pool.urlopen(
-                    "POST", path + operation, data, headers, False, False, timeout=timeout
-                )
-            except urllib3.exceptions.SSLError as error:
-                if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-                    raise
+            reply = pool.urlopen("POST", url, data, headers, False, False, timeout=timeout)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            is_tls = isinstance(error, urllib3.exceptions.SSLError)
+            if is_tls and "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise LogUnavailable(
                     f"The certificate of the log service at {self.endpoint} is not trusted: "
                     f"{error}. If your own authority signed it, name that in SSL_CERT_FILE."
                 ) from error
-        except (urllib3.exceptions.HTTPError, OSError) as error:
             self._fail_over(replica)
             raise _Unanswered(f"{error.__cause__ or error}.") from error
         if reply.status in _PASSING_STATUSES:

@@ -1,6 +1,7 @@
 """Messages and errors as JSON. Nothing is coerced, and an unknown field is refused."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cattrs
@@ -88,25 +89,21 @@ def _number(value: Any, _: type) -> float:
 
 def _make_converter(*, strict: bool) -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=strict)
+
+    def text_or(kind: Any) -> Callable[[Any, Any], Any]:
+        return lambda v, _: v if v is None or type(v) is str else converter.structure(v, kind)
+
     for kind in (str, bool):
         converter.register_structure_hook(kind, exactly)
     converter.register_structure_hook(int, _integer)
     converter.register_structure_hook(float, _number)
-    converter.register_structure_hook(
-        int | str | None,
-        lambda value, _: value if _is_text_or_none(value) else _integer(value, int),
-    )
+    converter.register_structure_hook(int | str | None, text_or(int))
     # cattrs would take a string for a list of its letters.
     converter.register_structure_hook_func(
         lambda kind: kind == list[str],
         lambda value, _: [exactly(each, str) for each in exactly(value, list)],
     )
-    converter.register_structure_hook(
-        str | list[str] | None,
-        lambda value, _: (
-            value if _is_text_or_none(value) else converter.structure(value, list[str])
-        ),
-    )
+    converter.register_structure_hook(str | list[str] | None, text_or(list[str]))
     # A tree is JSON already, so it is not walked.
     tree = override(rename="value", unstruct_hook=lambda tree: tree)
     converter.register_structure_hook(
@@ -126,10 +123,6 @@ def _make_converter(*, strict: bool) -> cattrs.Converter:
         ),
     )
     return converter
-
-
-def _is_text_or_none(value: Any) -> bool:
-    return value is None or type(value) is str
 
 
 _requests = _make_converter(strict=True)

@@ -13,16 +13,15 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.authority.actions import Aftermath, Summary
-from wal_gateway.authority.messages import Admission, Origin, Preview, Previewed
+from wal_gateway.authority.messages import Admission, Answer, Origin, Preview, Previewed
 from wal_gateway.client.endpoint import service_at
-from wal_gateway.errors import NOT_SET_UP, BadArguments, Denied
+from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, threads
 from wal_gateway.gateway.admitted import Admitted, Replayed
 from wal_gateway.gateway.calls import Call
-from wal_gateway.gateway.dispatch import Named
+from wal_gateway.gateway.dispatch import Named, called_name
 from wal_gateway.gateway.failures import classify
 from wal_gateway.gateway.gateway import Gateway, operator_name
-from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.session import Opener, Session, Setup
 from wal_gateway.gateway.tools import Options, Tool
@@ -247,20 +246,15 @@ class Adapter:
 
         `overturn` is only for a person who was shown that the request had been rejected.
         """
-        session = await self._session(io_mode)
         given: Literal["approved", "rejected"] = "approved" if approved else "rejected"
-        await session.authority.answer(
-            action_id, given, operator_name(by), reason, io_mode, overturn=overturn
-        )
+        request = Answer(action_id, given, operator_name(by), reason, overturn)
+        await (await self._session(io_mode)).authority.answer(request, io_mode)
 
     async def may_run_again(self, request: ToolCall, error: BaseException, io_mode: IOMode) -> bool:
         """Whether a tool that has raised may be entered again within the same action."""
         settings = await self.settings(request.name, io_mode)
-        if settings.effect in ("read", "idempotent") or (
-            request.origin.read_only and not settings.effect
-        ):
-            return True
-        return classify(error, errors=settings.errors) == "not_applied"
+        effect = settings.effect or ("read" if request.origin.read_only else "write")
+        return effect != "write" or classify(error, errors=settings.errors) == "not_applied"
 
     # Commands
 
@@ -317,10 +311,7 @@ class Adapter:
     def _tool(self, request: ToolCall) -> Tool:
         schema, tool = self._tools.get(request.name) or (None, None)
         if tool is None or (schema is not request.schema and schema != request.schema):
-            try:
-                name = checked_name(request.name, "A tool's name")
-            except (TypeError, ValueError) as error:
-                raise BadArguments(f"No tool ran. {error}") from None
+            name = called_name(request.name)
             if len(self._tools) >= _MAX_CACHED_TOOLS:
                 self._tools.clear()
             shape = Named.of(name, request.schema or {})

@@ -149,14 +149,10 @@ class Parameters:
             ignore |= bound.keys() - self.names
         return convert_arguments(self._tool, bound, secret, ignore)
 
-    def restore(self, tree: values.Json) -> dict[str, Any]:
-        restored: dict[str, Any] = values.restore(tree, self._all_hints)
-        return restored
-
     def rebuild(self, tree: values.Json) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self._ignore:
             raise values.Unconvertible(f"its parameter {min(self._ignore)!r} is not recorded")
-        kwargs = values.restore_exactly(tree, self._all_hints)
+        kwargs = values.restore_exactly(tree, self.all_hints)
         args: list[Any] = []
         try:
             for name, parameter in self._signature.parameters.items():
@@ -170,5 +166,5 @@ class Parameters:
         return tuple(args), kwargs
 
     @property
-    def _all_hints(self) -> Any:
+    def all_hints(self) -> Any:
         return tuple[tuple(self._hints.values())]  # type: ignore[misc]

@@ -2,18 +2,12 @@
 
 from typing import Any
 
+from wal_gateway import errors
 from wal_gateway.authority import messages as m
-from wal_gateway.errors import (
-    AlreadyDone,
-    ApprovalRequired,
-    LogUnavailable,
-    OutcomeNotRecorded,
-    OutcomeUnknown,
-)
 from wal_gateway.store.high_water_mark import LogRewound
 
 
-class TimedOut(OutcomeUnknown, TimeoutError):
+class TimedOut(errors.OutcomeUnknown, TimeoutError):
     """The tool outlasted its `timeout=`."""
 
 
@@ -32,8 +26,8 @@ def timed_out(request: m.Admit, action_id: int, cause: BaseException | None) -> 
     return error
 
 
-def approval_required(pending: m.Pending, is_new: bool) -> ApprovalRequired:
-    error = ApprovalRequired(
+def approval_required(pending: m.Pending, is_new: bool) -> errors.ApprovalRequired:
+    error = errors.ApprovalRequired(
         f"{pending.message} It has not run. Once a person has approved it, with "
         f"`wal-gateway approve {pending.action_id}`, make exactly the same call again.",
         action_id=pending.action_id,
@@ -46,14 +40,14 @@ def approval_required(pending: m.Pending, is_new: bool) -> ApprovalRequired:
     )
 
 
-def already_done(action_id: int, told: m.Explanation, result: Any) -> AlreadyDone:
-    error = AlreadyDone(told.message, action_id=action_id, result=result)
+def already_done(action_id: int, told: m.Explanation, result: Any) -> errors.AlreadyDone:
+    error = errors.AlreadyDone(told.message, action_id=action_id, result=result)
     error.hold = told.hold
     return error.telling_model(told.for_model)
 
 
-def still_running(tool: str, action_id: int) -> OutcomeUnknown:
-    return OutcomeUnknown(
+def still_running(tool: str, action_id: int) -> errors.OutcomeUnknown:
+    return errors.OutcomeUnknown(
         f"An earlier call to {tool} (action {action_id}) is still under way, so it was not made "
         "again. Make the same call later to learn how it ended.",
         action_id=action_id,
@@ -61,11 +55,11 @@ def still_running(tool: str, action_id: int) -> OutcomeUnknown:
 
 
 def not_recorded(
-    tool: str, action_id: int, result: Any, cause: LogUnavailable
-) -> OutcomeNotRecorded:
+    tool: str, action_id: int, result: Any, cause: errors.LogUnavailable
+) -> errors.OutcomeNotRecorded:
     is_lost = isinstance(cause, LogRewound)
     prospect = "cannot be recorded" if is_lost else "will be recorded once the log is back"
-    return OutcomeNotRecorded(
+    return errors.OutcomeNotRecorded(
         f"{tool} ran and succeeded (action {action_id}), so do not call it again. Its outcome "
         f"{prospect}. {cause}",
         action_id=action_id,

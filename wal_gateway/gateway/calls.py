@@ -242,13 +242,8 @@ class Call(Attempt):
             return request
         if self.until is not None:
             abilities = attrs.evolve(abilities, timeout=max(self.until - time.monotonic(), 0.001))
-        return attrs.evolve(
-            request,
-            abilities=abilities,
-            action_id=self._action_id,
-            reconciled=[*reconciled],
-            unheard=unheard,
-        )
+        request = attrs.evolve(request, abilities=abilities, action_id=self._action_id)
+        return attrs.evolve(request, reconciled=[*reconciled], unheard=unheard)
 
     async def _wait(self, answer: m.Pending | m.Wait, polling: "_Polling") -> None:
         if isinstance(answer, m.Pending) or answer.is_repeat:
@@ -324,10 +319,8 @@ class Call(Attempt):
             if self.request.key is not None:
                 self._runtime.warnings.warn_of_result(self.tool, completion.value, finish.result)
         else:
-            finish.outcome, finish.error = (
-                self._outcome(completion, error),
-                failures.describe(error),
-            )
+            finish.outcome = self._outcome(completion, error)
+            finish.error = failures.describe(error)
             finish.keeps_key = failures.keeps_idempotency_key(error)
         return finish
 
@@ -355,15 +348,12 @@ class Call(Attempt):
     def _outcome(self, completion: Completion, error: BaseException) -> kinds.Outcome:
         if completion.timed_out or completion.straggler is not None:
             return "unknown"
-        options = self.tool.options
+        options, errors = self.tool.options, self._settings.errors
         harmless = options.no_effect_on + options.retry_on
         if self.request.abilities.effect == "read" and failures.matches(error, harmless):
             return "not_applied"
         return failures.classify(
-            error,
-            unknown_on=options.unknown_on,
-            no_effect_on=harmless,
-            errors=self._settings.errors,
+            error, unknown_on=options.unknown_on, no_effect_on=harmless, errors=errors
         )
 
     @property

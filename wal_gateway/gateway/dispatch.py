@@ -46,10 +46,14 @@ class Dispatcher:
 
     def tool_called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tool:
         name = self.signature.bind(*args, **kwargs).arguments.get(self.name_parameter)
-        try:
-            return self.tool(checked_name(name, "A tool's name"))
-        except (TypeError, ValueError) as error:
-            raise BadArguments(f"No tool ran. {error}") from None
+        return self.tool(called_name(name))
+
+
+def called_name(name: object) -> str:
+    try:
+        return checked_name(name, "A tool's name")
+    except (TypeError, ValueError) as error:
+        raise BadArguments(f"No tool ran. {error}") from None
 
 
 @attrs.frozen
@@ -61,6 +65,8 @@ class Named:
     defaults: Mapping[str, Any]
     dispatcher: Dispatcher | None = None
     result_type: Any = Any
+    # The classes that recorded arguments may be rebuilt from.
+    all_hints: Any = Any
 
     @property
     def recorded_names(self) -> list[str]:
@@ -96,10 +102,6 @@ class Named:
         if self.dispatcher is None or self.dispatcher.needs_more:
             raise values.Unconvertible("its executor takes more than a name and arguments")
         return (self.name, values.restore_exactly(tree, Any)), {}
-
-    def restore(self, tree: values.Json) -> dict[str, Any]:
-        restored: dict[str, Any] = values.restore(tree)
-        return restored
 
 
 def _by_name(schemas: Schemas) -> dict[str, Mapping[str, Any]]:

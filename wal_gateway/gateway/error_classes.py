@@ -8,16 +8,8 @@ import re
 
 from wal_gateway.errors import OutcomeNotRecorded, OutcomeUnknown
 from wal_gateway.gateway import client_retries
-from wal_gateway.gateway.exception_chains import (
-    MAX_LINKS,
-    causes,
-    frames,
-    is_a,
-    links,
-    member,
-    name,
-    package,
-)
+from wal_gateway.gateway import exception_chains as chains
+from wal_gateway.gateway.exception_chains import is_a, member, name, package
 
 _FAILURES_TO_CONNECT = {
     "aiohttp.ClientConnectorError",
@@ -107,7 +99,8 @@ def never_sent(error: BaseException) -> bool:
     wherever a client may have retried by itself or followed a redirect.
     """
     try:
-        refused = any(map(_is_http_refusal, causes(error))) and _was_tried_once(links(error))
+        is_refusal = any(map(_is_http_refusal, chains.causes(error)))
+        refused = is_refusal and _was_tried_once(chains.links(error))
         return (refused or never_connected(error)) and not is_doubtful(error)
     except Exception:  # one that cannot even be read proves nothing
         return False
@@ -115,18 +108,18 @@ def never_sent(error: BaseException) -> bool:
 
 def never_connected(error: BaseException) -> bool:
     """Whether the error was raised for a failure to connect, and not merely after one."""
-    for cause in causes(error):
+    for cause in chains.causes(error):
         if is_a(cause, _FAILURES_TO_CONNECT):
             return True
         if name(type(cause)) in _WRAPPERS:
-            return any(is_a(link, _FAILURES_TO_CONNECT) for link in links(cause))
+            return any(is_a(link, _FAILURES_TO_CONNECT) for link in chains.links(cause))
     return False
 
 
 def is_doubtful(error: BaseException) -> bool:
     try:
-        chain = links(error)
-        return len(chain) >= MAX_LINKS or _hides_an_effect(chain)
+        chain = chains.links(error)
+        return len(chain) >= chains.MAX_LINKS or _hides_an_effect(chain)
     except Exception:  # one that cannot even be read settles nothing
         return True
 
@@ -155,7 +148,7 @@ def _hides_an_effect(chain: list[BaseException]) -> bool:
 
 
 def _was_caught_by_a_transport(link: BaseException) -> bool:
-    return any(package(frame) in client_retries.TRANSPORTS for frame in frames(link)[:1])
+    return any(package(frame) in client_retries.TRANSPORTS for frame in chains.frames(link)[:1])
 
 
 def _was_tried_once(chain: list[BaseException]) -> bool:

@@ -6,17 +6,18 @@ import logging
 from collections.abc import Callable
 from typing import Literal
 
-from wal_gateway.gateway import error_classes, exception_chains
+from wal_gateway.gateway import error_classes
+from wal_gateway.gateway import exception_chains as chains
 
 Matchers = tuple[type[BaseException] | Callable[[BaseException], bool], ...]
 
 _log = logging.getLogger("wal_gateway")
 _MAX_TEXT_LENGTH = 2**20
 _PAUSES = {
-    ("langgraph", "GraphInterrupt"),
-    ("mcp_types", "InputRequiredResult"),
-    ("pydantic_ai", "ApprovalRequired"),
-    ("pydantic_ai", "CallDeferred"),
+    "langgraph.GraphInterrupt",
+    "mcp_types.InputRequiredResult",
+    "pydantic_ai.ApprovalRequired",
+    "pydantic_ai.CallDeferred",
 }
 _reported_predicates: set[object] = set()
 
@@ -42,9 +43,7 @@ def is_pause(raised_or_returned: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_pause_type(kind: type) -> bool:
-    return issubclass(kind, Paused) or any(
-        (str(base.__module__).partition(".")[0], base.__name__) in _PAUSES for base in kind.__mro__
-    )
+    return issubclass(kind, Paused) or not _PAUSES.isdisjoint(map(chains.name, kind.__mro__))
 
 
 def classify(
@@ -59,21 +58,19 @@ def classify(
     declared = states_no_effect(error) or matches(error, no_effect_on)
     if declared and error_classes.never_connected(error):
         return "not_applied"
-    links = exception_chains.links(error)
+    links = chains.links(error)
     if any(matches(link, unknown_on) for link in links if not isinstance(link, NoEffect)):
         return "unknown"
     return "not_applied" if declared or errors == "no_effect" else errors
 
 
 def states_no_effect(error: BaseException) -> bool:
-    return any(
-        isinstance(cause, NoEffect) and not cause._spent for cause in exception_chains.causes(error)
-    )
+    return any(isinstance(cause, NoEffect) and not cause._spent for cause in chains.causes(error))
 
 
 def spend(error: BaseException) -> None:
     """A `NoEffect` speaks for one guarded call, not for an outer tool that it escapes through."""
-    for cause in exception_chains.causes(error):
+    for cause in chains.causes(error):
         if isinstance(cause, NoEffect):
             cause._spent = True
 
@@ -109,7 +106,7 @@ def _asks(predicate: Callable[[BaseException], object], error: BaseException) ->
 
 def keeps_idempotency_key(error: BaseException) -> bool:
     """Whether an equal call reuses the key, in case an SDK's earlier attempt took effect."""
-    return any(map(error_classes.was_turned_away, exception_chains.links(error)))
+    return any(map(error_classes.was_turned_away, chains.links(error)))
 
 
 def describe(error: BaseException) -> tuple[str, str]:

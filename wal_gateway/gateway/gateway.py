@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
 from wal_gateway.authority import messages as m
@@ -12,6 +11,7 @@ from wal_gateway.authority.credentials import os_user
 from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, LogUnavailable
 from wal_gateway.exits import is_failure
+from wal_gateway.gateway import signatures
 from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
 from wal_gateway.gateway.events import Events
@@ -19,14 +19,7 @@ from wal_gateway.gateway.names import MAX_FORMER_NAMES, checked_name
 from wal_gateway.gateway.runs import Run, Runs
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Opener, Setup
-from wal_gateway.gateway.signatures import (
-    Decorator,
-    ExecutorDecorator,
-    Guarded,
-    GuardedExecutor,
-    P,
-    R,
-)
+from wal_gateway.gateway.signatures import P, R
 from wal_gateway.gateway.tools import Applied, NotApplied, Options, Tool, known_result, one_of
 from wal_gateway.gateway.wrappers import default_name, guard
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
@@ -74,15 +67,8 @@ class Gateway:
                 f"{service} is a log service, which has its own policy and keys. "
                 "Use Gateway.connect(url, token=...) for it."
             )
-        setup = Setup(
-            log_location(log),
-            _policies_path(policies),
-            key_file(keys),
-            dict(providers or {}),
-            mode,
-            journal,
-            create,
-        )
+        places = log_location(log), _policies_path(policies), key_file(keys)
+        setup = Setup(*places, dict(providers or {}), mode, journal, create)
         self._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
 
     @classmethod
@@ -131,18 +117,13 @@ class Gateway:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._runs.opener.close(cut_off=is_failure(error))
 
     # Guarding
 
     @overload
-    def tool(self, name: Callable[P, R], /) -> Guarded[P, R]: ...
+    def tool(self, name: Callable[P, R], /) -> signatures.Guarded[P, R]: ...
     @overload
     def tool(
         self,
@@ -161,7 +142,7 @@ class Gateway:
         on_unknown: Literal["quarantine", "compensate"] = ...,
         compare: Names | None = ...,
         formerly: Names = ...,
-    ) -> Decorator: ...
+    ) -> signatures.Decorator: ...
     def tool(
         self,
         name: Any = None,
@@ -228,11 +209,11 @@ class Gateway:
         return decorate(name) if callable(name) else decorate
 
     @overload
-    def executor(self, function: Callable[P, R], /) -> GuardedExecutor[P, R]: ...
+    def executor(self, function: Callable[P, R], /) -> signatures.GuardedExecutor[P, R]: ...
     @overload
     def executor(
         self, /, *, schemas: Schemas | None = ..., settle_after: float = ...
-    ) -> ExecutorDecorator: ...
+    ) -> signatures.ExecutorDecorator: ...
     def executor(
         self, function: Any = None, /, *, schemas: Schemas | None = None, settle_after: float = 30
     ) -> Any:
@@ -304,9 +285,8 @@ class Gateway:
         from wal_gateway.gateway.reports import listed
 
         recovery = self._recovery(with_policy=False)
-        return listed(
-            recovery.session.authority.action_ids(run_id, state, disposition), recovery.load
-        )
+        ids = recovery.session.authority.action_ids(run_id, state, disposition)
+        return listed(ids, recovery.load)
 
     def metrics(self) -> "Metrics":
         """A snapshot of counts and latencies. It answers even while the log does not."""
@@ -355,19 +335,15 @@ class Gateway:
 
     def approve(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
         """Let a waiting or rejected call run once, when it is next made or resumed."""
-        return self._answer(id, "approved", by, reason)
+        return self._answer(m.Answer(_action_id(id), "approved", operator_name(by), reason, True))
 
     def reject(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
         """Refuse a waiting call, or take back an approval that has not been used."""
-        return self._answer(id, "rejected", by, reason)
+        return self._answer(m.Answer(_action_id(id), "rejected", operator_name(by), reason))
 
-    def _answer(
-        self, id: int, answer: Literal["approved", "rejected"], by: str | None, reason: str | None
-    ) -> Action:
-        authority = self._recovery(with_policy=False).session.authority
-        id, by, overturn = _action_id(id), operator_name(by), answer == "approved"
-        run_sync(authority.answer(id, answer, by, reason, SYNC, overturn=overturn))
-        return self.action(id)
+    def _answer(self, request: m.Answer) -> Action:
+        run_sync(self._recovery(with_policy=False).session.authority.answer(request, SYNC))
+        return self.action(request.action_id)
 
     def _recovery(self, *, with_policy: bool = True) -> "Recovery":
         return run_sync(self._open_recovery(SYNC, with_policy))

@@ -69,10 +69,8 @@ async def invoke_to_end(
 ) -> Completion:
     """Also await what the function returns, or list what it yields."""
     completion = await invoke(function, is_async, io_mode, until)
-    value, form = (
-        completion.value,
-        deferral_of(completion.value, "coroutine" if is_async else "plain"),
-    )
+    value = completion.value
+    form = deferral_of(value, "coroutine" if is_async else "plain")
     if form == "coroutine":
         return await invoke(lambda: value, True, io_mode, until)
     if form == "generator":

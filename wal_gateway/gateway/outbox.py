@@ -2,14 +2,19 @@
 
 import contextlib
 import logging
+from typing import TYPE_CHECKING, TypeAlias
 
 from wal_gateway.authority.messages import Finish, Report, Verdict
-from wal_gateway.authority.protocol import Authority
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.periodic import UNTIL_WOKEN, Periodic
 from wal_gateway.store.high_water_mark import LogRewound
 
+if TYPE_CHECKING:
+    from wal_gateway.authority import embedded
+    from wal_gateway.client.authority import RemoteAuthority
+
+Authority: TypeAlias = "embedded.Authority | RemoteAuthority"
 _RESEND_SECONDS = 0.25
 
 _log = logging.getLogger("wal_gateway")

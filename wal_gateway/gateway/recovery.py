@@ -43,14 +43,11 @@ class Recovery:
         def as_found(state: states.State) -> Sequence[Action]:
             return listed(found.actions[state], lambda i: attrs.evolve(self.load(i), state=state))
 
-        report = await self.io_mode.offload(
-            lambda: RecoveryReport(
-                as_found("not_started"),
-                as_found("started_unknown"),
-                as_found("completed"),
-                self.session.has_new_log,
-            )
-        )
+        def read_report() -> RecoveryReport:
+            groups = as_found("not_started"), as_found("started_unknown"), as_found("completed")
+            return RecoveryReport(*groups, self.session.has_new_log)
+
+        report = await self.io_mode.offload(read_report)
         if found.entries:
             # Last, so that if this recovery is killed the next one reports the same runs.
             await self.session.authority.mark_reported(found.entries, self.io_mode)
@@ -158,9 +155,8 @@ class Recovery:
                 "The run's later writes have been rolled back; undo the rest by hand.",
                 action_id=action_id,
             )
-        timeout = tool.capabilities(
-            await session.authority.settings(tool.name, self.io_mode)
-        ).timeout
+        settings = await session.authority.settings(tool.name, self.io_mode)
+        timeout = tool.capabilities(settings).timeout
         async with self._in_run(stored) as run, self._attempt(tool, run) as attempt:
             request = m.Undo(
                 session.owner, attempt.request_id, action_id, timeout, by, reason, tool.name

@@ -1,7 +1,7 @@
 """What recovery and rollback hand back."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any
 
 import attrs
 
@@ -77,10 +77,6 @@ class _LazyActions(Sequence[Action]):
     def __repr__(self) -> str:
         return f"<{len(self)} actions>"
 
-    @overload
-    def __getitem__(self, position: int) -> Action: ...
-    @overload
-    def __getitem__(self, position: slice) -> Sequence[Action]: ...
     def __getitem__(self, position: int | slice) -> Any:
         if isinstance(position, slice):
             return listed(self._ids[position], self._load)

@@ -17,11 +17,10 @@ from wal_gateway.authority import embedded
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.messages import Report
 from wal_gateway.authority.policy_reload import PolicyWatcher
-from wal_gateway.authority.protocol import Authority
 from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
-from wal_gateway.gateway.outbox import Outbox
+from wal_gateway.gateway.outbox import Authority, Outbox
 from wal_gateway.gateway.telemetry import DeferredStoreSource, Observers, Telemetry
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.observe.feed import Counters

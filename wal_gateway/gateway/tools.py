@@ -5,19 +5,23 @@ import hashlib
 import inspect
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from wal_gateway.authority.actions import Action, StoredAction
 from wal_gateway.authority.messages import ToolCapabilities
 from wal_gateway.errors import NOT_SET_UP, BadArguments
+from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.failures import Matchers
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.policy.model import Effect, ToolSettings
 from wal_gateway.policy.templates import Template
 from wal_gateway.records import kinds, values
+
+if TYPE_CHECKING:
+    from wal_gateway.gateway.dispatch import Named
 
 Form = Literal["plain", "coroutine", "generator", "async_generator"]
 _NO_RESULT: Any = object()
@@ -33,28 +37,6 @@ class Applied:
 @attrs.frozen
 class NotApplied:
     """The action had no effect."""
-
-
-class Shape(Protocol):
-    """How a function's or a dispatcher's arguments become stored ones, and back."""
-
-    @property
-    def schemas(self) -> Mapping[str, Mapping[str, Any]]: ...
-    @property
-    def result_type(self) -> Any: ...
-    @property
-    def recorded_names(self) -> list[str]: ...
-
-    @property
-    def defaults(self) -> Mapping[str, Any]: ...
-
-    @property
-    def has_hidden_input(self) -> bool: ...
-
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]: ...
-    def convert(self, bound: dict[str, Any], more_secret: Sequence[str] = ...) -> values.Json: ...
-    def rebuild(self, tree: values.Json) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
-    def restore(self, tree: values.Json) -> dict[str, Any]: ...
 
 
 def _matchers(given: Any) -> Matchers:
@@ -101,9 +83,8 @@ class Options:
     formerly: tuple[str, ...] = ()
 
     def __attrs_post_init__(self) -> None:
-        one_of(
-            "effect", "write" if self.effect is None else self.effect, "write", "idempotent", "read"
-        )
+        if self.effect is not None:
+            one_of("effect", self.effect, "write", "idempotent", "read")
         one_of("on_unknown", self.on_unknown, "quarantine", "compensate")
 
 
@@ -130,7 +111,8 @@ class Hooks(dict[kinds.Hook, Hook]):
 class Tool:
     name: str
     function: Callable[..., Any]
-    shape: Shape
+    # How its arguments become stored ones, and back.
+    shape: "Parameters | Named"
     options: Options = Options()
     hooks: Hooks = attrs.field(factory=Hooks)
     form: Form = attrs.field(
@@ -217,7 +199,7 @@ def typed_action(stored: StoredAction, tool: Tool | None) -> Action:
     """With values of the types that the tool's annotations name, where the tool is at hand."""
     args: dict[str, Any] = {}
     if stored.args is not None:
-        args = tool.shape.restore(stored.args.tree) if tool else values.restore(stored.args.tree)
+        args = values.restore(stored.args.tree, tool.shape.all_hints if tool else Any)
     result = None
     if stored.result is not None:
         result = values.restore(stored.result.tree, tool.shape.result_type if tool else Any)

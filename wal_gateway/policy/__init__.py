@@ -1,35 +1,17 @@
 """Rule files, and the decisions that they give."""
 
-from wal_gateway.policy.approvers import may_approve
 from wal_gateway.policy.diagnostics import InvalidPolicy, Position, Problem
 from wal_gateway.policy.engine import Explanation, Policy
 from wal_gateway.policy.globs import in_scope
 from wal_gateway.policy.history_reads import NotRecorded, recorded_history
-from wal_gateway.policy.loader import (
-    compile_policy,
-    compile_stored,
-    compile_stored_cached,
-    load_policy,
-    policy_text,
-)
-from wal_gateway.policy.model import (
-    ApprovalTerms,
-    Charge,
-    CredentialSpec,
-    Decision,
-    Effect,
-    PolicyInput,
-    Source,
-    ToolSettings,
-)
+from wal_gateway.policy.loader import compile_policy, compile_stored, load_policy, policy_text
+from wal_gateway.policy.model import ApprovalTerms, Decision, PolicyInput, Source, ToolSettings
+from wal_gateway.policy.rules import may_approve
 from wal_gateway.policy.sources import read_sources
 
 __all__ = [
     "ApprovalTerms",
-    "Charge",
-    "CredentialSpec",
     "Decision",
-    "Effect",
     "Explanation",
     "InvalidPolicy",
     "NotRecorded",
@@ -41,7 +23,6 @@ __all__ = [
     "ToolSettings",
     "compile_policy",
     "compile_stored",
-    "compile_stored_cached",
     "in_scope",
     "load_policy",
     "may_approve",

@@ -7,7 +7,7 @@ from wal_gateway.policy import language, templates
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
-from wal_gateway.policy.globs import Globs, is_literal
+from wal_gateway.policy.globs import GlobIndex, Globs, is_literal
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
 from wal_gateway.policy.rules import ArgumentTest, Rule
@@ -78,16 +78,11 @@ class Builder:
 
     def _rule(self, entry: Entry) -> Rule | None:
         verb: Any = next((verb for verb in language.VERBS if verb in entry), None)
-        arguments = [
-            self._argument_test(*pair, broad=verb != "allow") for pair in entry.get("args", ())
-        ]
+        broad = verb != "allow"
+        arguments = [self._argument_test(*pair, broad=broad) for pair in entry.get("args", ())]
         when = self._expression(entry, "when")
         if verb is None:
             return None
-        terms, broad = (
-            self._terms(entry, verb, "Remove it, or make this an `ask`."),
-            verb != "allow",
-        )
         message = " ".join((entry.text("message") or "").split())
         return Rule(
             entry.text("id") or "",
@@ -98,7 +93,7 @@ class Builder:
             tuple(sorted(filter(None, arguments), key=lambda test: test.name)),
             when,
             f"{message}." if message[-1:].isalnum() else message or None,
-            terms,
+            self._terms(entry, verb, "Remove it, or make this an `ask`."),
             entry,
         )
 
@@ -123,11 +118,8 @@ class Builder:
             if verb != "ask" and key in entry:
                 message = f"`{key}` means nothing here, as nobody is asked"
                 self._problems.add(entry.keys_at[key], message, remedy)
-        terms = {
-            "self_approval": entry.get("self_approval"),
-            "expires_seconds": entry.get("expires"),
-        }
-        given = {name: value for name, value in terms.items() if value is not None}
+        fields = {"self_approval": "self_approval", "expires": "expires_seconds"}
+        given = {field: entry[key] for key, field in fields.items() if key in entry}
         return ApprovalTerms(entry.text("id"), entry.texts("approvers"), **given)
 
     def _argument_test(self, names: Scalar, entry: Entry, *, broad: bool) -> ArgumentTest | None:
@@ -173,7 +165,7 @@ class Builder:
             if "compare" in entry
         )
         return Tools(
-            ((Globs(entry.texts("tools")), _settings(entry)) for entry in entries),
+            GlobIndex((Globs(entry.texts("tools")), _settings(entry)) for entry in entries),
             keys=self._templates(entries, "key"),
             targets=self._templates(entries, "target"),
             compared=self._claims("`compare` list", compared),

@@ -1,18 +1,7 @@
 """Every key of a rule file. The loader and the JSON Schema for editors both come from here."""
 
-from wal_gateway.policy.shapes import (
-    AMOUNT,
-    DURATION,
-    MOMENT,
-    Data,
-    Key,
-    ListOf,
-    MapOf,
-    Shape,
-    Struct,
-    choice,
-    text,
-)
+from wal_gateway.policy import shapes
+from wal_gateway.policy.shapes import Data, Key, ListOf, MapOf, Schema, Shape, Struct, choice, text
 
 VERBS = ("allow", "ask", "deny")
 MATCHERS = {
@@ -63,7 +52,9 @@ _FOR_TOOLS = Key(_TOOLS, "A tool glob, or a list of them.", required=True)
 APPROVAL_KEYS = {
     "approvers": Key(_PEOPLE, "Globs for who may answer. The default is any operator."),
     "self_approval": Key(choice(True, False), "`false` wants a second person."),
-    "expires": Key(DURATION, "The time to answer, and then to use the answer. The default is 24h."),
+    "expires": Key(
+        shapes.DURATION, "The time to answer, and then to use the answer. The default is 24h."
+    ),
 }
 
 _MATCHER = Struct(
@@ -115,9 +106,9 @@ _LIMIT = Struct(
     {
         "id": _ID,
         "tools": _FOR_TOOLS,
-        "max": Key(AMOUNT, "The most calls, or the largest sum.", required=True),
+        "max": Key(shapes.AMOUNT, "The most calls, or the largest sum.", required=True),
         "sum": Key(_CEL, "A CEL expression for what a call spends. Leave it out to count calls."),
-        "per": Key(DURATION, "A sliding window. Leave it out for no expiry."),
+        "per": Key(shapes.DURATION, "A sliding window. Leave it out for no expiry."),
         "by": Key(
             choice("run", "principal", "target", "all"), "Who shares it. The default is all."
         ),
@@ -132,7 +123,7 @@ _TOOL = Struct(
         "tools": _FOR_TOOLS,
         "effect": Key(_EFFECT, "What running the tool does."),
         "labels": Key(_NAMES, "Put on the run once the tool has started."),
-        "timeout": Key(DURATION, "How long a call may take."),
+        "timeout": Key(shapes.DURATION, "How long a call may take."),
         "key": Key(_TEMPLATE, "A business key, as a format string over the arguments."),
         "target": Key(_TEMPLATE, "What is acted on, as a format string over the arguments."),
         "secret": Key(_NAMES, "Arguments of which only a digest is kept."),
@@ -184,7 +175,7 @@ _TEST = Struct(
         "rule": Key(_NAME, "The rule or limit that must decide."),
         "labels": Key(_NAMES, "Labels that are on the run."),
         "trusted": Key(ListOf(_PROSE, or_one=True), "Context that was declared trusted."),
-        "now": Key(MOMENT, "The time of the call. The default is the present."),
+        "now": Key(shapes.MOMENT, "The time of the call. The default is the present."),
         "after": Key(ListOf(Struct("an earlier call", _CALL_KEYS)), "Calls that ran before."),
     },
     synonyms={"id": "name", "arguments": "args", "decision": "expect"},
@@ -204,3 +195,9 @@ FILE = Struct(
         "tests": Key(ListOf(_TEST), "Calls, with the decisions that they must get."),
     },
 )
+
+
+def json_schema() -> Schema:
+    """It knows the keys and their shapes. Conditions, patterns and ids are left to the loader."""
+    draft = "http://json-schema.org/draft-07/schema#"
+    return {"$schema": draft, "title": "wal-gateway rule file", **FILE.schema()}

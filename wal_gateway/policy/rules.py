@@ -1,15 +1,16 @@
-"""One rule, and whether it matches a call."""
+"""One rule: whether it matches a call, and who may answer when it asks."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from wal_gateway.policy.diagnostics import Position, Unevaluable
-from wal_gateway.policy.globs import Globs
+from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
+from wal_gateway.text import visible
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
@@ -144,3 +145,21 @@ class Rule:
 
 def _both(first: RuleResult, second: RuleResult) -> RuleResult:
     return first if _ALL.index(first.status) <= _ALL.index(second.status) else second
+
+
+def may_approve(
+    terms: Iterable[ApprovalTerms], approver: str, principals: Iterable[str]
+) -> str | None:
+    """Why `approver` may not answer a request made for `principals`, or None if they may."""
+    is_requester = approver.strip().casefold() in {each.strip().casefold() for each in principals}
+    for term in terms:
+        if term.approvers and not cached(tuple(term.approvers)).match(approver):
+            return visible(
+                f"{approver} is not among the approvers of the rule '{term.rule}' "
+                f"({', '.join(term.approvers)})."
+            )
+        if is_requester and not term.self_approval:
+            return visible(
+                f"{approver} made the request, and the rule '{term.rule}' wants a second person."
+            )
+    return None

@@ -58,9 +58,7 @@ def read_sources(path: Path) -> tuple[Source, ...]:
 def normalised(sources: Iterable[Source]) -> tuple[Source, ...]:
     """In order of name, without a byte order mark, and with line feeds."""
     return tuple(
-        Source(
-            each.name, each.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        )
+        Source(each.name, re.sub("\r\n?", "\n", each.text.removeprefix("\ufeff")))
         for each in sorted(sources, key=lambda source: source.name)
     )
 

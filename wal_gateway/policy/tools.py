@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from wal_gateway.policy.diagnostics import Position
-from wal_gateway.policy.globs import GlobIndex, Globs, covers, is_literal, overlap
+from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, ToolSettings
 
 T = TypeVar("T")
@@ -56,24 +56,17 @@ class Claims(Generic[T]):
                     break
 
 
+@attrs.frozen(eq=False, repr=False)
 class Tools:
     """All that `tools:` says."""
 
-    def __init__(
-        self,
-        entries: Iterable[tuple[Globs, ToolSettings]],
-        *,
-        keys: Claims[str],
-        targets: Claims[str],
-        compared: Claims[tuple[str, ...]],
-        errors: Claims[Errors],
-        renamed: Mapping[str, str],
-    ) -> None:
-        self._entries = GlobIndex(entries)
-        self._keys, self._targets, self._compared = keys, targets, compared
-        self._errors = errors
-        # Former name -> present name.
-        self.renamed = renamed
+    _entries: GlobIndex[ToolSettings]
+    _keys: Claims[str]
+    _targets: Claims[str]
+    _compared: Claims[tuple[str, ...]]
+    _errors: Claims[Errors]
+    # Former name -> present name.
+    renamed: Mapping[str, str]
 
     def settings(self, tool: str) -> ToolSettings:
         entries = self._entries.find(tool)

@@ -46,9 +46,8 @@ def _occurrences(value: str, text: str) -> Iterator[int]:
 def _end_of_repetition(text: str, start: int, period: int) -> int:
     end, step = start + period, 1
     while step:
-        if end + step <= len(text) and text.startswith(
-            text[end - period : end - period + step], end
-        ):
+        at = end - period
+        if end + step <= len(text) and text.startswith(text[at : at + step], end):
             end, step = end + step, step * 2
         else:
             step //= 2

@@ -10,14 +10,8 @@ from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
 from wal_gateway.errors import BadArguments
-from wal_gateway.policy import (
-    Decision,
-    Policy,
-    PolicyInput,
-    Source,
-    compile_policy,
-    recorded_history,
-)
+from wal_gateway.policy import Policy, compile_policy, recorded_history
+from wal_gateway.policy.model import Decision, PolicyInput, Source
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy_tools.history import Progress, records_of
 from wal_gateway.records import kinds
@@ -77,16 +71,10 @@ class PolicyDiff:
             return
         self.changed += 1
         if self.changed <= MAX_LISTED:
+            was = Verdict(record.body.decision, record.body.policy_rule)
+            now, errors = Verdict(decision.verdict, decision.rule), dict(decision.errors)
             self.changes.append(
-                Change(
-                    action_id=record.action_id,
-                    run_id=call.run_id,
-                    tool=call.tool,
-                    principal=call.principal,
-                    was=Verdict(record.body.decision, record.body.policy_rule),
-                    now=Verdict(decision.verdict, decision.rule),
-                    errors=dict(decision.errors),
-                )
+                Change(record.action_id, call.run_id, call.tool, call.principal, was, now, errors)
             )
 
     def give_up(self, record: Record, why: str) -> None:
@@ -142,10 +130,8 @@ def _as_recorded(view: View, record: Record, policies: _Policies, found: PolicyD
     if policy is None or recalled is None:
         found.give_up(record, _GONE)
         return
-    history = recorded_history(recalled.read)
-    found.compare(
-        record, recalled.call, policy.decide(recalled.call, history, charge=recalled.charge)
-    )
+    decision = policy.decide(recalled.call, recorded_history(recalled.read), charge=recalled.charge)
+    found.compare(record, recalled.call, decision)
 
 
 def _measures(policy: Policy | None, tool: str) -> set[tuple[str, str | None, str]]:

@@ -126,11 +126,8 @@ class _Covered:
         depth = max(depth for depth, _ in found)
         names = sorted({name for at, names in found if at == depth for name in names})
         otherwise = f"There is {listed(names[:_MOST_NAMED], 'and')}." if names else "Remove it."
-        who = (
-            f"`{next(iter(self.tools))}` has no"
-            if len(gaps) == 1
-            else "none of these tools has the"
-        )
+        tool = next(iter(self.tools))
+        who = f"`{tool}` has no" if len(gaps) == 1 else "none of these tools has the"
         message = f"{who} argument `{'.'.join(path[: depth + 1])}`"
         yield warning(position, message, did_you_mean(path[depth], names, otherwise))
 
@@ -174,13 +171,11 @@ def _mixed_arithmetic(tree: Expr, schema: Schema | None) -> Iterator[tuple[int, 
             types = {_number_type(child, schema): child for child in part.children}
             if types.keys() == {"integer", "number"}:
                 whole = types["integer"]
-                yield (
-                    start_of(whole),
-                    "this is an int beside a double, which cannot be evaluated in arithmetic",
-                    f"Write `{whole.value}.0`."
-                    if whole.kind == "constant"
-                    else "Put it in `double()`.",
-                )
+                message = "this is an int beside a double, which cannot be evaluated in arithmetic"
+                if whole.kind == "constant":
+                    yield start_of(whole), message, f"Write `{whole.value}.0`."
+                else:
+                    yield start_of(whole), message, "Put it in `double()`."
 
 
 def _number_type(tree: Expr, schema: Schema | None) -> str | None:
@@ -202,10 +197,6 @@ def _incomparable(
     for read in reads:
         declared = set(map(family, schemas.declared_types(_schema_at(schema, read.path))))
         if declared and read.compared_with and declared.isdisjoint(read.compared_with):
-            message = f"`{read.name}` is declared {listed(sorted(declared))}"
-            compared = listed(sorted(read.compared_with))
-            yield (
-                read.offset,
-                f"{message}, and is compared with {compared}",
-                "Add or remove the quotes.",
-            )
+            own, compared = listed(sorted(declared)), listed(sorted(read.compared_with))
+            message = f"`{read.name}` is declared {own}, and is compared with {compared}"
+            yield read.offset, message, "Add or remove the quotes."

@@ -8,7 +8,8 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.policy import Charge, Decision, Effect, Policy, PolicyInput
+from wal_gateway.policy import Policy
+from wal_gateway.policy.model import Charge, Decision, Effect, PolicyInput
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy.trust import occurs_whole
 

@@ -66,7 +66,7 @@ class _Test:
     entry: Entry
 
     def run(self) -> Result:
-        entry = self.entry
+        entry, name = self.entry, self.entry["name"].text
         history = MemoryHistory(
             run_labels=set(entry.texts("labels")), trusted=entry.texts("trusted")
         )
@@ -76,11 +76,9 @@ class _Test:
             notes = self._make_earlier_calls(history)
             explanation = self.policy.explain(self._call(entry), history)
         except BadArguments as error:
-            return Result(entry["name"].text, entry.position, str(error), None)
+            return Result(name, entry.position, str(error), None)
         failure = self._failure(explanation)
-        return Result(
-            entry["name"].text, entry.position, failure and " ".join([failure, *notes]), explanation
-        )
+        return Result(name, entry.position, failure and " ".join([failure, *notes]), explanation)
 
     def _make_earlier_calls(self, history: MemoryHistory) -> list[str]:
         """One that needs approval is taken to have got it. One that is denied leaves no trace."""
@@ -106,11 +104,8 @@ class _Test:
         )
 
     def _failure(self, explanation: Explanation) -> str | None:
-        decision, verdict, rule = (
-            explanation.decision,
-            self.entry["expect"],
-            self.entry.text("rule"),
-        )
+        decision = explanation.decision
+        verdict, rule = self.entry["expect"], self.entry.text("rule")
         if decision.verdict == verdict and (rule is None or rule in _reached(explanation)):
             return None
         expected = f"{verdict} by '{rule}'" if rule else verdict

@@ -7,6 +7,7 @@ import attrs
 from wal_gateway.authority.actions import moment
 from wal_gateway.authority.approvals import asked, has_lapsed
 from wal_gateway.authority.embedded import Authority
+from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
@@ -82,6 +83,6 @@ def _answer(
     reason: str | None,
     overturn: bool = False,
 ) -> ActionSummary:
-    run_sync(Authority(store).answer(action_id, answer, by, reason, SYNC, overturn=overturn))
+    run_sync(Authority(store).answer(Answer(action_id, answer, by, reason, overturn), SYNC))
     with store.read() as view:
         return summary(view.index.action(action_id))

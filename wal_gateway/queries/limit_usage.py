@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import attrs
 
-from wal_gateway.policy import Policy, compile_stored_cached
+from wal_gateway.policy import Policy
 from wal_gateway.policy.limits import Limit
+from wal_gateway.policy.loader import compile_stored_cached
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
 from wal_gateway.queries.index.lookups import charged_buckets

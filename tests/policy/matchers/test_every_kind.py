@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.matchers import KINDS, check_pattern, compile_matcher, resolve_paths
+from wal_gateway.policy.language import MATCHERS
+from wal_gateway.policy.matchers import check_pattern, compile_matcher, resolve_paths
 from wal_gateway.policy.model import MatchResult
 
 # A pattern, a value that it matches, and one that it does not.
@@ -16,7 +17,7 @@ SAMPLES = {
     "email": ("*@shop.test", "a@shop.test", "a@other.test"),
     "text": ("*a*a*a*b", "aaab", "aaa"),
 }
-every_kind = pytest.mark.parametrize("kind", KINDS)
+every_kind = pytest.mark.parametrize("kind", MATCHERS)
 awkward_text = st.lists(
     st.sampled_from([*"ab1./:@*?[]{},!-~ '\"\\$()<>|;\n\0ß\ud800", "**", "..", "::"]), max_size=10
 ).map("".join)
@@ -80,7 +81,7 @@ def test_threads_can_share_a_matcher(rule):
 @pytest.mark.parametrize(
     ("kind", "pattern", "remedy"),
     [
-        *((kind, " ", "empty") for kind in KINDS),
+        *((kind, " ", "empty") for kind in MATCHERS),
         ("text", "a" * 2000, "shorten"),
         ("text", "^rm .*", "regular expression"),
         ("text", ".*secret.*", "regular expression"),

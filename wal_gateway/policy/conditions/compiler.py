@@ -173,10 +173,8 @@ def _syntax_remedy(source: str, offset: int, message: str) -> str:
         return "Double the backslash, or write a raw string: `r'\\d+'`."
     if "unterminated" in message:
         return "Close the quote. If the text holds ` #`, put the whole value in quotes."
-    near = re.findall(r"^(?:\w+|[=&|])", source[offset:]) + re.findall(
-        r"(\w+) *$", source[:offset][-20:]
-    )
-    for word in near:
+    ahead = re.findall(r"^(?:\w+|[=&|])", source[offset:])
+    for word in ahead + re.findall(r"(\w+) *$", source[:offset][-20:]):
         if word in _FROM_PYTHON:
             return f"CEL writes `{word}` as `{_FROM_PYTHON[word]}`."
     return "Check the brackets, the quotes and the operators (`&&`, `||`, `!`, `==`)."

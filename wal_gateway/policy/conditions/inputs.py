@@ -14,7 +14,6 @@ from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import PolicyInput
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_FAMILIES = {"integer": "number"}
 
 CONTEXT: dict[str, Callable[[PolicyInput, Facts], Any]] = {
     "tool": lambda call, _: call.tool,
@@ -83,7 +82,7 @@ Input = ContextInput | ArgumentInput
 
 
 def family(json_type: str) -> str:
-    return _FAMILIES.get(json_type, json_type)
+    return "number" if json_type == "integer" else json_type
 
 
 def _find(call: PolicyInput, path: tuple[str, ...]) -> tuple[Any, Schema | None]:

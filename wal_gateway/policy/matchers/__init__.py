@@ -13,13 +13,7 @@ from wal_gateway.policy.matchers.path import PathKind
 from wal_gateway.policy.matchers.path_resolution import resolve_paths
 from wal_gateway.policy.matchers.text import TextKind
 
-__all__ = [
-    "KINDS",
-    "ArgumentMatcher",
-    "check_pattern",
-    "compile_matcher",
-    "resolve_paths",
-]
+__all__ = ["ArgumentMatcher", "check_pattern", "compile_matcher", "resolve_paths"]
 
 MAX_PATTERN_CHARS = 1024
 
@@ -30,7 +24,6 @@ _KINDS: dict[str, Kind[Any]] = {
     "email": EmailKind(),
     "text": TextKind(),
 }
-KINDS = tuple(_KINDS)
 
 
 def check_pattern(kind: str, pattern: str, *, broad: bool = True) -> str | None:

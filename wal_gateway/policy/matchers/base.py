@@ -74,12 +74,10 @@ class ArgumentMatcher:
 
     def _catches(self, item: object) -> MatchResult:
         found = _any_pattern(self.patterns, item, broad=True)
-        if (
-            found is MatchResult.NO
-            or _any_pattern(self.excepts, item, broad=False) is MatchResult.YES
-        ):
-            return MatchResult.NO
-        return found
+        if found is MatchResult.NO:
+            return found
+        is_excepted = _any_pattern(self.excepts, item, broad=False) is MatchResult.YES
+        return MatchResult.NO if is_excepted else found
 
     def _covers(self, item: object) -> bool:
         return (
