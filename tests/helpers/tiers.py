@@ -25,6 +25,7 @@ PLACES = {
         "integrations/test_openai_arrivals.py",
         "integrations/test_pydantic_ai_ways_in.py",
         "proxy/test_holds.py",
+        "proxy/test_process.py",
         "proxy/test_reference_servers.py",
         "proxy/test_served.py",
         "retention/test_crashes.py",

@@ -105,6 +105,7 @@ def check(site, planted):
         assert re.findall(f"{MARK}\\w*", repr(found)) == [], where
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(markers)
 def test_no_marker_reaches_an_observer(planted):

@@ -233,6 +233,7 @@ def test_any_odd_value_gives_an_answer_or_a_line(past, tmp_path, data):
         render.replay(rebuilt)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_input(past, tmp_path):
     proposal = json.loads(next(line for line in past.lines if b"tool_proposal" in line))
 
@@ -249,7 +250,8 @@ def test_memory_does_not_grow_with_the_input(past, tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(5000) < 1.2 * peak(500)
+    # Python keeps up to 2,000 freed tuples, so either peak may include 300 kB of them.
+    assert peak(15_000) < peak(2500) + 400_000
 
 
 def test_replay_cannot_reach_the_gateway(past):

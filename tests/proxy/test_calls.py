@@ -208,6 +208,7 @@ def test_a_write_is_not_repeated_while_its_task_is_open_or_after_it_is_lost(plac
     assert len(place.calls()) == 1
 
 
+@pytest.mark.extended
 def test_calls_past_the_limit_are_refused_and_other_messages_still_pass(place):
     proxy = place.start()
     for amount in range(MAX_CALLS_IN_FLIGHT):

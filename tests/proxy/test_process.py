@@ -69,7 +69,6 @@ def test_a_write_whose_client_had_gone_is_held_and_quoted_only_in_its_run(place,
     assert again.refusal("charge") is None  # the model was told, and asks again
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("ending", ["input", signal.SIGTERM, signal.SIGKILL])
 def test_no_process_is_left_behind(place, ending):
     proxy = place.start(server=STUBBORN)
