@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from console.visiting import Agent
+from console.visiting import Agent, words
 from sites import die
 from support import cli, cli_json
 
@@ -30,6 +30,15 @@ def agreed(site, visitor):
     for name, (metric, tile) in NAMES.items():
         assert len(status[name]) == metrics[metric] == int(tiles[tile]), name
     assert inbox == sum(len(status[name]) for name in ("awaiting_approval", "unknown", "holding"))
+    assert len(cli_json("approvals", "--log", site.log)) == len(status["awaiting_approval"])
+    listed = {action["id"]: action for action in cli_json("log", "--log", site.log)}
+    for action_id, action in listed.items():
+        page = visitor.get(f"/actions/{action_id}").text
+        assert re.search('data-standing="(.*?)"', page)[1] == action["standing"]
+        assert cli_json("show", action_id, "--log", site.log)["standing"] == action["standing"]
+    assert [a["id"] for a in listed.values() if a["holding"]] == [
+        a["id"] for a in status["holding"]
+    ]
     return [name for name in NAMES if status[name]]
 
 
@@ -48,6 +57,21 @@ def test_a_pause_outlives_its_process(site, console):
     site.gateway().recover()
     assert agreed(site, visitor) == ["paused"]
     assert "Paused, until" in cli("status", "--log", site.log).stdout
+
+
+def test_an_expired_request_waits_nowhere(site, console):
+    action_id, visitor = Agent(site).ask(), console.visitor()
+    assert agreed(site, visitor) == ["awaiting_approval"]
+    assert "1 waiting" in visitor.read("/runs", state="awaiting_approval")
+
+    site.pass_time(30 * 86400)
+
+    assert agreed(site, visitor) == []
+    assert "No run matches" in visitor.read("/runs", state="awaiting_approval")
+    assert "1 waiting" not in words(visitor.get("/runs"))
+    for command in (["log"], ["show", action_id]):
+        printed = cli(*command, "--log", site.log).stdout
+        assert "expired" in printed and "awaiting_approval" not in printed
 
 
 @pytest.mark.extended

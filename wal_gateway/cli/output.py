@@ -104,6 +104,8 @@ def _disposition(action: "Summary") -> str | None:
     words: list[str] = [] if action.disposition == "none" else [action.disposition]
     if successor := getattr(action, "superseded_by", None):
         words = [f"retried as {successor}"]
+    if getattr(action, "standing", None) == "expired":
+        words = ["expired"]
     if getattr(action, "holding", False):
         words.append("holding")
     if repeats := getattr(action, "repeats", None):

@@ -34,9 +34,10 @@ def show(action_id: o.ActionId, *, common: o.Common) -> None:
 
 def _print_action(action: "ActionRecords") -> None:
     say(f"Action {action.id}: {action.tool}", bold=True)
-    standing = [action.state, action.outcome, action.disposition]
+    disposition = "expired" if action.standing == "expired" else action.disposition
+    words = [action.state, action.outcome, disposition]
     facts = {
-        "state": ", ".join(word for word in standing if word not in (None, "none", "unknown")),
+        "state": ", ".join(word for word in words if word not in (None, "none", "unknown")),
         "run": action.run_id,
         "principal": action.principal,
         "target": action.target,
@@ -70,7 +71,7 @@ def _time(record: Fields) -> str:
 
 
 def _advice(action: "ActionRecords") -> str | None:
-    if action.disposition == "awaiting_approval":
+    if action.standing == "waiting":
         return f"Answer with `wal-gateway approve {action.id}` or `reject {action.id}`."
     if action.disposition == "rejected":
         return f"Until the request expires, `wal-gateway approve {action.id}` overturns this."

@@ -91,7 +91,6 @@ class History:
 
 @attrs.frozen
 class ActionDetail(ActionSummary):
-    standing: str
     version: str
     args: StoredValue | OversizedValue | None
     decision: kinds.Decided
@@ -110,18 +109,17 @@ def action_details(
     action_status.require_ids(action_ids, MAX_ACTIONS)
     found = []
     with store.read() as view:
-        standings = action_status.Standings(store, view)
+        statuses = action_status.Statuses(store, view)
         for action_id in action_ids:
             action = action_status.action_in(view, action_id)
             decided = asked(view, action)
             detail = ActionDetail(
-                **summary_fields(action),
-                standing=standings.of(action),
+                **summary_fields(action, statuses.of(action)),
                 version=action_status.version(action),
                 args=_value(view, action.id, max_bytes),
                 decision=decided,
-                explanation=_explanation(view, action, decided, standings.now, brief),
-                request=_approval(view, action, decided, by, standings.now),
+                explanation=_explanation(view, action, decided, statuses.now, brief),
+                request=_approval(view, action, decided, by, statuses.now),
                 may_be_running=action.may_be_running,
                 error_type=action.error_type,
                 history=None if brief else _history(view, action, max_bytes),

@@ -1,4 +1,7 @@
-"""Where actions stand now, and which of them wait for a person. No payload is read."""
+"""An action's status: the one word that commands, metrics and the console give for it.
+
+Answers call it `standing`. No payload is read.
+"""
 
 import functools
 
@@ -18,7 +21,7 @@ MAX_IDS = 1000
 UNSETTLED = ("unknown", "settling", "quarantined")
 # Only an operator's `resolve` is sure to end these. `holding` is a failure that has held a call.
 TO_RESOLVE = (*UNSETTLED, "holding")
-# What `status`, the metrics and the console count, and the standings that each takes in. A pause
+# What `status`, the metrics and the console count, and the statuses that each takes in. A pause
 # outlives its process, as a framework may resume the call in another.
 GROUPS = {
     "running": ("starting", "running", "recovering"),
@@ -37,19 +40,40 @@ _WORDS: dict[states.Phase, str] = {
 }
 
 
-class Standings:
-    """A phase, corrected for what no record says yet: a lapsed request, a process that is gone."""
+class Statuses:
+    """One view's actions and processes. The clock is read once, and each process is probed once."""
 
     def __init__(self, store: Store, view: View) -> None:
+        self._view = view
+        # The clock by which calls are decided, which never goes back.
         self.now = view.reading().time
-        self._is_alive = functools.cache(store.is_alive)
+        self.is_alive = functools.cache(store.is_alive)
+
+    @functools.cached_property
+    def live_owners(self) -> list[rows.OwnerRow]:
+        return [owner for owner in self._view.index.owners().values() if self.is_alive(owner.id)]
+
+    @property
+    def is_policy_stale(self) -> bool:
+        return any(owner.stale_seq is not None for owner in self.live_owners)
+
+    @functools.cached_property
+    def watched(self) -> list[tuple[ActionRow, str]]:
+        """Every action that is open, unsettled or holding, oldest first, with its status."""
+        watches = (rows.OPEN, rows.UNSETTLED, rows.HOLDING)
+        found = [action for watch in watches for action in self._view.index.watched(watch)]
+        return [(action, self.of(action)) for action in sorted(found, key=lambda each: each.id)]
+
+    def having(self, *statuses: str) -> list[ActionRow]:
+        return [action for action, status in self.watched if status in statuses]
 
     def of(self, action: ActionRow) -> str:
+        """Its phase, corrected for what no record says yet: an expiry, or a process's death."""
         if approvals.has_lapsed(action, self.now):
             return "expired"
         if action.phase in states.UNSETTLED:
             return action.disposition if action.disposition in UNSETTLED else "unknown"
-        is_orphan = action.phase in states.OWNED and not self._is_alive(action.owner)
+        is_orphan = action.phase in states.OWNED and not self.is_alive(action.owner)
         if action.phase == "failed" or (is_orphan and action.phase == "rechecking"):
             return "holding" if action.has_held else "failed"
         if is_orphan:
@@ -70,23 +94,9 @@ def waiting(store: Store) -> list[WaitingAction]:
     with store.read() as view:
         return [
             WaitingAction(action.id, word, version(action))
-            for action, word in watched(store, view)
+            for action, word in Statuses(store, view).watched
             if word in ("waiting", *TO_RESOLVE)
         ]
-
-
-def watched(store: Store, view: View) -> list[tuple[ActionRow, str]]:
-    """Every action that is open, unsettled or holding, oldest first, with its standing."""
-    standing = Standings(store, view)
-    watches = (rows.OPEN, rows.UNSETTLED, rows.HOLDING)
-    found = [action for watch in watches for action in view.index.watched(watch)]
-    return [(action, standing.of(action)) for action in sorted(found, key=lambda each: each.id)]
-
-
-def grouped(found: list[tuple[ActionRow, str]]) -> dict[str, list[ActionRow]]:
-    return {
-        name: [action for action, word in found if word in words] for name, words in GROUPS.items()
-    }
 
 
 def action_in(view: View, action_id: int) -> ActionRow:
@@ -106,8 +116,8 @@ def standings(store: Store, action_ids: list[int]) -> list[str]:
     """One word for where each action stands now."""
     require_ids(action_ids)
     with store.read() as view:
-        standing = Standings(store, view)
-        return [standing.of(action_in(view, each)) for each in action_ids]
+        statuses = Statuses(store, view)
+        return [statuses.of(action_in(view, each)) for each in action_ids]
 
 
 @query(name="console_version")

@@ -7,6 +7,7 @@ import attrs
 
 from wal_gateway.authority.actions import Summary, phases_in, require_action
 from wal_gateway.errors import BadArguments
+from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
@@ -18,6 +19,8 @@ MAX_LISTED = 10_000
 
 @attrs.frozen
 class ActionSummary(Summary):
+    # Its status. Unlike `state`, it knows of an expiry or a crash that no record tells of yet.
+    standing: str
     # It failed, and has held a repeat of its call.
     holding: bool
     superseded_by: int | None
@@ -60,6 +63,7 @@ def list_actions(
         raise BadArguments(f"newest is from 1 to {MAX_LISTED:,}. Page with before_id.")
     found = []
     with store.read() as view:
+        statuses = Statuses(store, view)
         for action_id in view.index.action_ids(
             run_id=run_id,
             principal=principal,
@@ -70,7 +74,8 @@ def list_actions(
             before_id=before_id,
             newest=newest,
         ):
-            fields = summary_fields(view.index.action(action_id))
+            action = view.index.action(action_id)
+            fields = summary_fields(action, statuses.of(action))
             found.append(ListedAction(**fields, repeats=_repeats(view, action_id)))
             view.index.trim()
     return found
@@ -81,7 +86,7 @@ def show(store: Store, *, action_id: int, with_values: bool = True) -> ActionVal
     """One action with its records and, if asked for, its arguments and result."""
     with store.read() as view:
         action, records = require_action(view, action_id), view.records_of(action_id)
-        fields = summary_fields(action)
+        fields = summary_fields(action, Statuses(store, view).of(action))
         fields["records"] = [record.fields for record in records]
         if not with_values:
             return ActionRecords(**fields)
@@ -93,16 +98,19 @@ def show(store: Store, *, action_id: int, with_values: bool = True) -> ActionVal
         )
 
 
-def summary_fields(action: ActionRow) -> dict[str, Any]:
+def summary_fields(action: ActionRow, status: str) -> dict[str, Any]:
     """The arguments of `ActionSummary`, which its subclasses take too."""
     return attrs.asdict(Summary.of(action), recurse=False) | {
-        "holding": action.phase in states.FAILED and action.has_held,
+        "standing": status,
+        "holding": status == "holding",
         "superseded_by": action.superseded_by,
     }
 
 
-def summary(action: ActionRow) -> ActionSummary:
-    return ActionSummary(**summary_fields(action))
+def summary(store: Store, action_id: int) -> ActionSummary:
+    with store.read() as view:
+        action = view.index.action(action_id)
+        return ActionSummary(**summary_fields(action, Statuses(store, view).of(action)))
 
 
 def shown_value(view: View, seq: int | None) -> Any:

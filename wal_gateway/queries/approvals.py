@@ -5,10 +5,11 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.authority.actions import moment
-from wal_gateway.authority.approvals import asked, has_lapsed
+from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds
@@ -31,12 +32,7 @@ class ApprovalRequest(ActionSummary):
 def approvals(store: Store) -> list[ApprovalRequest]:
     """The calls that wait for approval, with their arguments."""
     with store.read() as view:
-        now = view.reading().time
-        return [
-            _request(view, action)
-            for action in view.index.watched(rows.OPEN)
-            if action.phase == "awaiting" and not has_lapsed(action, now)
-        ]
+        return [_request(view, action) for action in Statuses(store, view).having("waiting")]
 
 
 @query()
@@ -67,7 +63,7 @@ def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> 
 def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
     decided = asked(view, action)
     return ApprovalRequest(
-        **summary_fields(action),
+        **summary_fields(action, "waiting"),
         **terms_fields(view, action, decided),
         rule=decided.policy_rule,
         reason=decided.reason,
@@ -84,5 +80,4 @@ def _answer(
     overturn: bool = False,
 ) -> ActionSummary:
     run_sync(Authority(store).answer(Answer(action_id, answer, by, reason, overturn), SYNC))
-    with store.read() as view:
-        return summary(view.index.action(action_id))
+    return summary(store, action_id)

@@ -12,7 +12,8 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.observe import event_pages, vocabulary
 from wal_gateway.observe.metrics import Latency, Metrics
 from wal_gateway.observe.record_to_event import POLICY_RESULTS, TOOL_OUTCOMES
-from wal_gateway.queries import action_status, limit_usage
+from wal_gateway.queries import limit_usage
+from wal_gateway.queries.action_status import GROUPS, Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
 from wal_gateway.queries.index.lookups import charged_buckets
@@ -20,7 +21,6 @@ from wal_gateway.queries.index.schema import BUCKET_SECONDS
 from wal_gateway.records.kinds import Decided, Ended, Intent
 from wal_gateway.store import Store, View
 from wal_gateway.store.derived_index import Progress
-from wal_gateway.store.index import rows
 
 MAX_BUCKETS = 2000
 
@@ -60,25 +60,33 @@ class _Counts:
 
 
 def snapshot(store: Store, progress: Progress | None = None) -> Metrics:
-    with open_index(store, progress) as db:
+    with open_index(store, progress) as db, store.read() as view:
         counts = _Counts([row[2:] for row in db.execute("SELECT * FROM counts WHERE width = 0")])
-        with store.read() as view:
-            # The clock by which calls are decided, which never goes back.
-            now = view.reading().time
-            live = [owner for owner in view.index.owners().values() if store.is_alive(owner.id)]
-            standing = _standing(view, live, action_status.watched(store, view))
-            limit_use = _limit_use(db, view, live, now)
-    return attrs.evolve(
-        standing,
-        limit_use=limit_use,
-        limits_exceeded=counts.events(Decided.kind, reason="limit"),
-        reconnects=counts.events("lifecycle_transition", "reconnecting"),
-        policy_outcomes=counts.decisions(),
-        tool_outcomes=counts.outcomes(Ended.kind, TOOL_OUTCOMES),
-        inference_outcomes=counts.outcomes("inference_result", vocabulary.OUTCOMES),
-        tool_latency=counts.latency(Ended.kind),
-        inference_latency=counts.latency("inference_result"),
-    )
+        statuses = Statuses(store, view)
+        live = statuses.live_owners
+        sizes = {name: len(statuses.having(*members)) for name, members in GROUPS.items()}
+        return Metrics(
+            ready=bool(live),
+            stale_policy=statuses.is_policy_stale,
+            active_runs=len(
+                {e.run_id for owner in live for e in view.index.open_entries(owner.id)}
+            ),
+            active_calls=sizes["running"],
+            paused_actions=sizes["paused"],
+            open_approvals=sizes["awaiting_approval"],
+            unknown_actions=sizes["unknown"],
+            quarantined_actions=len(statuses.having("quarantined")),
+            holding_actions=sizes["holding"],
+            events_recorded=view.last_seq(),
+            limit_use=_limit_use(db, view, statuses),
+            limits_exceeded=counts.events(Decided.kind, reason="limit"),
+            reconnects=counts.events("lifecycle_transition", "reconnecting"),
+            policy_outcomes=counts.decisions(),
+            tool_outcomes=counts.outcomes(Ended.kind, TOOL_OUTCOMES),
+            inference_outcomes=counts.outcomes("inference_result", vocabulary.OUTCOMES),
+            tool_latency=counts.latency(Ended.kind),
+            inference_latency=counts.latency("inference_result"),
+        )
 
 
 @query("observer")
@@ -112,38 +120,17 @@ def activity(
     ]
 
 
-def _standing(
-    view: View, live: list[rows.OwnerRow], watched: list[tuple[rows.ActionRow, str]]
-) -> Metrics:
-    index, alive = view.index, {owner.id for owner in live}
-    groups = action_status.grouped(watched)
-    return Metrics(
-        ready=bool(live),
-        stale_policy=any(owner.stale_seq is not None for owner in live),
-        active_runs=len({entry.run_id for owner in alive for entry in index.open_entries(owner)}),
-        active_calls=len(groups["running"]),
-        paused_actions=len(groups["paused"]),
-        open_approvals=len(groups["awaiting_approval"]),
-        unknown_actions=len(groups["unknown"]),
-        quarantined_actions=sum(word == "quarantined" for _, word in watched),
-        holding_actions=len(groups["holding"]),
-        events_recorded=view.last_seq(),
-    )
-
-
-def _limit_use(
-    db: sqlite3.Connection, view: View, live: list[rows.OwnerRow], now: int
-) -> float | None:
+def _limit_use(db: sqlite3.Connection, view: View, statuses: Statuses) -> float | None:
     """Under the policies of the live gateways. None if their text cannot be read."""
     if not db.execute("SELECT 1 FROM charged LIMIT 1").fetchall():
         return 0.0
     shares = []
-    for digest in {owner.policy_digest for owner in live if owner.policy_digest}:
+    for digest in {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}:
         with contextlib.suppress(GatewayError):
             policy = limit_usage.stored_policy(view, digest)
             shares += [0.0] if policy else []
             for limit in policy.contents.limits if policy else ():
                 for bucket in charged_buckets(db, limit.id):
-                    used = Decimal(limit_usage.use_of(view, limit, bucket, now).used)
+                    used = Decimal(limit_usage.use_of(view, limit, bucket, statuses.now).used)
                     shares.append(float(used / limit.max) if limit.max else 1.0)
     return max(shares, default=None)

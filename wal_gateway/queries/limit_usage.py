@@ -8,6 +8,7 @@ import attrs
 from wal_gateway.policy import Policy
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.loader import compile_stored_cached
+from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
 from wal_gateway.queries.index.lookups import charged_buckets
@@ -75,13 +76,13 @@ def _fullest(store: Store) -> list[LimitUse]:
     """Under the policies of the live gateways or, if there is none, the newest."""
     found: list[LimitUse] = []
     with open_index(store) as db, store.read() as view:
-        now, live = view.reading().time, view.index.owners().values()
-        digests = {o.policy_digest for o in live if o.policy_digest and store.is_alive(o.id)}
+        statuses = Statuses(store, view)
+        digests = {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}
         for digest in sorted(digests) or filter(None, [view.index.newest_policy()]):
             policy = stored_policy(view, digest)
             for limit in policy.contents.limits if policy else ():
                 buckets = charged_buckets(db, limit.id) or [""]
-                uses = [use_of(view, limit, bucket, now) for bucket in buckets]
+                uses = [use_of(view, limit, bucket, statuses.now) for bucket in buckets]
                 uses.sort(key=lambda use: Decimal(use.used), reverse=True)
                 found += [use for use in uses[:_SHOWN_PER_LIMIT] if use not in found]
     return found

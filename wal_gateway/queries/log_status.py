@@ -3,8 +3,8 @@
 import attrs
 
 from wal_gateway.authority.actions import moment
-from wal_gateway.queries import action_status
-from wal_gateway.queries.actions import ActionSummary, summary
+from wal_gateway.queries.action_status import GROUPS, Statuses
+from wal_gateway.queries.actions import ActionSummary, summary_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Store, View, clock
@@ -57,13 +57,21 @@ def status(store: Store) -> LogStatus:
     """What needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
     signs_of_loss = store.signs_of_loss()
     with store.read() as view:
-        groups = action_status.grouped(action_status.watched(store, view))
+        statuses = Statuses(store, view)
+        groups = {
+            name: [
+                ActionSummary(**summary_fields(action, status))
+                for action, status in statuses.watched
+                if status in members
+            ]
+            for name, members in GROUPS.items()
+        }
         owners = [
             Owner(
                 id=owner.id,
                 pid=owner.pid,
                 host=owner.host,
-                alive=store.is_alive(owner.id),
+                alive=statuses.is_alive(owner.id),
                 policy_digest=owner.policy_digest,
                 stale_policy=owner.stale_seq is not None,
             )
@@ -75,10 +83,10 @@ def status(store: Store) -> LogStatus:
         return LogStatus(
             records=view.last_seq(),
             actions=counts,
-            **{name: [*map(summary, actions)] for name, actions in groups.items()},
+            **groups,
             owners=owners,
             clock_jump=_clock_jump(view),
-            stale_policy=any(owner.alive and owner.stale_policy for owner in owners),
+            stale_policy=statuses.is_policy_stale,
             signs_of_loss=signs_of_loss,
         )
 

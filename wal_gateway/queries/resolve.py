@@ -21,7 +21,6 @@ Plan = Literal["resolve", "correct", "leave", "refuse"]
 
 @attrs.frozen
 class Resolvable(ActionSummary):
-    standing: str
     may_be_running: bool
     plan: Plan
 
@@ -60,8 +59,7 @@ def resolvable(
     )
     return [
         Resolvable(
-            **summary_fields(action),
-            standing=standing,
+            **summary_fields(action, standing),
             may_be_running=action.may_be_running,
             plan=_plan(action, standing, applied),
         )
@@ -90,16 +88,15 @@ def resolve(
             raise BadArguments(f"The result cannot be recorded: {error}.") from None
     request = m.Resolve(action_id, applied, by, result, reason, corrects_success)
     run_sync(Authority(store).resolve(request, SYNC))
-    with store.read() as view:
-        return summary(view.index.action(action_id))
+    return summary(store, action_id)
 
 
 def _named(store: Store, action_ids: list[int]) -> list[tuple[ActionRow, str]]:
     action_status.require_ids(action_ids, MAX_LISTED)
     with store.read() as view:
-        standings = action_status.Standings(store, view)
+        statuses = action_status.Statuses(store, view)
         actions = [action_status.action_in(view, each) for each in action_ids]
-        return [(action, standings.of(action)) for action in actions]
+        return [(action, statuses.of(action)) for action in actions]
 
 
 def _selected(
@@ -108,7 +105,7 @@ def _selected(
     with store.read() as view:
         waiting = [
             (action, standing)
-            for action, standing in action_status.watched(store, view)
+            for action, standing in action_status.Statuses(store, view).watched
             if standing in action_status.TO_RESOLVE and action.id > after_id
         ]
         phases = {action.phase for action, _ in waiting}

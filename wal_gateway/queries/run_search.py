@@ -116,11 +116,11 @@ def search(
 def _expired_requests(store: Store, db: sqlite3.Connection) -> dict[str, list[str]]:
     """By run, the tools of the requests that wait in the index but have expired with no record."""
     with store.read() as view:
-        watched = action_status.watched(store, view)
+        requests = action_status.Statuses(store, view).having("expired")
     expired = collections.defaultdict(list)
     sql = "SELECT 1 FROM actions WHERE id = ? AND phase = 'awaiting'"
-    for action, status in watched:
-        if status == "expired" and db.execute(sql, (action.id,)).fetchall():
+    for action in requests:
+        if db.execute(sql, (action.id,)).fetchall():
             expired[action.run_id].append(action.tool)
     return expired
 

@@ -44,7 +44,7 @@ def policy_dependents(store: Store, *, tools: list[str]) -> list[Dependents]:
     found = {name: Dependents(name, Tally(0, []), Tally(0, [])) for name in tools}
     lapsed = set()
     with store.read() as view:
-        for action, standing in action_status.watched(store, view):
+        for action, standing in action_status.Statuses(store, view).watched:
             if standing in ("expired", "abandoned"):
                 lapsed.add(action.id)
             elif action.tool in found and standing != "failed":

@@ -78,8 +78,10 @@ TAKEN_IN = "rank IS NOT NULL"
 WRITE = "code IN ('write', 'idempotent')"
 ANSWER = "type IN ('result', 'withheld', 'repeat')"
 RESULT = f"{ANSWER} AND type <> 'repeat'"
-HAS_CONTENT_HASH = "substr(content_hash, 1, 16) = substr(:key, 1, 16) AND content_hash = :key"
-HAS_RESULT_HASH = "substr(result_hash, 1, 16) = substr(:key, 1, 16) AND result_hash = :key"
+# Without the +, SQLite would put :key in the column's place, and so miss the index of prefixes.
+_HAS_HASH = "{0} IS NOT NULL AND substr({0}, 1, 16) = substr(:key, 1, 16) AND +{0} = :key"
+HAS_CONTENT_HASH = _HAS_HASH.format("content_hash")
+HAS_RESULT_HASH = _HAS_HASH.format("result_hash")
 
 BUCKET_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 
