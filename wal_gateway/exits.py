@@ -133,10 +133,8 @@ def _main_stack() -> list[FrameType]:
 
 
 def _has_returned(frame: FrameType | None) -> bool:
-    return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in (
-        "RETURN_VALUE",
-        "RETURN_CONST",
-    )
+    returns = ("RETURN_VALUE", "RETURN_CONST")
+    return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in returns
 
 
 def _read_code(ending: SystemExit) -> object:

@@ -31,12 +31,8 @@ class Periodic:
         self._seconds, self._step, self._on_stop = seconds, step, on_stop
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.is_stopped = False
-        self._thread = threading.Thread(
-            target=self._run,
-            args=(seconds if first_wait is None else first_wait,),
-            name=f"wal-gateway-{name}",
-            daemon=True,
-        )
+        wait, name = seconds if first_wait is None else first_wait, f"wal-gateway-{name}"
+        self._thread = threading.Thread(target=self._run, args=(wait,), name=name, daemon=True)
 
     def start(self) -> None:
         self._thread.start()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rule_files import decide, deny_when
 
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.policy import NotRecorded, recorded_history
+from wal_gateway.policy import NotRecorded, RecordedHistory
 from wal_gateway.policy_tools.simulate import MemoryHistory
 
 INTEGER, NUMBER, STRING = ({"type": name} for name in ("integer", "number", "string"))
@@ -222,10 +222,10 @@ def test_facts_hold_what_was_read_and_give_the_same_decision_again():
     assert decision.reason == "rule"
     assert decision.verdict == "deny"
     assert facts.keys() == {"labels", "calls", "now", "trusts"}
-    assert decide(policy, "t", {"x": "word"}, recorded_history(facts)) == decision
+    assert decide(policy, "t", {"x": "word"}, RecordedHistory(facts)) == decision
     assert decide(policy, "other", history=history).facts == {}
     with pytest.raises(NotRecorded):
-        decide(policy, "t", {"x": "one"}, recorded_history(facts))
+        decide(policy, "t", {"x": "one"}, RecordedHistory(facts))
 
 
 def test_a_failure_to_read_the_log_is_not_swallowed_by_cel():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from wal_gateway.authority import approvals, liveness, recovery, refusals
+from wal_gateway.authority import approvals, owners, recovery, refusals
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import require_action, stored_value
 from wal_gateway.authority.context import StepContext
@@ -97,7 +97,7 @@ class _Repeats:
         yield from map(self._outright, filter(self._is_own, held))
         search = Search(self._index, matcher.side, now)
         if not matcher.is_read:
-            if twin := liveness.twin_of_the_silent(self._transaction, search, self._caller):
+            if twin := owners.twin_of_the_silent(self._transaction, search, self._caller):
                 yield Match(twin, holds.ROWS["unknown"], is_premature=True)
             if request.rerun is not None and not self._call.key_hashes:
                 rerun, skip = self._index.entry(request.rerun[0]), request.rerun[1]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from wal_gateway.authority.owners import Lease
 from wal_gateway.policy.globs import cached
 from wal_gateway.store import View
 from wal_gateway.store.index.rows import ActionRow, EntryRow, RunRow
@@ -41,6 +40,15 @@ class AccessScope:
 
 
 EVERYTHING = AccessScope()
+
+
+@attrs.frozen
+class Lease:
+    """The terms of an owner in another process, which is alive for as long as it renews."""
+
+    seconds: float
+    pid: int
+    host: str
 
 
 @attrs.frozen

@@ -66,9 +66,8 @@ def recall(view: View, record: Record) -> Recalled | None:
         tuple(map(tuple, facts.get("scopes", ()))),
         facts.get("root"),
     )
-    return Recalled(
-        call, facts.get("read", {}), not facts.get("further_attempt"), facts.get("base_dir")
-    )
+    charge = not facts.get("further_attempt")
+    return Recalled(call, facts.get("read", {}), charge, facts.get("base_dir"))
 
 
 def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -> Policy | None:

@@ -1,25 +1,21 @@
-"""Owners arriving, leaving, and being found dead."""
+"""Owners arriving, leaving, and being found dead.
+
+A killed owner's lease outlives it by some seconds, and its restart may come sooner. Whoever
+might be that restart waits until the silent owner renews its lease, or the lease lapses.
+"""
 
 import os
 from typing import Literal
 
-import attrs
-
+from wal_gateway.authority.callers import AccessScope, Lease
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Transaction
 from wal_gateway.store.database import Presence
 from wal_gateway.store.index import rows
+from wal_gateway.store.index.holds import Search
+from wal_gateway.store.index.rows import ActionRow, EntryRow
 
 Ending = Literal["closed", "died", "vanished"]
-
-
-@attrs.frozen
-class Lease:
-    """The terms of an owner in another process, which is alive for as long as it renews."""
-
-    seconds: float
-    pid: int
-    host: str
 
 
 class Owners:
@@ -79,3 +75,30 @@ class Owners:
         self._established.discard(owner)
         if ending != "vanished":
             transaction.after_commit.append(lambda: self._presence.remove(owner))
+
+
+def twin_of_the_silent(
+    transaction: Transaction, search: Search, caller: EntryRow
+) -> ActionRow | None:
+    """An action that would hold the call if its owner were dead, and which may be.
+
+    That owner has been silent since the caller's run was entered.
+    """
+    if transaction.index.owners().keys() <= {caller.owner}:
+        return None
+    for silent in transaction.leases.silent_since(caller.entered_at) - {caller.owner}:
+        if twin := search.match_if_cut_off(silent):
+            return twin
+    return None
+
+
+def count_silent(
+    transaction: Transaction, since: int, asker: str | None, access: AccessScope
+) -> int:
+    """Silent owners that are in the middle of something which is in the asker's reach."""
+    index = transaction.index
+    return sum(
+        any(access.has_entry(transaction, entry) for entry in index.open_entries(owner))
+        or any(access.has_action(transaction, each) for each in index.watched(rows.OPEN, owner))
+        for owner in transaction.leases.silent_since(since) - {asker}
+    )

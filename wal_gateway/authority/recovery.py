@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from wal_gateway.authority import approvals, liveness
+from wal_gateway.authority import approvals
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
-from wal_gateway.authority.owners import Owners
+from wal_gateway.authority.owners import Owners, count_silent
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
 from wal_gateway.store import Prerequisite, Transaction
@@ -29,7 +29,7 @@ def survey(
     for action in transaction.index.watched(rows.OPEN):
         approvals.let_lapse(transaction, action)
     since = request.since or transaction.leases.clock()
-    return m.Surveyed(since, liveness.count_silent(transaction, since, request.owner, access))
+    return m.Surveyed(since, count_silent(transaction, since, request.owner, access))
 
 
 def is_held_by(action: ActionRow, request: m.Admit | m.Settle | m.Undo) -> bool:

@@ -27,12 +27,11 @@ def convert_arguments(
         try:
             tree[name] = values.secret_tree(value) if name in secret else converter.tree(value)
         except values.Unconvertible as error:
+            fact = f"{tool} did not run: its argument {name!r} cannot be recorded, as {error}."
             raise BadArguments(
-                f"{tool} did not run: its argument {name!r} cannot be recorded, as {error}. Pass "
-                f"plain data, or leave the parameter out of the log with ignore=[{name!r}]."
-            ).telling_model(
-                f"{tool} did not run: its argument {name!r} cannot be recorded, as {error}."
-            ) from None
+                f"{fact} Pass plain data, or leave the parameter out of the log with "
+                f"ignore=[{name!r}]."
+            ).telling_model(fact) from None
     if TAG in tree or not all(map(str.isascii, tree)):
         # Names from a model's JSON may need a tagged form themselves.
         pairs = [[converter.tree(name), value] for name, value in tree.items()]

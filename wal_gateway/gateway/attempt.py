@@ -138,11 +138,9 @@ class Attempt:
         return completion
 
     def _verdict(self, permit: m.Permit, completion: Completion, *, final: bool) -> m.Verdict:
-        verdict = m.Verdict(
-            self.session.owner, self.request_id, permit.action_id, permit.attempt, "hook_failed"
-        )
-        verdict.final, answer = final, completion.value
-        verdict.idempotency_key = permit.idempotency_key
+        owner, answer = self.session.owner, completion.value
+        verdict = m.Verdict(owner, self.request_id, permit.action_id, permit.attempt, "hook_failed")
+        verdict.final, verdict.idempotency_key = final, permit.idempotency_key
         if completion.error is None:
             if permit.hook == "compensate":
                 verdict.finding = "compensated"

@@ -1,8 +1,8 @@
 """What a tool can ask about its own call, and how a caller names one."""
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -25,23 +25,16 @@ class CurrentCall:
 
 
 _OWN_CODE = Origin()
+_Named = tuple[str | None, Origin]
 
-running: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar(
-    "wal_gateway.current_call", default=None
-)
+running = ContextVar[CurrentCall | None]("wal_gateway.current_call", default=None)
 # Set by an integration that had to admit a call before its framework ran the tool. Given the
 # tool, its arguments' tree and the I/O mode, it hands over that call, or None.
-admitted: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
-    "wal_gateway.admitted", default=None
-)
+admitted = ContextVar[Callable[..., Any] | None]("wal_gateway.admitted", default=None)
 # A list, so that the call that takes it takes it from every copy of the context too.
-_next_origin: contextvars.ContextVar[list[tuple[str | None, Origin]] | None] = (
-    contextvars.ContextVar("wal_gateway.origin", default=None)
-)
+_next_origin = ContextVar[list[_Named] | None]("wal_gateway.origin", default=None)
 # Inside `again()`: the calls that it has let by.
-repeated: contextvars.ContextVar[set[bytes] | None] = contextvars.ContextVar(
-    "wal_gateway.again", default=None
-)
+repeated = ContextVar[set[bytes] | None]("wal_gateway.again", default=None)
 
 
 def current_call() -> CurrentCall:
@@ -71,7 +64,7 @@ def originating(id: str | None, origin: Origin) -> Iterator[None]:
         _next_origin.reset(token)
 
 
-def take_origin() -> tuple[str | None, Origin]:
+def take_origin() -> _Named:
     """The id and the origin of the call that is being made."""
     unused = _next_origin.get()
     return unused.pop() if unused else (None, _OWN_CODE)

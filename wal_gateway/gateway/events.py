@@ -4,7 +4,6 @@ import hashlib
 from typing import TYPE_CHECKING
 
 from wal_gateway.authority.messages import Admission
-from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.telemetry import Telemetry
 from wal_gateway.observe import vocabulary
@@ -14,8 +13,6 @@ from wal_gateway.observe.feed import Subscription
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
-
-    from wal_gateway.store.location import StrPath
 
 
 class Events:
@@ -121,19 +118,6 @@ class Events:
         from wal_gateway.observe import prometheus
 
         prometheus.register(lambda: current_metrics(self._telemetry), registry)
-
-    def _trace(
-        self, *, file: "StrPath | None" = None, content: object = None, **question: object
-    ) -> Json:
-        from wal_gateway.observe import content_hashes
-
-        if sum(each is not None for each in (file, content, question.get("hash"))) > 1:
-            raise GatewayError("Give one of hash=, file= and content=.")
-        if file is not None:
-            question["hash"] = content_hashes.hashes_of_file(file)
-        elif content is not None:
-            question["hash"] = content_hashes.hash_of_content(content)
-        return self._telemetry.observers(False).source.trace(question)
 
     def _queue(self, event: Json) -> bool:
         vocabulary.check_host_event(event)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
@@ -9,7 +10,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
-from wal_gateway.errors import BadArguments, LogUnavailable
+from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
 from wal_gateway.exits import is_failure
 from wal_gateway.gateway import signatures
 from wal_gateway.gateway.arguments import Parameters
@@ -202,8 +203,8 @@ class Gateway:
                 raise ValueError("retry_on= cannot take back what a generator has yielded.")
             self._runtime.registry.add(tool, named_by_user=given_name is not None)
             guarded = guard(self._runtime, function, lambda args, kwargs: tool)
-            guarded.reconcile = tool.hooks.decorator("reconcile")
-            guarded.compensate = tool.hooks.decorator("compensate")
+            guarded.reconcile = partial(tool.hooks.register, "reconcile")
+            guarded.compensate = partial(tool.hooks.register, "compensate")
             return guarded
 
         return decorate(name) if callable(name) else decorate
@@ -223,8 +224,8 @@ class Gateway:
             dispatcher = Dispatcher(function, schemas, Options(settle_after=settle_after))
             self._runtime.registry.dispatchers.append(dispatcher)
             guarded = guard(self._runtime, function, dispatcher.tool_called)
-            guarded.reconcile = lambda name: dispatcher.hooks(name).decorator("reconcile")
-            guarded.compensate = lambda name: dispatcher.hooks(name).decorator("compensate")
+            guarded.reconcile = lambda name: partial(dispatcher.hooks(name).register, "reconcile")
+            guarded.compensate = lambda name: partial(dispatcher.hooks(name).register, "compensate")
             return guarded
 
         return decorate if function is None else decorate(function)
@@ -305,9 +306,16 @@ class Gateway:
         limit: int = 1000,
     ) -> dict[str, Any]:
         """Where some content came in and what followed, or all that an action had in context."""
-        return self.events._trace(
-            id=id, hash=hash, file=file, content=content, action=action, limit=limit
-        )
+        from wal_gateway.observe import content_hashes
+
+        if sum(each is not None for each in (file, content, hash)) > 1:
+            raise GatewayError("Give one of hash=, file= and content=.")
+        question: dict[str, object] = {"id": id, "hash": hash, "action": action, "limit": limit}
+        if file is not None:
+            question["hash"] = content_hashes.hashes_of_file(file)
+        elif content is not None:
+            question["hash"] = content_hashes.hash_of_content(content)
+        return self._runs.opener.telemetry.observers(False).source.trace(question)
 
     def resolve(
         self,

@@ -116,12 +116,8 @@ async def _call_in_thread(
 ) -> Completion:
     done: Future[Completion] = Future()
     done.set_running_or_notify_cancel()
-    threading.Thread(
-        target=contextvars.copy_context().run,
-        args=(lambda: done.set_result(_call(function)),),
-        name="wal-gateway-tool",
-        daemon=True,
-    ).start()
+    run, work = contextvars.copy_context().run, lambda: done.set_result(_call(function))
+    threading.Thread(target=run, args=(work,), name="wal-gateway-tool", daemon=True).start()
     try:
         if io_mode is ASYNC:
             import asyncio

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import attrs
@@ -22,6 +22,7 @@ from wal_gateway.io_mode import IOMode
 from wal_gateway.records import states, values
 
 _SURVEY_SECONDS = 0.1
+_Move = m.Permit | m.RunAgain | m.Refusal | None
 
 
 @attrs.frozen
@@ -124,10 +125,8 @@ class Recovery:
         request.abilities = tool.capabilities(settings, run_again=body is not None)
         request.tool = tool.name
         async with self._in_run(stored) as run:
-            async with self._attempt(tool, run) as attempt:
-                request.request = attempt.request_id
-                move = await session.authority.settle(request, self.io_mode)
-                await self._follow(attempt, move)
+            asking = session.authority.settle(request, self.io_mode)
+            move = await self._run_hook(tool, run, request.request, asking)
             if isinstance(move, m.RunAgain) and body is not None:
                 await self._run_again(await self._call(tool, stored, run, None), body, action_id)
 
@@ -157,20 +156,10 @@ class Recovery:
             )
         settings = await session.authority.settings(tool.name, self.io_mode)
         timeout = tool.capabilities(settings).timeout
-        async with self._in_run(stored) as run, self._attempt(tool, run) as attempt:
-            request = m.Undo(
-                session.owner, attempt.request_id, action_id, timeout, by, reason, tool.name
-            )
-            await self._follow(attempt, await session.authority.undo(request, self.io_mode))
-
-    @staticmethod
-    async def _follow(attempt: Attempt, move: m.Permit | m.RunAgain | m.Refusal | None) -> None:
-        if isinstance(move, m.Permit):
-            await attempt.run_hook(move, final=True)
-            return
-        attempt.state = "idle"
-        if isinstance(move, m.Refusal):
-            raise move.error
+        request = session.new_request()
+        undo = m.Undo(session.owner, request, action_id, timeout, by, reason, tool.name)
+        async with self._in_run(stored) as run:
+            await self._run_hook(tool, run, request, session.authority.undo(undo, self.io_mode))
 
     async def _call(self, tool: Tool, stored: StoredAction, run: Run, entry: int | None) -> Call:
         assert stored.args is not None
@@ -189,14 +178,22 @@ class Recovery:
         )
         return Call(self.runtime, self.session, tool, run, self.io_mode, request, settings)
 
-    @contextlib.asynccontextmanager
-    async def _attempt(self, tool: Tool, run: Run) -> AsyncIterator[Attempt]:
-        attempt = Attempt(self.session, self.session.new_request(), tool, run, self.io_mode)
+    async def _run_hook(
+        self, tool: Tool, run: Run, request: str, asking: Awaitable[_Move]
+    ) -> _Move:
+        """Ask for recovery's next move, and run the hook if that is a permit."""
+        attempt = Attempt(self.session, request, tool, run, self.io_mode)
         try:
             attempt.state = "asking"
-            yield attempt
+            if isinstance(move := await asking, m.Permit):
+                await attempt.run_hook(move, final=True)
+            else:
+                attempt.state = "idle"
         finally:
             attempt.release()
+        if isinstance(move, m.Refusal):
+            raise move.error
+        return move
 
     @contextlib.asynccontextmanager
     async def _in_run(self, stored: StoredAction) -> AsyncIterator[Run]:

@@ -16,11 +16,8 @@ class Registry:
 
     def add(self, tool: Tool, *, named_by_user: bool) -> None:
         """Defining a function again replaces it. Two may share a name only on purpose."""
-        function = tool.function
-        origin = ".".join(
-            getattr(function, part, type(function).__name__)
-            for part in ("__module__", "__qualname__")
-        )
+        kind = type(tool.function).__name__
+        origin = ".".join(getattr(tool.function, p, kind) for p in ("__module__", "__qualname__"))
         for former in tool.options.formerly:
             if former == tool.name or self._renamed.setdefault(former, tool.name) != tool.name:
                 raise ValueError(

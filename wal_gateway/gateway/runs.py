@@ -1,13 +1,13 @@
 """Runs: who is calling, and within what piece of work."""
 
 import collections
-import contextvars
 import functools
 import hashlib
 import inspect
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
@@ -35,9 +35,7 @@ class Runs:
 
     def __init__(self, opener: Opener) -> None:
         self.opener = opener
-        self.position: contextvars.ContextVar[Position | None] = contextvars.ContextVar(
-            "wal_gateway.position", default=None
-        )
+        self.position = ContextVar[Position | None]("wal_gateway.position", default=None)
         self.has_opened_one = False
         self._implicit: dict[str, Run] = {}
 
@@ -232,9 +230,7 @@ class Run:
         self, id: str, content: object, source: str | None, trusted: bool, io_mode: IOMode
     ) -> None:
         checked_name(id, "A context's id")
-        if source is not None and not (
-            isinstance(source, str) and len(source) <= MAX_TARGET_LENGTH
-        ):
+        if not isinstance(source, str | None) or len(source or "") > MAX_TARGET_LENGTH:
             raise ValueError(f"source= is a string of at most {MAX_TARGET_LENGTH} characters.")
         if not isinstance(trusted, bool):
             raise TypeError("trusted= is True or False.")

@@ -5,10 +5,10 @@ whose prompt a user wrote. Only the gateway's variables are carried, and only ou
 """
 
 import concurrent.futures
-import contextvars
 import functools
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import attrs
@@ -17,7 +17,7 @@ from wal_gateway.gateway import current
 from wal_gateway.gateway.runs import Position
 
 T = TypeVar("T")
-Values = dict[contextvars.ContextVar[Any], Any]
+Values = dict[ContextVar[Any], Any]
 
 
 @attrs.frozen
@@ -42,14 +42,12 @@ class _Expiring(Position):
         return not self.starter.has_expired
 
 
-_starter: contextvars.ContextVar[_Starter | None] = contextvars.ContextVar(
-    "wal_gateway.threads.starter", default=None
-)
-_is_submitting = contextvars.ContextVar("wal_gateway.threads.submitting", default=False)
-_carried: set[contextvars.ContextVar[Any]] = set()
+_starter = ContextVar[_Starter | None]("wal_gateway.threads.starter", default=None)
+_is_submitting = ContextVar("wal_gateway.threads.submitting", default=False)
+_carried: set[ContextVar[Any]] = set()
 
 
-def carry(*variables: contextvars.ContextVar[Any]) -> None:
+def carry(*variables: ContextVar[Any]) -> None:
     """For those by which an integration knows that one agent runs inside another."""
     _carried.update(variables)
 
@@ -105,7 +103,7 @@ def _carry_into(thread: threading.Thread) -> None:
 
 
 def _values(*, expires: bool) -> Values:
-    context = contextvars.copy_context()
+    context = copy_context()
     values: Values = {each: context[each] for each in _carried if each in context}
     positions = {each: value for each, value in context.items() if isinstance(value, Position)}
     call, outer = current.running.get(), _starter.get()

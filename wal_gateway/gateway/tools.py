@@ -103,9 +103,6 @@ class Hooks(dict[kinds.Hook, Hook]):
         self[kind] = hook
         return hook
 
-    def decorator(self, kind: kinds.Hook) -> Callable[[Any], Any]:
-        return functools.partial(self.register, kind)
-
 
 @attrs.define(eq=False)
 class Tool:

@@ -45,7 +45,7 @@ class Turn:
     def cut_off(self) -> None:
         self.is_over = True
         while self.keepers:
-            self.keepers.pop().cut_off(self)
+            self.keepers.pop().post_end(self, cut_off=True)
 
     async def around(self, work: Awaitable[T], io_mode: IOMode) -> T:
         try:
@@ -59,8 +59,7 @@ class Turn:
 
 class Turns:
     def __init__(self) -> None:
-        self._open: collections.OrderedDict[Hashable, dict[Conversation, Run]]
-        self._open = collections.OrderedDict()
+        self._open = collections.OrderedDict[Hashable, dict[Conversation, Run]]()
         # The garbage collector may end a turn on a thread that is in here.
         self._mutex = threading.RLock()
 
@@ -87,9 +86,6 @@ class Turns:
         finally:
             for run in runs:
                 run._post_leave(cut_off)
-
-    def cut_off(self, turn: Hashable) -> None:
-        self.post_end(turn, cut_off=True)
 
     def post_end(self, turn: Hashable, *, cut_off: bool) -> None:
         """For code that cannot wait. The log is told ahead of this process's next call."""

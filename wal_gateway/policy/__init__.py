@@ -3,7 +3,7 @@
 from wal_gateway.policy.diagnostics import InvalidPolicy, Position, Problem
 from wal_gateway.policy.engine import Explanation, Policy
 from wal_gateway.policy.globs import in_scope
-from wal_gateway.policy.history_reads import NotRecorded, recorded_history
+from wal_gateway.policy.history_reads import NotRecorded, RecordedHistory
 from wal_gateway.policy.loader import compile_policy, compile_stored, load_policy, policy_text
 from wal_gateway.policy.model import ApprovalTerms, Decision, PolicyInput, Source, ToolSettings
 from wal_gateway.policy.rules import may_approve
@@ -19,6 +19,7 @@ __all__ = [
     "PolicyInput",
     "Position",
     "Problem",
+    "RecordedHistory",
     "Source",
     "ToolSettings",
     "compile_policy",
@@ -28,5 +29,4 @@ __all__ = [
     "may_approve",
     "policy_text",
     "read_sources",
-    "recorded_history",
 ]

@@ -96,11 +96,9 @@ class _Parser:
         except MarkedYAMLError as error:
             return self._syntax_error(error)
         except ReaderError as error:
-            return self._refuse(
-                self._at_index(error.position),
-                f"the character U+{error.character:04X} is not allowed in YAML",
-                "Remove it, and save the file as UTF-8.",
-            )
+            at = self._at_index(error.position)
+            message = f"the character U+{error.character:04X} is not allowed in YAML"
+            return self._refuse(at, message, "Remove it, and save the file as UTF-8.")
         except (ValueError, OverflowError, AssertionError):  # ruamel's, for "\U99999999" and such
             return self._refuse(self._reached, "what follows is not valid YAML", _QUOTE)
         except _TooDeep as error:
@@ -115,11 +113,8 @@ class _Parser:
         ]
         documents = [each for each in documents if not (isinstance(each, Scalar) and each.is_null)]
         if not documents:
-            return self._refuse(
-                self._at(0, 0),
-                "the file is empty, so it may be half-written",
-                "Remove it, or write `version: 1` in it.",
-            )
+            message = "the file is empty, so it may be half-written"
+            return self._refuse(self._at(0, 0), message, "Remove it, or write `version: 1` in it.")
         for extra in documents[1:]:
             message = "a second YAML document starts here"
             self._refuse(extra.position, message, "Move it to a file of its own.")
@@ -169,10 +164,8 @@ class _Parser:
 
     def _syntax_error(self, error: Any) -> Node:
         mark = error.problem_mark or error.context_mark
-        if error.context_mark and re.search(
-            "flow|quoted|simple key|alias|tag", error.context or ""
-        ):
-            mark = error.context_mark
+        if re.search("flow|quoted|simple key|alias|tag", error.context or ""):
+            mark = error.context_mark or mark
         at = self._at(mark.line, mark.column)
         message = f"this is not valid YAML: {error.problem or error.context}"
         # A key that such a space has spoilt reads as text, so YAML stumbles a line later.

@@ -6,19 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
+from wal_gateway.policy import model
 from wal_gateway.policy.decision import RuleSet
 from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.history_reads import Facts, NotRecorded
 from wal_gateway.policy.limits import Limit
-from wal_gateway.policy.model import (
-    CredentialSpec,
-    Decision,
-    History,
-    PolicyInput,
-    Source,
-    ToolSettings,
-    Verdict,
-)
+from wal_gateway.policy.model import Decision, History, PolicyInput, Source, Verdict
 from wal_gateway.policy.rules import ArgumentTest, Rule, RuleResult, Status
 from wal_gateway.policy.sources import digest_of
 from wal_gateway.policy.tools import Claims, Tools
@@ -37,7 +30,7 @@ class Contents:
     rules: tuple[Rule, ...]
     limits: tuple[Limit, ...]
     tools: Tools
-    credentials: Claims[CredentialSpec]
+    credentials: Claims[model.CredentialSpec]
     entries: Mapping[str, tuple["Entry", ...]]
 
 
@@ -67,8 +60,8 @@ class Explanation:
 @attrs.frozen(eq=False, repr=False)
 class _ForTool:
     rule_set: RuleSet
-    settings: ToolSettings
-    credential: CredentialSpec | None
+    settings: model.ToolSettings
+    credential: model.CredentialSpec | None
     path_tests: tuple[ArgumentTest, ...]
 
 
@@ -82,10 +75,10 @@ class Policy:
         self._limits = GlobIndex((limit.tools, limit) for limit in contents.limits)
         self._for_tool = functools.lru_cache(maxsize=_CACHED_TOOLS)(self._gather)
 
-    def settings(self, tool: str) -> ToolSettings:
+    def settings(self, tool: str) -> model.ToolSettings:
         return self._for_tool(tool).settings
 
-    def credential(self, tool: str) -> CredentialSpec | None:
+    def credential(self, tool: str) -> model.CredentialSpec | None:
         return self._for_tool(tool).credential
 
     def reads_paths(self, tool: str) -> bool:

@@ -37,7 +37,7 @@ class Facts:
 
     def calls(self, glob: str) -> int:
         counts: dict[str, int] = self.read.setdefault("calls", {})
-        if isinstance(self._history, _Recorded):
+        if isinstance(self._history, RecordedHistory):
             counts[glob] = self._history.answer("calls", glob)
         elif glob not in counts:
             wanted = globs.cached((glob,))
@@ -64,13 +64,10 @@ def _trust_key(value: str) -> str:
     return hashlib.sha256(value.encode()).hexdigest()[:32]
 
 
-def recorded_history(facts: Mapping[str, Any]) -> History:
-    """A history under which the policy that read these facts makes the same decision again."""
-    return _Recorded(facts)
-
-
 @attrs.frozen(eq=False, repr=False)
-class _Recorded:
+class RecordedHistory:
+    """Under it, the policy that read these facts makes the same decision again."""
+
     _facts: Mapping[str, Any]
 
     def answer(self, *keys: str) -> Any:

@@ -68,13 +68,10 @@ class ArgumentTest:
     def _test_one(self, value: Any, part: str, call: PolicyInput, broad: bool) -> RuleResult:
         if value is _NO_FIELDS:
             return RuleResult("unevaluable", part, f"{part} is below a value that has no fields")
+        may_change = call.effect != "read"
         try:
             match = self.matcher.test(
-                value,
-                broad=broad,
-                paths=call.paths,
-                root=call.root,
-                may_change=call.effect != "read",
+                value, broad=broad, paths=call.paths, root=call.root, may_change=may_change
             )
         except Unevaluable as error:
             return RuleResult("unevaluable", part, f"{part}: {str(error).rstrip('.')}")

@@ -15,6 +15,7 @@ MAX_BYTES = 4 * 1024 * 1024
 MAX_FOLDER_ENTRIES = 10_000
 
 _SUFFIXES = (".yaml", ".yml")
+_REMEDY = "Correct the path, or run `wal-gateway init` to write a first policy."
 # Hidden files, which include a ConfigMap's `..data`, and what editors leave behind.
 _SKIPPED_PREFIXES = (".", "#", "~")
 # Backups, and copies that were set aside on purpose.
@@ -36,18 +37,12 @@ def read_sources(path: Path) -> tuple[Source, ...]:
     """The rule file at `path`, or those in that folder and its sub-folders, in order of name."""
     try:
         if not path.exists():
-            raise PolicyError(
-                f"There is no policy at {_shown(path)}. Correct the path, or run "
-                "`wal-gateway init` to write a first policy."
-            )
+            raise PolicyError(f"There is no policy at {_shown(path)}. {_REMEDY}")
         if not path.is_dir():
             return _read_all({path.name: path})
         files = {file.relative_to(path).as_posix(): file for file in _rule_files(path)}
         if not files:
-            raise PolicyError(
-                f"The folder {_shown(path)} holds no .yaml or .yml file. Correct the path, or run "
-                "`wal-gateway init` to write a first policy."
-            )
+            raise PolicyError(f"The folder {_shown(path)} holds no .yaml or .yml file. {_REMEDY}")
         return _read_all(files)
     except OSError as error:
         raise PolicyError(

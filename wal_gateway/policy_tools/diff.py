@@ -10,7 +10,7 @@ from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
 from wal_gateway.errors import BadArguments
-from wal_gateway.policy import Policy, compile_policy, recorded_history
+from wal_gateway.policy import Policy, RecordedHistory, compile_policy
 from wal_gateway.policy.model import Decision, PolicyInput, Source
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy_tools.history import Progress, records_of
@@ -130,7 +130,7 @@ def _as_recorded(view: View, record: Record, policies: _Policies, found: PolicyD
     if policy is None or recalled is None:
         found.give_up(record, _GONE)
         return
-    decision = policy.decide(recalled.call, recorded_history(recalled.read), charge=recalled.charge)
+    decision = policy.decide(recalled.call, RecordedHistory(recalled.read), charge=recalled.charge)
     found.compare(record, recalled.call, decision)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import attrs
 
 from wal_gateway.errors import GatewayError, PolicyError
-from wal_gateway.policy import Policy, PolicyInput, Source, compile_policy, recorded_history
+from wal_gateway.policy import Policy, PolicyInput, RecordedHistory, Source, compile_policy
 from wal_gateway.policy.language import NOT_IN_TOOL_GLOBS
 from wal_gateway.policy_tools.argument_profiles import Profile, as_yaml
 from wal_gateway.policy_tools.history import Progress, calls_in
@@ -102,7 +102,7 @@ class _Tool:
         def is_met(policy: Policy) -> bool:
             paths = policy.resolve_paths(call.tool, call.args, base_dir)
             alone = attrs.evolve(call, paths=paths, scopes=())
-            return policy.decide(alone, recorded_history({})).verdict == "allow"
+            return policy.decide(alone, RecordedHistory({})).verdict == "allow"
 
         self._constraints = [each for each in self._constraints if is_met(each.alone)]
 

@@ -9,7 +9,7 @@ import attrs
 from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.decision_inputs import recall
 from wal_gateway.errors import GatewayError
-from wal_gateway.policy import ApprovalTerms, Policy, may_approve, recorded_history
+from wal_gateway.policy import ApprovalTerms, Policy, RecordedHistory, may_approve
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.engine import Finding
 from wal_gateway.queries import action_status, limit_usage
@@ -174,7 +174,7 @@ def _explanation(
         policy = limit_usage.stored_policy(view, decided.policy_digest)
         if recalled is None or policy is None:
             return Unexplained("Its values have been erased, so it cannot be made again.")
-        history = recorded_history(recalled.read)
+        history = RecordedHistory(recalled.read)
         explanation = policy.explain(recalled.call, history, charge=recalled.charge)
     except GatewayError as error:
         return Unexplained(str(error))

@@ -7,7 +7,7 @@ import attrs
 from wal_gateway.authority.actions import require_action
 from wal_gateway.authority.decision_inputs import policy_of, recall
 from wal_gateway.errors import GatewayError
-from wal_gateway.policy import Explanation, PolicyInput, recorded_history
+from wal_gateway.policy import Explanation, PolicyInput, RecordedHistory
 from wal_gateway.policy.engine import Finding
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds
@@ -59,7 +59,7 @@ def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
             f"The payloads of action {action_id} are gone, so its decision cannot be made again. "
             f"`wal-gateway show {action_id}` has the decision and its rule."
         )
-    history = recorded_history(recalled.read)
+    history = RecordedHistory(recalled.read)
     explanation = policy.explain(recalled.call, history, charge=recalled.charge)
     return attrs.evolve(
         DecisionDetail.of(recalled.call, explanation),

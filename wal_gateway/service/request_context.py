@@ -8,9 +8,8 @@ from typing import TypeVar
 
 import attrs
 
-from wal_gateway.authority.callers import RemoteCaller
+from wal_gateway.authority.callers import Lease, RemoteCaller
 from wal_gateway.authority.embedded import Authority
-from wal_gateway.authority.owners import Lease
 from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import checked_name

@@ -96,7 +96,7 @@ class Sessions:
 
     def close(self, session: str) -> None:
         for agent in self._sessions.pop(session, Session()).agents:
-            self._guard.turns.cut_off((session, agent))
+            self._guard.turns.post_end((session, agent), cut_off=True)
 
 
 def agent_of(input: Input) -> tuple[str, str | None]:

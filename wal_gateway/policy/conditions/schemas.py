@@ -79,9 +79,8 @@ def of_field(schema: Schema | None, name: Any) -> Schema | None:
 def of_item(schema: Schema | None, index: int) -> Schema | None:
     def member(branch: Schema) -> Any:
         first = branch.get("prefixItems")
-        return (
-            first[index] if isinstance(first, list) and index < len(first) else branch.get("items")
-        )
+        is_listed = isinstance(first, list) and index < len(first)
+        return branch["prefixItems"][index] if is_listed else branch.get("items")
 
     return _any_of([member(each) for each in _of_type(schema, "array")]) if schema else None
 

@@ -121,16 +121,15 @@ class PathPattern:
     def test(self, item: Place, *, broad: bool) -> MatchResult:
         globs = self._globs(item.files, broad)
         if not broad:
-            return MatchResult.of(all(_any_glob(globs.exact, names) for names in item.resolved))
+            found = (any(glob.matches(names) for glob in globs.exact) for names in item.resolved)
+            return MatchResult.of(all(found))
         if any(glob.matches(names) for glob, names in globs.pairs(item)):
             return MatchResult.YES
         is_folder = "folder" in item.kinds
-        return MatchResult.of(
-            (is_folder or "absent" in item.kinds)
-            and any(
-                glob.leads_through(names, is_folder=is_folder) for glob, names in globs.pairs(item)
-            )
-        )
+        if not is_folder and "absent" not in item.kinds:
+            return MatchResult.NO
+        pairs = globs.pairs(item)
+        return MatchResult.of(any(g.leads_through(path, is_folder=is_folder) for g, path in pairs))
 
     def folders(self, root: str) -> list[str]:
         """What the tools' host has to resolve for this pattern. The last is its leading folders."""
@@ -249,7 +248,3 @@ def _fits(run: Run, names: Names, start: int) -> bool:
         names[at] == name if isinstance(name, str) else name(names[at])
         for at, name in enumerate(run, start)
     )
-
-
-def _any_glob(globs: Sequence[Glob], names: Names) -> bool:
-    return any(glob.matches(names) for glob in globs)

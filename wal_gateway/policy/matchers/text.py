@@ -19,9 +19,8 @@ class TextPattern:
     loose: tuple[re.Pattern[str], ...]
 
     def test(self, item: str, *, broad: bool) -> MatchResult:
-        return MatchResult.of(
-            any(glob.match(item) for glob in (self.loose if broad else (self.exact,)))
-        )
+        globs = self.loose if broad else (self.exact,)
+        return MatchResult.of(any(glob.match(item) for glob in globs))
 
 
 class TextKind:
