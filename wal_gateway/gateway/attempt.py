@@ -44,7 +44,7 @@ class Attempt:
         self._permit: m.Permit | None = None
         self._report: m.Report | None = None
         self._position = Position(run)
-        session.hold(self)
+        session.held.add(self)
 
     def _pending_report(self) -> m.Report | None:
         match self.state, self._permit:
@@ -114,7 +114,7 @@ class Attempt:
             self.session.outbox.post(make())
             self.session.release(future)
 
-        self.session.hold(future)
+        self.session.held.add(future)
         future.add_done_callback(post)
 
     async def action(self, action_id: int) -> Action:

@@ -24,6 +24,7 @@ from wal_gateway.gateway.signatures import P, R
 from wal_gateway.gateway.tools import Applied, NotApplied, Options, Tool, known_result, one_of
 from wal_gateway.gateway.wrappers import default_name, guard
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
+from wal_gateway.observe import content_hashes
 from wal_gateway.observe.journal import Journal
 from wal_gateway.policy.model import Effect
 from wal_gateway.policy.templates import Template
@@ -306,8 +307,6 @@ class Gateway:
         limit: int = 1000,
     ) -> dict[str, Any]:
         """Where some content came in and what followed, or all that an action had in context."""
-        from wal_gateway.observe import content_hashes
-
         if sum(each is not None for each in (file, content, hash)) > 1:
             raise GatewayError("Give one of hash=, file= and content=.")
         question: dict[str, object] = {"id": id, "hash": hash, "action": action, "limit": limit}

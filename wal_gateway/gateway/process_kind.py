@@ -8,7 +8,6 @@ import hashlib
 import os
 import stat
 import sys
-import threading
 from typing import Literal
 
 from wal_gateway.forks import reset_in_child
@@ -29,10 +28,6 @@ def place(log: object, run_id: str, serves: bool) -> Literal["first", "later"] |
 
 def command() -> str:
     return hashlib.sha256(ascii(sys.argv).encode()).hexdigest()
-
-
-def is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
 
 
 def _is_server() -> bool:

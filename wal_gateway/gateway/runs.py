@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
@@ -17,6 +18,7 @@ from wal_gateway.gateway import process_kind
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
+from wal_gateway.observe.content_hashes import content_bytes
 from wal_gateway.records import kinds, values
 
 P = ParamSpec("P")
@@ -209,7 +211,8 @@ class Run:
                 request.parent_step = outer.action_id or outer.run.id
             elif self._kind != "recovery":
                 # A lasting run is entered by whichever thread makes its first call.
-                serves = self._kind == "request" or not (lasting or process_kind.is_main_thread())
+                is_main = threading.current_thread() is threading.main_thread()
+                serves = self._kind == "request" or not (lasting or is_main)
                 request.script = process_kind.place(self._runs.opener.setup.log, self.id, serves)
                 request.command = process_kind.command() if request.script == "first" else None
             entered = self._entries[session.owner] = await session.authority.enter(request, io_mode)
@@ -234,26 +237,17 @@ class Run:
             raise ValueError(f"source= is a string of at most {MAX_TARGET_LENGTH} characters.")
         if not isinstance(trusted, bool):
             raise TypeError("trusted= is True or False.")
-        data = _content_bytes(id, content)
+        try:
+            data = content_bytes(content)
+        except values.Unconvertible as error:
+            raise BadArguments(
+                f"The context {id!r} cannot be recorded: {error}. Give it as text or bytes."
+            ) from None
         text = _trusted_text(content, data) if trusted else None
         session = await self._runs.opener.session(io_mode)
         entry = await self._entry(session, io_mode)
         request = AddContext(entry, id, hashlib.sha256(data).hexdigest(), source, text)
         await session.authority.add_context(request, io_mode)
-
-
-def _content_bytes(id: str, content: object) -> bytes:
-    """Text and bytes are hashed as a file holding them would be."""
-    if isinstance(content, bytes | bytearray):
-        return bytes(content)
-    if isinstance(content, str):
-        return content.encode("utf-8", "surrogatepass")
-    try:
-        return values.canonical(values.to_tree(content))
-    except values.Unconvertible as error:
-        raise BadArguments(
-            f"The context {id!r} cannot be recorded: {error}. Give it as text or bytes."
-        ) from None
 
 
 def _trusted_text(content: object, data: bytes) -> str:

@@ -70,6 +70,7 @@ class Session:
         # Digests of calls that failed before their answer came, which may have been `AlreadyDone`.
         self.unheard: set[bytes] = set()
         self._requests = itertools.count(1)
+        # Calls that keep the owner alive, even if the gateway is closed under them.
         self.held: set[object] = set()
         self._calls_ended = threading.Event()
         _open.add(self)
@@ -77,10 +78,6 @@ class Session:
 
     def new_request(self) -> str:
         return str(next(self._requests))
-
-    def hold(self, call: object) -> None:
-        """Keep the owner alive for a call, even if the gateway is closed under it."""
-        self.held.add(call)
 
     def release(self, call: object) -> None:
         self.held.discard(call)

@@ -33,13 +33,17 @@ def hashes_of_file(path: str | os.PathLike[str]) -> list[str]:
     return sorted({hashlib.sha256(form).hexdigest() for form in forms})
 
 
-def hash_of_content(content: object) -> str:
-    """As `add_context` hashes it."""
+def content_bytes(content: object) -> bytes:
+    """What is hashed. Text and bytes are as a file holding them would be."""
     if isinstance(content, str):
-        content = content.encode("utf-8", "surrogatepass")
+        return content.encode("utf-8", "surrogatepass")
     if isinstance(content, bytes | bytearray):
-        return hashlib.sha256(content).hexdigest()
+        return bytes(content)
+    return values.canonical(values.to_tree(content))
+
+
+def hash_of_content(content: object) -> str:
     try:
-        return hashlib.sha256(values.canonical(values.to_tree(content))).hexdigest()
+        return hashlib.sha256(content_bytes(content)).hexdigest()
     except values.Unconvertible as error:
         raise GatewayError(f"No such content can be in the log: {error}.") from None

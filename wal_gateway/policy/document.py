@@ -76,11 +76,7 @@ class _TooDeep(Exception):
     pass
 
 
-def parse(file: str, text: str, problems: Problems) -> Node:
-    return _Parser(file, text, problems).document()
-
-
-class _Parser:
+class Parser:
     def __init__(self, file: str, text: str, problems: Problems) -> None:
         self._file, self._text, self._problems = file, text, problems
         self._lines = text.split("\n")

@@ -34,7 +34,8 @@ def compile_policy(
         raise PolicyError("A policy needs at least one rule file.")
     is_one_file = [source.name for source in sources] == [os.path.basename(origin)]
     folder = os.path.dirname(origin) if is_one_file else origin
-    nodes = [document.parse(os.path.join(folder, s.name), s.text, problems) for s in sources]
+    parsers = (document.Parser(os.path.join(folder, s.name), s.text, problems) for s in sources)
+    nodes = [parser.document() for parser in parsers]
     for node in () if is_recorded else nodes:
         yaml_pitfalls.report(node, problems)
     files = [language.FILE.read(node, "", problems) for node in nodes]

@@ -35,12 +35,12 @@ class Pattern(Protocol[Item_contra]):
 class Kind(Protocol[Item]):
     """One matcher. An item is what a pattern is compared with: a path, an address, a command."""
 
-    @property
-    def max_chars(self) -> int:
-        """The most characters in one argument, over all its elements."""
+    # The most characters in one argument, over all its elements.
+    max_chars: int
 
     def check(self, pattern: str, *, broad: bool) -> None:
         """Raise `BadPattern` if the pattern is of no use."""
+        self.compile(pattern, "")
 
     def compile(self, pattern: str, base_dir: str) -> Pattern[Item]: ...
 
@@ -68,9 +68,15 @@ class ArgumentMatcher:
         """
         texts = texts_of(value, self._kind.max_chars)
         items = self._kind.items(texts, Files(paths, root, may_change), broad=broad)
-        if broad:
-            return _strongest(self._catches(item) for item in items)
-        return MatchResult.of({self._covers(item) for item in items} == {True})
+        if not broad:
+            return MatchResult.of({self._covers(item) for item in items} == {True})
+        strongest = MatchResult.NO
+        for match in map(self._catches, items):
+            if match is MatchResult.YES:
+                return match
+            if match is MatchResult.UNREADABLE:
+                strongest = match
+        return strongest
 
     def _catches(self, item: object) -> MatchResult:
         found = _any_pattern(self.patterns, item, broad=True)
@@ -115,14 +121,4 @@ def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool)
             strongest = match
     if doubt is not None:
         raise doubt
-    return strongest
-
-
-def _strongest(matches: Iterable[MatchResult]) -> MatchResult:
-    strongest = MatchResult.NO
-    for match in matches:
-        if match is MatchResult.YES:
-            return match
-        if match is MatchResult.UNREADABLE:
-            strongest = match
     return strongest

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.matchers.base import BadPattern, Files
+from wal_gateway.policy.matchers.base import BadPattern, Files, Kind
 from wal_gateway.policy.matchers.host import Host, HostPattern, host_pattern, parse_host
 from wal_gateway.policy.model import MatchResult
 
@@ -43,11 +43,8 @@ class EmailPattern:
         return self.domain.test(item.domain, broad=broad)
 
 
-class EmailKind:
+class EmailKind(Kind[Address]):
     max_chars = 2**17
-
-    def check(self, pattern: str, *, broad: bool) -> None:
-        self.compile(pattern, "")
 
     def compile(self, pattern: str, base_dir: str) -> EmailPattern:
         local, _, domain = ("*@*" if pattern == "*" else pattern).partition("@")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.matchers.base import BadPattern, Files
+from wal_gateway.policy.matchers.base import BadPattern, Files, Kind
 from wal_gateway.policy.model import MatchResult
 
 MAX_NAME_CHARS = 253
@@ -62,11 +62,8 @@ class HostPattern:
         return MatchResult.of(self.host is None or item == self.host)
 
 
-class HostKind:
+class HostKind(Kind[Host]):
     max_chars = 2**17
-
-    def check(self, pattern: str, *, broad: bool) -> None:
-        host_pattern(pattern)
 
     def compile(self, pattern: str, base_dir: str) -> HostPattern:
         return host_pattern(pattern)
