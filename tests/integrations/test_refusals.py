@@ -11,7 +11,8 @@ import wal_gateway
 from wal_gateway import ApprovalRequired, GatewayError, errors
 from wal_gateway.client import wire
 from wal_gateway.gateway.adapter import ToolCall
-from wal_gateway.integrations.conversations import Answer, Conversations
+from wal_gateway.integrations.consents import Answer, Approver
+from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.io_mode import SYNC, run_sync
 
 # Commands, options, keyword arguments and code.
@@ -110,7 +111,7 @@ def test_why_an_answer_does_not_count_is_kept_from_the_model(site):
         def attempt():
             return guard.admit(position, ToolCall("pay", {}), SYNC)
 
-        await guard.asking(position, attempt, yes, None, SYNC)
+        await Approver(guard, position, None, SYNC).asking(attempt, yes)
 
     error = refusal(run_sync, ask())
     assert isinstance(error, ApprovalRequired)

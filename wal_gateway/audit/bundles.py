@@ -61,11 +61,6 @@ def value_digest(fields: dict[str, Any]) -> str | None:
     return digest
 
 
-def as_json(bundle: Bundle) -> dict[str, Any]:
-    fields: dict[str, Any] = _converter.unstructure(bundle)
-    return fields
-
-
 def parse_bundle(data: bytes) -> Bundle:
     if len(data) > MAX_BUNDLE_BYTES:
         raise GatewayError(
@@ -79,7 +74,7 @@ def parse_bundle(data: bytes) -> Bundle:
                 f"The bundle has bundle_version {version}, and this wal-gateway reads "
                 f"{BUNDLE_VERSION}. Upgrade wal-gateway."
             )
-        return _converter.structure(fields, Bundle)
+        return converter.structure(fields, Bundle)
     except KeyError as error:
         raise Problem(f"The bundle is damaged: it lacks the field {error}.") from None
     except (ValueError, TypeError, AttributeError, RecursionError, cattrs.errors.CattrsError) as e:
@@ -179,10 +174,10 @@ def _text(value: Any, _: type) -> Any:
     return value
 
 
-_converter = cattrs.Converter(
+converter = cattrs.Converter(
     detailed_validation=False, forbid_extra_keys=True, omit_if_default=True
 )
-_converter.register_structure_hook(int, exactly)
-_converter.register_structure_hook(str, _text)
-_converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-_converter.register_unstructure_hook(bytes, to_base64)
+converter.register_structure_hook(int, exactly)
+converter.register_structure_hook(str, _text)
+converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+converter.register_unstructure_hook(bytes, to_base64)

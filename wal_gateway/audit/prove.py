@@ -24,6 +24,8 @@ from wal_gateway.store.keyfile import MissingKeys
 
 # Records as (seq, stored bytes).
 _Records = list[tuple[int, bytes]]
+# By a record's seq: its value, or why that is withheld.
+_Shown = dict[int, Value | str]
 # Gives at most so many of a run's records.
 RecordsOfRun = Callable[[Store, str, int, Progress], _Records]
 
@@ -64,7 +66,7 @@ def prove(
         raise GatewayError("--from takes the earlier checkpoint, and --checkpoint the later.")
     shown = _values(store, records) if with_values else {}
     bundle = with_tree(store, lambda tree: _bundle(tree, records, shown, old, new), progress)
-    fields = bundles.as_json(bundle)
+    fields: dict[str, Any] = bundles.converter.unstructure(bundle)
     # Half of the limit, which leaves room for any indentation.
     if len(compact_json(fields)) > bundles.MAX_BUNDLE_BYTES // 2:
         raise _too_large(f"{bundles.MAX_BUNDLE_BYTES >> 21} MiB")
@@ -116,10 +118,10 @@ def _of_this_log(store: Store, note: str) -> Checkpoint:
     return checkpoint
 
 
-def _values(store: Store, records: _Records) -> dict[int, Value | str]:
-    """Each record's value, or why it is withheld. A decision's facts may tell of other runs, and
-    an exception's text has no digest, so only arguments and results are shown."""
-    shown: dict[int, Value | str] = {}
+def _values(store: Store, records: _Records) -> _Shown:
+    """A decision's facts may tell of other runs, and an exception's text has no digest, so only
+    arguments and results are shown."""
+    shown: _Shown = {}
     size = 0
     for seq, raw in records:
         if bundles.value_digest(fields_of(seq, raw)) is None:
@@ -139,11 +141,7 @@ def _values(store: Store, records: _Records) -> dict[int, Value | str]:
 
 
 def _bundle(
-    tree: Tree,
-    records: _Records,
-    shown: dict[int, Value | str],
-    old: Checkpoint | None,
-    new: Checkpoint,
+    tree: Tree, records: _Records, shown: _Shown, old: Checkpoint | None, new: Checkpoint
 ) -> Bundle:
     """Every proof is checked here as its reader will check it."""
     for checkpoint in filter(None, (old, new)):

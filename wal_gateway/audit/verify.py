@@ -17,8 +17,6 @@ from wal_gateway.store.index.checksums import DamagedIndex
 from wal_gateway.store.keyfile import MissingKeys
 from wal_gateway.store.rebuild import Rebuilt
 
-__all__ = ["Problem", "verify"]
-
 _REPORTED_EVERY = 1000
 
 

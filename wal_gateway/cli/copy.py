@@ -22,6 +22,7 @@ Destination = Annotated[
 def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
     """Move a log from its folder into PostgreSQL. The folder can then only be read."""
     from wal_gateway.audit import verify as checks
+    from wal_gateway.audit.problems import Problem
     from wal_gateway.authority.owners import Owners
     from wal_gateway.retention import claim
     from wal_gateway.store import Store
@@ -48,7 +49,7 @@ def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
             )
             with Store(address, store.key_file, takes_over=True) as moved:
                 claim.hand_over(store, moved)
-    except checks.Problem as problem:
+    except Problem as problem:
         if common.json:
             output.print_json({"ok": False, "seq": problem.seq, "problem": problem.message})
         else:

@@ -7,8 +7,8 @@ import attrs
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.telemetry import Observers, Telemetry
 from wal_gateway.observe.event import Json
+from wal_gateway.observe.feed import Source
 from wal_gateway.observe.metrics import Latency, Metrics
-from wal_gateway.observe.source import Source
 from wal_gateway.observe.work_queue import CAPACITY
 
 

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
@@ -23,13 +23,10 @@ from wal_gateway.forks import reset_in_child
 from wal_gateway.gateway.outbox import Authority, Outbox
 from wal_gateway.gateway.telemetry import DeferredStoreSource, Observers, Telemetry
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
-from wal_gateway.observe.feed import Counters
+from wal_gateway.observe.feed import Counters, Source
 from wal_gateway.observe.journal import Journal
 from wal_gateway.store import Store, missing_log
 from wal_gateway.store.location import Location
-
-if TYPE_CHECKING:
-    from wal_gateway.observe.source import Source
 
 
 @attrs.frozen
@@ -120,7 +117,7 @@ class Session:
         self.observers.close()
 
 
-def _reach_log(setup: Setup, owner: str) -> tuple[Authority, "Source"]:
+def _reach_log(setup: Setup, owner: str) -> tuple[Authority, Source]:
     if isinstance(setup.log, Endpoint):
         from wal_gateway.client.authority import RemoteAuthority
         from wal_gateway.gateway.service_source import ServiceSource

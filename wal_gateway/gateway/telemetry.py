@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wal_gateway.observe.event import Json
-from wal_gateway.observe.feed import Counters, Feed
+from wal_gateway.observe.feed import Counters, Feed, Source
 from wal_gateway.observe.journal import Journal
 from wal_gateway.observe.work_queue import WorkQueue
 from wal_gateway.store import Store
 
 if TYPE_CHECKING:
     from wal_gateway.observe.journal_writer import JournalWriter
-    from wal_gateway.observe.source import Source
 
 
 class DeferredStoreSource:
@@ -34,7 +33,7 @@ class Observers:
 
     def __init__(
         self,
-        source: "Source",
+        source: Source,
         journal: Journal | None,
         counters: Counters,
         commit_stats: Callable[[], Mapping[str, Any]] | None = None,

@@ -1,18 +1,16 @@
-"""What agent loops need beyond the core: whose run it is, prompts, answers, decorated tools."""
+"""What agent loops need beyond the core: whose run it is, prompts, decorated tools."""
 
 import contextlib
 import contextvars
-import functools
 import logging
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
 import attrs
 
-from wal_gateway.authority.messages import Admission, Consent, Permit
-from wal_gateway.client.wire import ConsentRefused
+from wal_gateway.authority.messages import Admission, Permit
 from wal_gateway.errors import (
     NOT_SET_UP,
     ApprovalRequired,
@@ -24,14 +22,13 @@ from wal_gateway.errors import (
 from wal_gateway.gateway import threads
 from wal_gateway.gateway.adapter import Adapter, Decorated, ToolCall
 from wal_gateway.gateway.admitted import Admitted, Interpret, Replayed
-from wal_gateway.gateway.gateway import Gateway, operator_name
+from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion, invoke
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.integrations.model_messages import declined, for_model
 from wal_gateway.io_mode import ASYNC, IOMode
 from wal_gateway.policy.globs import Globs
-from wal_gateway.records import holds
 from wal_gateway.text import visible
 
 T = TypeVar("T")
@@ -39,26 +36,11 @@ T = TypeVar("T")
 # Text, or a function of the framework's context.
 Name = str | Callable[[Any], str] | None
 
-PROVIDER_RUNS_THESE = "The model's provider runs it. Use a function tool in its place."
-
 _log = logging.getLogger("wal_gateway")
 _last_prompts: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
 _permit_watchers: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar(
     "wal_gateway.permit_watchers", default=()
 )
-
-
-@attrs.frozen
-class Answer:
-    """What a person said at the framework's own prompt. Without `by`, it is the principal's."""
-
-    approved: bool
-    by: str | None = None
-    reason: str | None = None
-
-
-Ask = Callable[[ApprovalRequired], Awaitable[Answer | None]]
-AskAboutHold = Callable[[GatewayError], Awaitable[Answer | None]]
 
 
 class Conversations(Adapter):
@@ -88,7 +70,9 @@ class Conversations(Adapter):
 
     def name(self, option: str, context: Any) -> str | None:
         given = self._names[option]
-        return _checked(given(context), f"What {option}= returns") if callable(given) else given
+        return (
+            name_or_refusal(given(context), f"What {option}= returns") if callable(given) else given
+        )
 
     def is_unguarded(self, name: str) -> bool:
         """Whether the caller has named it in `unguarded=`."""
@@ -119,7 +103,7 @@ class Conversations(Adapter):
             return position
         given, principal = self.name("run", context), self.name("principal", context)
         return await self.position(
-            given or _checked(own_run, "The conversation's id"),
+            given or name_or_refusal(own_run, "The conversation's id"),
             principal,
             io_mode,
             is_users_name=given is not None,
@@ -147,105 +131,6 @@ class Conversations(Adapter):
                     _log.warning("The user's prompt was not recorded as trusted: %s", error)
                 self._may_trust = False
                 return
-
-    async def record_answer(
-        self,
-        position: Position,
-        action_id: int,
-        answer: Answer,
-        context: Any,
-        io_mode: IOMode,
-        *,
-        overturn: bool = False,
-    ) -> str | None:
-        """Why the log did not take the answer, or None if it did."""
-        try:
-            by = self._who_gave(answer, position, context)
-            await self.answer(
-                action_id, answer.approved, by, answer.reason, io_mode, overturn=overturn
-            )
-        except GatewayError as error:
-            _log.warning("An answer was not recorded: %s", error)
-            return str(error)
-        return None
-
-    def _who_gave(self, answer: Answer, position: Position, context: Any) -> str | None:
-        by = answer.by if answer.by is not None else self.name("approver", context)
-        return position.run.principal if by is None else _checked(by, "Who answered")
-
-    async def decline(
-        self,
-        position: Position,
-        action_id: int,
-        answer: Answer,
-        attempt: Callable[[], Awaitable[object]],
-        context: Any,
-        io_mode: IOMode,
-    ) -> None:
-        """Record a person's no, and that the model is told of it. `attempt` never gets to run."""
-        if await self.record_answer(position, action_id, answer, context, io_mode) is None:
-            await only_admit(attempt)
-
-    async def consent(
-        self,
-        position: Position,
-        request: ToolCall,
-        hold: GatewayError,
-        answer: Answer,
-        context: Any,
-        io_mode: IOMode,
-    ) -> None:
-        """A person was shown the hold and said yes, so the request's next attempt carries that."""
-        assert hold.action_id is not None
-        if hold.hold == "rejected" and not await self.record_answer(
-            position, hold.action_id, answer, context, io_mode, overturn=True
-        ):
-            return
-        by = operator_name(self._who_gave(answer, position, context))
-        consents = (*request.origin.consents, Consent(hold.action_id, by))
-        request.origin = attrs.evolve(request.origin, consents=consents)
-
-    async def asking(
-        self,
-        position: Position,
-        attempt: Callable[[], Awaitable[T]],
-        ask: Ask,
-        context: Any,
-        io_mode: IOMode,
-        *,
-        request: ToolCall | None = None,
-        ask_about_hold: AskAboutHold | None = None,
-    ) -> T:
-        """Try again for as long as a person has answers: once to approval, and once to each hold.
-
-        Holds are asked about only with `ask_about_hold` and the `request` that `attempt` makes.
-        """
-        has_answered, objection = False, None
-        shown: dict[int | None, GatewayError] = {}
-        while True:
-            try:
-                return await attempt()
-            except ApprovalRequired as asked:
-                if has_answered or (answer := await ask(asked)) is None:
-                    raise with_objection(asked, objection) from None
-                assert asked.action_id is not None
-                if not answer.approved:
-                    await self.decline(position, asked.action_id, answer, attempt, context, io_mode)
-                    raise declined(asked.action_id, asked.rule, answer.reason) from None
-                has_answered = True
-                objection = await self.record_answer(
-                    position, asked.action_id, answer, context, io_mode
-                )
-            except GatewayError as error:
-                if shown and isinstance(error, ConsentRefused):
-                    raise next(iter(shown.values())) from None
-                is_open = holds.a_person_may_release(error.hold) and error.action_id not in shown
-                if not is_open or request is None or ask_about_hold is None:
-                    raise
-                if (answer := await ask_about_hold(error)) is None or not answer.approved:
-                    raise
-                shown[error.action_id] = error
-                await self.consent(position, request, error, answer, context, io_mode)
 
     async def call(
         self,
@@ -279,27 +164,6 @@ class Conversations(Adapter):
             return admitted
         return EarlyCall(self, position, request, admitted, decorated is not None)
 
-    async def record_refusal(
-        self,
-        position: Position,
-        request: ToolCall,
-        decorated: Decorated | None,
-        answer: Answer,
-        context: Any,
-    ) -> None:
-        """A framework names only the call that a person refused. Admitting it finds the request."""
-        attempt = functools.partial(self.admit, position, request, ASYNC, decorated)
-        try:
-            admitted = await attempt()
-        except ApprovalRequired as asked:
-            assert asked.action_id is not None
-            await self.decline(position, asked.action_id, answer, attempt, context, ASYNC)
-        except GatewayError:
-            return  # nothing is waiting
-        else:
-            if isinstance(admitted, Admitted):
-                await admitted.withdraw()
-
 
 @attrs.frozen
 class EarlyCall:
@@ -327,12 +191,6 @@ def users_prompt(position: Position, mark: str | None, *, is_subagent: bool = Fa
     return _last_prompts.get(position.run)
 
 
-async def only_admit(attempt: Callable[[], Awaitable[object]]) -> None:
-    """Let the log refuse a call, and so learn that its model was told. A permit is withdrawn."""
-    with permits_refused(), contextlib.suppress(GatewayError):
-        await attempt()
-
-
 def permits_refused() -> contextlib.AbstractContextManager[None]:
     """For a call that a person has said no to, whatever the log says."""
 
@@ -342,14 +200,18 @@ def permits_refused() -> contextlib.AbstractContextManager[None]:
     return _on_permit(stop)
 
 
-@contextlib.contextmanager
-def _on_permit(watcher: Callable[[], None]) -> Iterator[None]:
+def _on_permit(watcher: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
     """It sees a decorated tool's admission too, which happens deep inside its framework."""
-    token = _permit_watchers.set((*_permit_watchers.get(), watcher))
+    return with_variable(_permit_watchers, (*_permit_watchers.get(), watcher))
+
+
+@contextlib.contextmanager
+def with_variable(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _permit_watchers.reset(token)
+        variable.reset(token)
 
 
 def _tell_of_permit(answer: Admission) -> None:
@@ -391,13 +253,6 @@ def _from_inside(error: GatewayError) -> GatewayError:
     return plain
 
 
-def with_objection(request: ApprovalRequired, objection: str | None) -> ApprovalRequired:
-    if objection:
-        request.for_model = f"The answer that was given does not count. {request.for_model}"
-        request.args = (f"{objection} {request}",)
-    return request
-
-
 def _tool_names(given: str | Iterable[str]) -> list[str]:
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) and name for name in names):
@@ -405,7 +260,7 @@ def _tool_names(given: str | Iterable[str]) -> list[str]:
     return names
 
 
-def _checked(name: object, what: str) -> str:
+def name_or_refusal(name: object, what: str) -> str:
     try:
         return checked_name(name, what)
     except (TypeError, ValueError) as error:
@@ -419,12 +274,12 @@ def new_run_id() -> str:
 class PerObject(Generic[T]):
     """A value for each object, hashable or not, for as long as the object lives."""
 
-    def __init__(self, make: Callable[[], T]) -> None:
+    def __init__(self, make: Callable[[Any], T]) -> None:
         self._make = make
         self._values: dict[int, T] = {}
 
     def __getitem__(self, owner: object) -> T:
         if id(owner) not in self._values:
-            self._values.setdefault(id(owner), self._make())
+            self._values.setdefault(id(owner), self._make(owner))
             weakref.finalize(owner, self._values.pop, id(owner), None)
         return self._values[id(owner)]

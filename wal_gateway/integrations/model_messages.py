@@ -46,9 +46,20 @@ def for_model(error: GatewayError, result: Any = None) -> str:
 
 def prompt_mark(messages: Sequence[object]) -> str | None:
     """For `Origin.prompt`, given the user's messages so far."""
-    if not messages:
+    return fingerprint([len(messages), messages[-1]]).hex() if messages else None
+
+
+def fingerprint(value: object) -> bytes:
+    return hashlib.sha256(ascii(value).encode()).digest()
+
+
+def text_of(result: Any) -> str | None:
+    """The text in an MCP tool's result, or None if this is not one."""
+    blocks = result.get("content") if isinstance(result, dict) else None
+    if not isinstance(blocks, list):
         return None
-    return hashlib.sha256(ascii([len(messages), messages[-1]]).encode()).hexdigest()
+    texts = (block.get("text") for block in blocks if isinstance(block, dict))
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def as_text(result: Any) -> str:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wal_gateway.integrations.conversations import PROVIDER_RUNS_THESE
-
+_PROVIDER_RUNS_IT = "The model's provider runs it. Use a function tool in its place."
 # Their calls come back to the program. A tool search finds only other tools' descriptions.
 _HARMLESS_TYPE = re.compile(
     r"function|custom|object|tool_search.*|(bash|text_editor|memory|computer)_\d+"
@@ -18,7 +17,7 @@ _SWITCHES |= {"mcp_servers": "mcp"}
 
 def run_by_provider(name: str) -> tuple[str, str]:
     """For `refuse_unguarded`."""
-    return name, PROVIDER_RUNS_THESE
+    return name, _PROVIDER_RUNS_IT
 
 
 def in_settings(settings: Any) -> Iterator[tuple[str, str]]:

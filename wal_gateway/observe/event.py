@@ -3,7 +3,8 @@
 import itertools
 import operator
 from collections.abc import Mapping
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import attrs
 
@@ -81,23 +82,12 @@ class MissingEvents:
     last: int
 
 
-_CODE = (str, type(None))
-_KEYS: dict[str, tuple[type, ...]] = {
-    "schema_version": (int,),
-    "event_id": (int,),
-    "unix_millis": (int,),
-    "severity": (str,),
-    "component": (str,),
-    "family": (str,),
-    "origin": (str,),
-    "correlation": (dict,),
-    "duration_millis": (int, type(None)),
-    "retry_count": (int,),
-    "result_code": _CODE,
-    "reason_code": _CODE,
-    "redaction_flags": (list,),
-    "fields": (dict,),
-}
+def _types_in(hint: Any) -> tuple[type, ...]:
+    return get_args(hint) if isinstance(hint, UnionType) else (get_origin(hint) or hint,)
+
+
+# The keys of an event's JSON object, each with the types that its value may have.
+_KEYS = {f.name: _types_in(f.type) for f in attrs.fields(Event) if f.name != "extensions"}
 _values_of = operator.itemgetter(*_KEYS)
 _SHAPES = frozenset(itertools.product(*_KEYS.values()))
 

@@ -13,6 +13,7 @@ from wal_gateway.store import Store
 from wal_gateway.store.transaction import DamagedRecord
 
 MAX_PAGE = 5000
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 Batch = list[tuple[int, bytes]]
 
@@ -54,22 +55,11 @@ def pages(store: Store, translator: Translator) -> Iterator[Json]:
     return read_pages(functools.partial(_lazy_page, store, translator), 0, head(store))
 
 
-def translated(translator: Translator, batch: Iterable[tuple[int, bytes]]) -> list[Json]:
-    return list(_translating(translator, batch))
-
-
 def _translating(translator: Translator, batch: Iterable[tuple[int, bytes]]) -> Iterator[Json]:
     for seq, raw in batch:
         try:
             yield translator.event(parse(raw))
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+        except _MALFORMED as error:
             raise DamagedRecord(seq, f"it gives no event ({error!r})") from error
 
 
@@ -87,7 +77,7 @@ def of_actions(store: Store, action_ids: list[int], show_names: bool) -> list[li
     translator = keyed_translator(store, show_names)
     with store.read() as view:
         records = [view.records_of(action_id) for action_id in action_ids]
-    return [translated(translator, [(r.seq, r.raw) for r in each]) for each in records]
+    return [list(_translating(translator, [(r.seq, r.raw) for r in each])) for each in records]
 
 
 def _records(store: Store, after: int, limit: int, last: int) -> tuple[Batch, str | None]:

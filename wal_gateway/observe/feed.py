@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 import attrs
 
@@ -21,12 +21,37 @@ from wal_gateway.observe.event import Event, Json, MissingEvents, SlowSubscriber
 from wal_gateway.observe.paging import PAGE_EVENTS, POLL_SECONDS, read_pages
 from wal_gateway.store.transaction import DamagedRecord
 
-if TYPE_CHECKING:
-    from wal_gateway.observe.source import Source
-
 RING_EVENTS = 4096
 # How long a subscriber may stay over its bound, so that one burst does not disconnect it.
 GRACE_SECONDS = 1.0
+
+
+class Source(Protocol):
+    """How a gateway's telemetry reaches its log. Every argument and answer is JSON.
+
+    Each method blocks, may be called from any thread, and raises LogUnavailable.
+    """
+
+    def head(self) -> int:
+        """The newest event's id."""
+
+    def events(self, after: int, limit: int, show_names: bool) -> Json:
+        """As the query `list_observability_events` answers."""
+
+    def events_of(self, action_ids: list[int], show_names: bool) -> list[list[Json]]:
+        """Each action's events, oldest first."""
+
+    def append(self, events: list[Json]) -> None:
+        """As `host_events.append_host_events` does."""
+
+    def metrics(self) -> Json:
+        """As the query `metrics` answers."""
+
+    def trace(self, question: Json) -> Json:
+        """As `provenance.trace` answers these arguments."""
+
+    def close(self) -> None:
+        """Let go of files or connections. A source that is used again opens them again."""
 
 
 @attrs.define
@@ -41,7 +66,7 @@ class Counters:
 
 
 class Feed:
-    def __init__(self, source: "Source", counters: Counters) -> None:
+    def __init__(self, source: Source, counters: Counters) -> None:
         self.source, self.counters = source, counters
         self.subscribers: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self.closed = False
@@ -95,7 +120,7 @@ class Feed:
             return source.events(after, min(limit, waiting), show_names)
 
     @contextlib.contextmanager
-    def borrowed_source(self) -> Iterator["Source"]:
+    def borrowed_source(self) -> Iterator[Source]:
         """For a reader that may outlast the gateway, and must then leave nothing open."""
         try:
             yield self.source

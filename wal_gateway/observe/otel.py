@@ -56,9 +56,8 @@ class Spans:
             case m.Pending(is_new=True):
                 self.backlog.add(_Call(answer.action_id, *now, result="approval_required"))
             case m.Refusal(error=error) if error.action_id is not None:
-                self.backlog.add(
-                    _Call(error.action_id, *now, None, "refused", type(error).__name__)
-                )
+                name = type(error).__name__
+                self.backlog.add(_Call(error.action_id, *now, result="refused", error=name))
 
     def _export(self, calls: list[_Call]) -> list[_Call]:
         """Gives back those that are still running."""

@@ -5,7 +5,6 @@ Text in a record reaches its event only as a pseudonym, or by choosing among cod
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import orjson
@@ -59,6 +58,15 @@ _HEADS: dict[str, tuple[str, str, str, tuple[str, ...]]] = {
     **dict.fromkeys(("token", "payload"), ("access", "control", "operator", ())),
 }
 _OTHER = ("other", "log", "gateway", ())
+# By a kind: its result code, and the field that has its reason.
+_WITH_A_REASON = {
+    "owner.closed": ("owner_closed", "ending"),
+    "run.left": ("cut_off", "ending"),
+    "tool.abandoned": ("abandoned", "reason"),
+    "recovery.started": ("started", "hook"),
+    "recovery.quarantined": ("quarantined", "reason"),
+    "recovery.resolved": ("resolved", "verdict"),
+}
 
 # An event's result code, reason code and fields.
 _Details = tuple[str | None, str | None, Json]
@@ -101,7 +109,7 @@ class Translator:
         family, component, origin, redacted = (
             _HEADS.get(kind) or _HEADS.get(kind.partition(".")[0]) or _OTHER
         )
-        result, reason, details = _DETAILS.get(kind, Translator._plain)(self, fields)
+        result, reason, details = self._details(kind, fields)
         correlation = {}
         if "run_id" in fields:
             correlation["session_id"] = self._pseudonym("session", fields["run_id"])
@@ -133,11 +141,45 @@ class Translator:
             event |= _host_event(fields)
         return event
 
-    def _plain(self, fields: Json) -> _Details:
-        """A kind that this version has is a code. Any other could be anybody's text."""
-        if fields["kind"] not in kinds.BODY_TYPES:
+    def _details(self, kind: str, fields: Json) -> _Details:
+        pseudonym = self._pseudonym
+        match kind:
+            case "tool.intent":
+                return self._intent(fields)
+            case "policy.decision":
+                return self._decision(fields)
+            case "tool.started":
+                charged = {charge[0] for charge in fields.get("charges", ())}
+                return "started", None, {"limits_charged": len(charged)}
+            case "tool.outcome":
+                flags = filter(fields.get, ("still_running", "retrying"))
+                return _code(fields["outcome"]), next(flags, None), {}
+            case "tool.replayed":
+                details = {"hold": _code(fields["hold"])} if "hold" in fields else {}
+                return "replayed", _code(fields["answer"]), details
+            case "run.entered":
+                return self._entered(fields)
+            case "run.left" if fields["ending"] == "finished":
+                return "finished", None, {}
+            case "context.added":
+                context = pseudonym("context", fields["context_id"])
+                return "added", None, {"context": context, "trusted": bool(fields["trusted"])}
+            case "credential.resolved":
+                identity = pseudonym("credential", fields["credential"])
+                return "resolved", None, {"credential": identity, "scopes": len(fields["scope"])}
+            case "approval.decided":
+                return _code(fields["answer"]), None, {"by": pseudonym("principal", fields["by"])}
+            case "recovery.superseded":
+                return "superseded", None, {"successor": pseudonym("action", fields["successor"])}
+            case "recovery.verdict":
+                return _code(fields["verdict"]), None, {}
+        if kind in _WITH_A_REASON:
+            result, field = _WITH_A_REASON[kind]
+            return result, _code(fields[field]), {}
+        # A kind that this version has is a code. Any other could be anybody's text.
+        if kind not in kinds.BODY_TYPES:
             return None, None, {}
-        subject, _, verb = fields["kind"].partition(".")
+        subject, _, verb = kind.partition(".")
         several = _HEADS.get(subject, _OTHER)[0] in ("retention", "access", "gateway", "other")
         return f"{subject}_{verb}" if several else verb, None, {}
 
@@ -156,13 +198,6 @@ class Translator:
             details["inherits"] = self._pseudonym("action", fields["inherits"])
         return "proposed", _code(fields["release"]) if "release" in fields else None, details
 
-    def _repeated(self, fields: Json) -> _Details:
-        details = {"hold": _code(fields["hold"])} if "hold" in fields else {}
-        return "replayed", _code(fields["answer"]), details
-
-    def _superseded(self, fields: Json) -> _Details:
-        return "superseded", None, {"successor": self._pseudonym("action", fields["successor"])}
-
     def _decision(self, fields: Json) -> _Details:
         details = {
             "principal": self._pseudonym("principal", fields["principal"]),
@@ -175,22 +210,6 @@ class Translator:
         reason = _POLICY_REASONS.get(fields["reason"], "other")
         return POLICY_RESULTS[fields["decision"]], reason, details
 
-    def _credential(self, fields: Json) -> _Details:
-        identity = self._pseudonym("credential", fields["credential"])
-        return "resolved", None, {"credential": identity, "scopes": len(fields["scope"])}
-
-    def _started(self, fields: Json) -> _Details:
-        charged = {charge[0] for charge in fields.get("charges", ())}
-        return "started", None, {"limits_charged": len(charged)}
-
-    def _outcome(self, fields: Json) -> _Details:
-        reason = None
-        if fields.get("still_running"):
-            reason = "still_running"
-        elif fields.get("retrying"):
-            reason = "retrying"
-        return _code(fields["outcome"]), reason, {}
-
     def _entered(self, fields: Json) -> _Details:
         details = {
             "principal": self._pseudonym("principal", fields["principal"]),
@@ -198,43 +217,6 @@ class Translator:
             "rerun": bool(fields.get("rerun")),
         }
         return "entered", None, details
-
-    def _left(self, fields: Json) -> _Details:
-        if fields["ending"] == "finished":
-            return "finished", None, {}
-        return "cut_off", _code(fields["ending"]), {}
-
-    def _context(self, fields: Json) -> _Details:
-        context = self._pseudonym("context", fields["context_id"])
-        return "added", None, {"context": context, "trusted": bool(fields["trusted"])}
-
-    def _approval(self, fields: Json) -> _Details:
-        return _code(fields["answer"]), None, {"by": self._pseudonym("principal", fields["by"])}
-
-
-def _because(result: str, field: str) -> Callable[[Translator, Json], _Details]:
-    return lambda _, fields: (result, _code(fields[field]), {})
-
-
-_DETAILS: Mapping[str, Callable[[Translator, Json], _Details]] = {
-    "tool.intent": Translator._intent,
-    "policy.decision": Translator._decision,
-    "credential.resolved": Translator._credential,
-    "tool.started": Translator._started,
-    "tool.outcome": Translator._outcome,
-    "run.entered": Translator._entered,
-    "run.left": Translator._left,
-    "context.added": Translator._context,
-    "approval.decided": Translator._approval,
-    "owner.closed": _because("owner_closed", "ending"),
-    "tool.replayed": Translator._repeated,
-    "recovery.superseded": Translator._superseded,
-    "tool.abandoned": _because("abandoned", "reason"),
-    "recovery.started": _because("started", "hook"),
-    "recovery.verdict": lambda _, fields: (_code(fields["verdict"]), None, {}),
-    "recovery.quarantined": _because("quarantined", "reason"),
-    "recovery.resolved": _because("resolved", "verdict"),
-}
 
 
 def _host_event(fields: Json) -> Json:

@@ -37,7 +37,7 @@ def replay(
         folder = path.parent if path.name == DATABASE else path
         with Store(folder, Path(keys) if keys else None) as store:
             return replay_pages(pages_of(store), timelines, max_events, progress)
-    rebuilt = _start(timelines, max_events)
+    rebuilt = Rebuilt(timelines, max_events)
     event_pages.require_count("max_event_bytes", max_event_bytes, 1, 2**31)
     translator, torn = Translator(pseudonyms.numbered()), 0
     for file in _files(path):
@@ -70,7 +70,7 @@ def replay_pages(
     max_events: int = MAX_EVENTS,
     progress: Progress | None = None,
 ) -> Json:
-    rebuilt, needs = _start(timelines, max_events), []
+    rebuilt, needs = Rebuilt(timelines, max_events), []
     for page in pages:
         if page.get("needs"):
             needs.append(page["needs"])
@@ -82,12 +82,6 @@ def replay_pages(
         if progress is not None:
             progress(page["next"], page["head"])
     return rebuilt.to_json() | {"torn_bytes": 0, "needs": needs}
-
-
-def _start(timelines: int, max_events: int) -> Rebuilt:
-    event_pages.require_count("timelines", timelines, 0, 2**62)
-    event_pages.require_count("max_events", max_events, 1, 2**62)
-    return Rebuilt(timelines, max_events)
 
 
 def _files(path: Path) -> list[Path]:

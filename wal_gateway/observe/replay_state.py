@@ -4,6 +4,7 @@ import collections
 
 from wal_gateway.observe import vocabulary
 from wal_gateway.observe.event import Json, MalformedEvent
+from wal_gateway.observe.event_pages import require_count
 from wal_gateway.observe.record_to_event import POLICY_RESULTS, TOOL_OUTCOMES
 from wal_gateway.records import states
 
@@ -47,6 +48,8 @@ class Rebuilt:
     """Memory holds the newest `timelines` actions, and one pseudonym for each session."""
 
     def __init__(self, timelines: int, max_events: int) -> None:
+        require_count("timelines", timelines, 0, 2**62)
+        require_count("max_events", max_events, 1, 2**62)
         self.events = 0
         self._max_timelines, self._max_events = timelines, max_events
         self._first: Json | None = None

@@ -11,8 +11,8 @@ from wal_gateway.authority.messages import Consent
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.consents import Undecided, raising_first
-from wal_gateway.integrations.conversations import Answer, Conversations
+from wal_gateway.integrations.consents import Answer, Approver, Undecided, raising_first
+from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.elicitation import FORM, Postponed, is_approval, question
 from wal_gateway.io_mode import SYNC
 from wal_gateway.proxy import jsonrpc
@@ -62,21 +62,19 @@ class Approvals:
                 return None
             return Answer(approved, reason="Answered in the MCP client." if approved else None)
 
+        approver = Approver(self._guard, position, None, SYNC)
         watched = self._undecided.watch("", request, ask)
         try:
-            return await self._guard.asking(
-                position, attempt, ask, None, SYNC, request=request, ask_about_hold=watched
-            )
+            return await approver.asking(attempt, ask, request, watched)
         except Postponed as postponed:
             return jsonrpc.encode(self._put_in_result(proxied, postponed, request))
 
     def offered(self, proxied: ProxiedCall, capability: str) -> Any:
         """What the client says of one of its capabilities. None if it lacks it."""
-        declared = jsonrpc.dig(
-            proxied.params, "_meta", jsonrpc.PROTOCOL_META + "clientCapabilities"
-        )
-        stateless = jsonrpc.stateless_version(proxied.params)
-        return jsonrpc.dig(declared if stateless else self.capabilities, capability)
+        if not jsonrpc.stateless_version(proxied.params):
+            return jsonrpc.dig(self.capabilities, capability)
+        key = jsonrpc.PROTOCOL_META + "clientCapabilities"
+        return jsonrpc.dig(proxied.params, "_meta", key, capability)
 
     def _ask(self, proxied: ProxiedCall, about: GatewayError) -> Any:
         stateless = jsonrpc.stateless_version(proxied.params)

@@ -59,14 +59,8 @@ class Calls:
         call_id = jsonrpc.dig(proxied.params, "_meta", ambiguity.CALL_ID)
         # A server may take its folders from the client's roots, whatever it was started with.
         start = self.root if self.approvals.offered(proxied, "roots") is None else None
-        return ToolCall(
-            name,
-            arguments,
-            listed.schema,
-            call_id,
-            start,
-            origin=Origin(read_only=listed.read_only),
-        )
+        origin = Origin(read_only=listed.read_only)
+        return ToolCall(name, arguments, listed.schema, call_id, start, origin=origin)
 
     async def _perform(self, proxied: ProxiedCall, position: Position, request: ToolCall) -> bytes:
         admitted = await self.guard.admit(position, request, SYNC)
@@ -106,15 +100,12 @@ class Calls:
             ) from None
 
     def _to_record(self, completion: Completion) -> Completion:
-        if completion.error is None:
-            return self.tasks.completion_of(completion.value.body) or results.completion_of(
-                completion.value.body
-            )
-        if isinstance(completion.error, NotSent):
+        if (error := completion.error) is None:
+            answer = completion.value.body
+            return self.tasks.completion_of(answer) or results.completion_of(answer)
+        if isinstance(error, NotSent):
             return Completion(error=Unanswered("A call that had paused could not be continued."))
-        return Completion(
-            error=completion.error, timed_out=isinstance(completion.error, TimeoutError)
-        )
+        return Completion(error=error, timed_out=isinstance(error, TimeoutError))
 
 
 async def locate(guard: Conversations, run_id: str, turn: object) -> Position:

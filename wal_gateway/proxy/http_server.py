@@ -171,16 +171,13 @@ class Remote:
         summary = f"The server answered with HTTP {status}."
         if status >= 500 or status in (302, 303, 408):
             raise Unanswered(summary)
-        if status in (401, 403):
-            raise Rejected(f"{summary} The proxy's --header gives it credentials.").telling_model(
-                summary
-            )
-        if status >= 400:
-            raise Rejected(summary)
         if status >= 300:
-            raise Rejected(f"{summary} Give --url the address that it redirects to.").telling_model(
-                summary
-            )
+            remedy = ""
+            if status in (401, 403):
+                remedy = " The proxy's --header gives it credentials."
+            elif status < 400:
+                remedy = " Give --url the address that it redirects to."
+            raise Rejected(summary + remedy).telling_model(summary)
 
     def _reconnect(self, stream: Stream, awaited: set[Id] | None, opens: bool = False) -> None:
         """GET the rest of a stream, or with nothing `awaited`, the server's own messages."""

@@ -34,10 +34,8 @@ def serve(
         report = gateway.recover()
         if report.not_started or report.started_unknown or report.completed:
             _log.warning("%s", report)
-        guard, own_id = (
-            Conversations(gateway, principal, run_id, None),
-            f"{name}-{os.urandom(8).hex()}",
-        )
+        guard = Conversations(gateway, principal, run_id, None)
+        own_id = f"{name}-{os.urandom(8).hex()}"
         run_sync(_try_run(guard, own_id))
         relay = Relay(guard, own_id, name, root, link, output)
         _stop_on_signals(relay)

@@ -16,6 +16,9 @@ from wal_gateway.proxy.lines import Writer, read_lines
 from wal_gateway.proxy.peers import Link, Peer, ProxiedCall, Unanswered, readdressed, wait_until
 from wal_gateway.proxy.tasks import Tasks
 
+# Gives the line that the client is to get.
+_Work = Callable[[ProxiedCall], bytes]
+
 MAX_CALLS_IN_FLIGHT = 256
 # How long calls in flight have to finish once the client has closed its side.
 DRAIN_SECONDS = 5.0
@@ -40,14 +43,7 @@ class Relay:
         self._approvals = Approvals(guard, self._client)
         self._tasks = Tasks()
         self._calls = Calls(
-            guard,
-            run_id,
-            name,
-            root,
-            self._server,
-            self._catalog,
-            self._approvals,
-            self._tasks,
+            guard, run_id, name, root, self._server, self._catalog, self._approvals, self._tasks
         )
         self._calls_in_flight: dict[Id, ProxiedCall] = {}
         # Twice the limit, as a worker is still writing its answer when its place is given up.
@@ -139,7 +135,7 @@ class Relay:
                 return True
         return False
 
-    def _intercept(self, proxied: ProxiedCall, work: Callable[[ProxiedCall], bytes]) -> None:
+    def _intercept(self, proxied: ProxiedCall, work: _Work) -> None:
         if proxied.id in self._calls_in_flight:
             why = "its id is that of a call that is still in flight."
             raise jsonrpc.InvalidMessage(jsonrpc.INVALID_REQUEST, why)
@@ -154,12 +150,7 @@ class Relay:
         self._calls_in_flight[proxied.id] = proxied
         self._workers.submit(self._handle, proxied, work, given_up)
 
-    def _handle(
-        self,
-        proxied: ProxiedCall,
-        work: Callable[[ProxiedCall], bytes],
-        given_up: list[ProxiedCall],
-    ) -> None:
+    def _handle(self, proxied: ProxiedCall, work: _Work, given_up: list[ProxiedCall]) -> None:
         # Until the log knows of a cancellation, a retry would pass for a second call in parallel.
         for other in given_up:
             other.done.wait()

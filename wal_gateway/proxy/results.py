@@ -5,7 +5,7 @@ from typing import Any
 from wal_gateway.errors import AlreadyDone, GatewayError
 from wal_gateway.gateway.admitted import PAUSED, ErrorResult
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.model_messages import for_model
+from wal_gateway.integrations.model_messages import for_model, text_of
 from wal_gateway.proxy import jsonrpc
 from wal_gateway.proxy.jsonrpc import Json
 from wal_gateway.proxy.peers import ProxiedCall, Unanswered
@@ -49,7 +49,7 @@ def replay(proxied: ProxiedCall, recorded: Any) -> Json:
 def refusal(proxied: ProxiedCall, error: GatewayError) -> Json:
     """A tool error, which the model gets to read."""
     earlier = error.result if isinstance(error, AlreadyDone) else None
-    text = for_model(error, _text_of(earlier))
+    text = for_model(error, text_of(earlier) or earlier)
     details: Json = {ERROR: _public_name(error)}
     if error.action_id is not None:
         details[ACTION_ID] = error.action_id
@@ -64,12 +64,6 @@ def refusal(proxied: ProxiedCall, error: GatewayError) -> Json:
 def _public_name(error: GatewayError) -> str:
     bases = type(error).__mro__
     return next(base.__name__ for base in bases if base.__module__ == GatewayError.__module__)
-
-
-def _text_of(result: Any) -> Any:
-    content = jsonrpc.dig(result, "content")
-    texts = [jsonrpc.dig(block, "text") for block in content] if isinstance(content, list) else []
-    return "\n".join(text for text in texts if isinstance(text, str)) or result
 
 
 def _complete(proxied: ProxiedCall, result: Json) -> Json:

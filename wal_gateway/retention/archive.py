@@ -49,9 +49,8 @@ def archive(
 ) -> dict[str, Any]:
     """Archive the records that were written before `before`, on the wall clock."""
     location = archive_files.checked_location(location)
-    if "://" not in location and Path(location).resolve().is_relative_to(
-        Path(store.name).resolve()
-    ):
+    log = Path(store.name).resolve()
+    if "://" not in location and Path(location).resolve().is_relative_to(log):
         raise GatewayError(
             f"{location} is inside the log, so restoring a backup would remove the archive. Name "
             "a folder elsewhere."
@@ -73,10 +72,8 @@ def archive(
                 # So that later checkpoints, proofs and traces will need no archive.
                 merkle_cache.catch_up(store, progress)
                 update_index(store, progress)
-            first, through = cut.records[0].seq, cut.records[-1].seq
-            made.append(
-                {"first": first, "last": through, **_write(store, cut, location, by, dry_run)}
-            )
+            made.append(_write(store, cut, location, by, dry_run))
+            through = cut.records[-1].seq
             eviction.advance(through)
             progress(through, total)
         eviction.advance(through)
@@ -136,8 +133,9 @@ def _write(store: Store, cut: _Cut, location: str, by: str, dry_run: bool) -> di
     if segments.unpack_records(packed)[1] != raws:
         raise Problem("A record holds a line break, which no gateway writes.", first.seq, last.seq)
     sizes = {"bytes": len(packed), "payload_bytes": len(packed_payloads)}
+    written = {"first": first.seq, "last": last.seq, "name": None, **sizes}
     if dry_run:
-        return {"name": None, **sizes}
+        return written
     folder = store.archive.folder(location)
     batches.append(store, Archiving(location, name))
     archive_files.put(folder, segments.records_file(name), packed)
@@ -157,4 +155,4 @@ def _write(store: Store, cut: _Cut, location: str, by: str, dry_run: bool) -> di
         sorted(each for each in action_ids if each is not None and each < first.seq),
     )
     batches.append(store, archived)
-    return {"name": segments.records_file(name), **sizes}
+    return written | {"name": segments.records_file(name)}

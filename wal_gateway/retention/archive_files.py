@@ -61,10 +61,15 @@ def payloads_header(store: Store, name: str) -> dict[str, str]:
     return {"log_id": store.log_id, "segment": segments.records_file(name)}
 
 
-def has(folder: str, prefix: str) -> bool:
+def names(folder: str, prefix: str = "") -> list[str]:
     """A place that cannot be listed may still hold a copy, so that is an error."""
     with explained(folder):
-        return bool(BlobStore(folder).names(prefix))
+        return BlobStore(folder).names(prefix)
+
+
+def read(folder: str, name: str) -> bytes | None:
+    with explained(folder):
+        return BlobStore(folder).read(name)
 
 
 def remove(folder: str, prefix: str, but: str | None = None) -> None:

@@ -1,6 +1,5 @@
 """Retention works in steps that are small enough for calls not to notice."""
 
-import contextlib
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -18,20 +17,15 @@ STEP_BYTES = 2**20
 
 
 def commit(store: Store, work: Callable[[Transaction], T]) -> T:
-    with taking_turns(), _without_collection():
-        return run_sync(store.transact(work, SYNC))
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A full garbage collection takes longer than a step, and calls would wait for it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    with taking_turns():
+        # A full garbage collection takes longer than a step, and calls would wait for it.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return run_sync(store.transact(work, SYNC))
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def append(store: Store, body: Body) -> None:

@@ -13,24 +13,23 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.records.retention_kinds import DRAFT, Archiving
 from wal_gateway.retention import archive_files
 from wal_gateway.store import Store, missing_log
-from wal_gateway.store.archive.blob_store import BlobStore, BlobStoreFailure
 
 CLAIM = "claim.json"
 
 
 class NotClaimed(GatewayError):
     def __init__(self, store: Store, folder: str) -> None:
+        parent = shlex.quote(folder.rpartition("/")[0])
         super().__init__(
             f"The archive {folder} is not claimed by the log {store.name}, which may be a copy, "
             "and is left as it is. If the original is in use, run this command on that. If this "
-            f"log was restored or moved to replace it, run `wal-gateway claim {_parent(folder)}`."
+            f"log was restored or moved to replace it, run `wal-gateway claim {parent}`."
         )
 
 
 def require(store: Store, folder: str, *, dry_run: bool = False) -> None:
     """Before any change to a folder. One that is not claimed goes to a log that is in use."""
-    with archive_files.explained(folder):
-        data, names = BlobStore(folder).read(CLAIM), BlobStore(folder).names()
+    data, names = archive_files.read(folder, CLAIM), archive_files.names(folder)
     if data is not None:
         instance, places = _parsed(data)
         if instance != store.instance() or places.isdisjoint(missing_log.names_of(store.location)):
@@ -47,8 +46,8 @@ def require_all(store: Store, *, dry_run: bool = False) -> None:
         if dry_run and view.version == 1:
             return  # nothing can tell the original from a copy before the upgrade
     for folder in folders_of(store):
-        with contextlib.suppress(BlobStoreFailure, archive_files.ArchiveFailure):
-            if BlobStore(folder).names():
+        with contextlib.suppress(archive_files.ArchiveFailure):
+            if archive_files.names(folder):
                 require(store, folder, dry_run=dry_run)
 
 
@@ -57,17 +56,11 @@ def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -
     with store.reclaimer.alone():
         if (moved_to := store.moved_to()) is not None:
             raise GatewayError(f"The log {store.name} has been moved to {moved_to}. Name that.")
-        named = (
-            []
-            if location is None
-            else [store.archive.folder(archive_files.checked_location(location))]
-        )
-        claimed = []
-        for folder in dict.fromkeys([*folders_of(store), *named]):
-            with archive_files.explained(folder):
-                if not BlobStore(folder).names():
-                    continue
-                instance, places = _parsed(BlobStore(folder).read(CLAIM) or b"")
+        folders, claimed = folders_of(store), []
+        if location is not None:
+            folders.append(store.archive.folder(archive_files.checked_location(location)))
+        for folder in filter(archive_files.names, dict.fromkeys(folders)):
+            instance, places = _parsed(archive_files.read(folder, CLAIM) or b"")
             if not dry_run:
                 # One store may go by several names, as a server does.
                 _write(store, folder, places if instance == store.instance() else set())
@@ -78,8 +71,8 @@ def claim(store: Store, location: str | None = None, *, dry_run: bool = False) -
 def hand_over(source: Store, destination: Store) -> None:
     """After a move. What the source could not change stays for `claim`."""
     for folder in folders_of(source):
-        with contextlib.suppress(BlobStoreFailure, archive_files.ArchiveFailure, NotClaimed):
-            if BlobStore(folder).names():
+        with contextlib.suppress(archive_files.ArchiveFailure, NotClaimed):
+            if archive_files.names(folder):
                 require(source, folder, dry_run=True)
                 _write(destination, folder, set())
 
@@ -108,11 +101,6 @@ def _parsed(data: bytes) -> tuple[str | None, set[str]]:
 
 def _write(store: Store, folder: str, other_places: set[str]) -> None:
     places = sorted(missing_log.names_of(store.location) | other_places)
-    archive_files.put(
-        folder, CLAIM, json.dumps({"instance": store.instance(), "places": places}).encode()
-    )
+    claimed = {"instance": store.instance(), "places": places}
+    archive_files.put(folder, CLAIM, json.dumps(claimed).encode())
     archive_files.remove(folder, f"{CLAIM}.")  # what a crash in an earlier write has left
-
-
-def _parent(folder: str) -> str:
-    return shlex.quote(folder.rpartition("/")[0])

@@ -63,10 +63,10 @@ def erase(
         raise GatewayError("Say what to erase: --older-than AGE, --run ID or --principal NAME.")
     with store.reclaimer.alone():
         claim.require_all(store, dry_run=dry_run)
-        erasure = _Erasure(store, selection, by, seqs_of_runs, dry_run, progress)
+        erasure = _Erasure(store, selection, by, dry_run, progress)
         # An archive that is out of reach must not keep the rest from being erased.
         failures: list[GatewayError] = []
-        erasure.run(failures)
+        erasure.run(seqs_of_runs, failures)
         if not dry_run:
             _scrub(store, failures)
     if failures:
@@ -85,13 +85,7 @@ def erase(
 
 class _Erasure:
     def __init__(
-        self,
-        store: Store,
-        selection: Selection,
-        by: str,
-        seqs_of_runs: SeqsOfRuns,
-        dry_run: bool,
-        progress: Progress,
+        self, store: Store, selection: Selection, by: str, dry_run: bool, progress: Progress
     ) -> None:
         self._store, self._selection, self._by = store, selection, by
         self._dry_run, self._progress = dry_run, progress
@@ -101,12 +95,14 @@ class _Erasure:
             self._segments = view.index.retention.segments()
             self._runs = _selected_runs(view, selection)
         # Where to look, in order; None for everywhere.
-        self._seqs = None if self._runs is None else seqs_of_runs(store, self._runs, progress)
+        self._seqs: list[int] | None = None
         self.payloads = self.archived = 0
         self.kept = collections.Counter[str]()
         self.unsettled: set[int] = set()
 
-    def run(self, failures: list[GatewayError]) -> None:
+    def run(self, seqs_of_runs: SeqsOfRuns, failures: list[GatewayError]) -> None:
+        if self._runs is not None:
+            self._seqs = seqs_of_runs(self._store, self._runs, self._progress)
         for segment in self._segments:
             if self._is_old(segment.id, segment.first_ts):
                 with _noting(failures):
@@ -118,10 +114,7 @@ class _Erasure:
 
     def _sweep(self, first: int, last: int, segment: SegmentRow | None) -> None:
         while (first := self._next_from(first)) <= last:
-            if segment is None:
-                step = self._in_store(first, last)
-            else:
-                step = self._in_segment(first, segment)
+            step = self._in_segment(first, segment) if segment else self._in_store(first, last)
             if step is None:
                 return
             while not self._erase(step):
@@ -152,9 +145,8 @@ class _Erasure:
         file, last = self._archive.payloads(segment), segment.last_seq
         with self._store.read() as view:
             stored = view.tables.payload_sizes(first, last)
-            erased = retention.seqs_in(
-                view.index.retention.erased_between(first, last), first, last
-            )
+            ranges = view.index.retention.erased_between(first, last)
+            erased = retention.seqs_in(ranges, first, last)
         archived = {seq for seq in file.sealed if first <= seq <= last} - erased
         # A restored backup does not know of what was erased from the file since.
         forgotten = retention.seqs_in(file.erased, first, last) - erased

@@ -24,9 +24,8 @@ class Exemptions:
         self._last = view.last_seq()
         self._watched = _watched(view, records)
         ids = _action_ids(records) if self._holds else set()
-        self._given = self._given_to_held(
-            view, [*view.stored_of(ids).items(), *_archived(view, ids)]
-        )
+        stored = [*view.stored_of(ids).items(), *_archived(view, ids)]
+        self._given = self._given_to_held(view, stored)
         self._now = view.reading().time
 
     def of(self, record: Record) -> Reason | None:

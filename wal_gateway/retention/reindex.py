@@ -60,11 +60,7 @@ def reindex(
                 batches.commit(store, replace)
             else:
                 batches.append(store, Reindexed(by, repaired))
-            _renew_caches(store, progress)
+            for cache in store.cache_folder.glob("*.db"):
+                cache.unlink(missing_ok=True)
+            merkle_cache.catch_up(store, progress)
     return {"dry_run": dry_run, "records": total, "repaired": repaired}
-
-
-def _renew_caches(store: Store, progress: Progress) -> None:
-    for cache in store.cache_folder.glob("*.db"):
-        cache.unlink(missing_ok=True)
-    merkle_cache.catch_up(store, progress)

@@ -5,7 +5,6 @@ from wal_gateway.retention import archive_files, claim
 from wal_gateway.retention.batches import append
 from wal_gateway.store import Store
 from wal_gateway.store.archive import segments
-from wal_gateway.store.archive.blob_store import BlobStore
 from wal_gateway.store.archive.reader import digest_of, plain_name
 from wal_gateway.store.index import retention
 from wal_gateway.store.index.rows import SegmentRow
@@ -18,7 +17,7 @@ def abandon_draft(store: Store) -> None:
         draft = view.record(seq).body if seq else None
     if isinstance(draft, Archiving):
         for folder in store.archive.folders(draft.location):
-            if archive_files.has(folder, prefix := f"{plain_name(draft.name)}."):
+            if archive_files.names(folder, prefix := f"{plain_name(draft.name)}."):
                 claim.require(store, folder)
                 archive_files.remove(folder, prefix)
         append(store, Archiving(draft.location, draft.name, abandoned=True))
@@ -30,11 +29,9 @@ def require_no_strays(store: Store) -> None:
         known = view.index.retention.segments()
     names = {plain_name(segment.name) for segment in known}
     for folder in claim.folders_of(store):
-        with archive_files.explained(folder):
-            found = [name.partition(".payloads-") for name in BlobStore(folder).names()]
-        if strays := [
-            name for name, has_payloads, _ in found if has_payloads and name not in names
-        ]:
+        found = [name.partition(".payloads-") for name in archive_files.names(folder)]
+        strays = [name for name, has_payloads, _ in found if has_payloads and name not in names]
+        if strays:
             raise archive_files.ArchiveFailure(
                 f"The archive {folder} has segments that this log does not record, such as "
                 f"{strays[0]!r}, as after a restore. They may hold the same payloads. Move their "
@@ -55,9 +52,8 @@ def rewrite_payloads(store: Store, segment: SegmentRow) -> None:
     data = segments.pack_payloads(archive_files.payloads_header(store, segment.name), new)
     name = plain_name(segments.payloads_file(segment.name, generation))
     prefix = f"{plain_name(segment.name)}.payloads-"
-    folders = [
-        folder for folder in archive.folders(segment.location) if archive_files.has(folder, prefix)
-    ]
+    places = archive.folders(segment.location)
+    folders = [folder for folder in places if archive_files.names(folder, prefix)]
     for folder in folders or [archive.folder(segment.location)]:
         claim.require(store, folder)
         archive_files.put(folder, name, data)

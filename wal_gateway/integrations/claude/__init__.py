@@ -45,7 +45,7 @@ def guard(
     hooks = Hooks(conversations, options)
     changes: dict[str, Any] = startup.confined(options, conversations)
     changes["hooks"] = hooks.beside(options.hooks or {})
-    connections.listen()
+    connections.listen(Hooks)
     _warn_of_decorated_tools(options, gateway)
     if options.can_use_tool is not None:
         changes["can_use_tool"] = hooks.uses.can_use_tool

@@ -5,14 +5,13 @@ the same form, and no hook follows an interrupt. The SDK has no public way to se
 its options, so `listen` wraps the constructor of its `Query`. Unguarded sessions are left alone.
 """
 
-import abc
 import collections
 import contextlib
 import functools
 import json
 import logging
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Protocol
 
 from claude_agent_sdk._internal.query import Query
 
@@ -29,23 +28,12 @@ _HARMLESS_COMMANDS = ("clear", "compact", "context", "effort", "model", "usage")
 _log = logging.getLogger("wal_gateway")
 
 
-class Listener(abc.ABC):
-    @abc.abstractmethod
+class Listener(Protocol):
     def may_run(self, name: str) -> bool:
         """Whether the caller has named it as unguarded."""
 
-    @abc.abstractmethod
-    async def on_prompt(
-        self, input: Input, *_: object, connection: "Connection | None" = None
-    ) -> dict[str, Any]: ...
-
-    @abc.abstractmethod
     async def on_result(self, session: str) -> None: ...
-
-    @abc.abstractmethod
     async def on_task_end(self, notice: Input) -> None: ...
-
-    @abc.abstractmethod
     def on_close(self, session: str) -> None: ...
 
 
@@ -148,20 +136,19 @@ def _texts_of(message: Input) -> list[str]:
 
 
 @functools.cache
-def listen() -> None:
+def listen(kind: type[Listener]) -> None:
+    """A prompt hook that is a method of such a listener is given its connection."""
     construct = Query.__init__
+
+    def connected(hook: Any, transport: Any) -> Any:
+        if not isinstance(listener := getattr(hook, "__self__", None), kind):
+            return hook
+        return functools.partial(hook, connection=Connection(transport, listener))
 
     @functools.wraps(construct)
     def construct_and_listen(query: Query, *args: Any, **kwargs: Any) -> None:
         construct(query, *args, **kwargs)
         for matcher in query.hooks.get("UserPromptSubmit", ()):
-            matcher["hooks"] = [_connected(hook, query.transport) for hook in matcher["hooks"]]
+            matcher["hooks"] = [connected(hook, query.transport) for hook in matcher["hooks"]]
 
     Query.__init__ = construct_and_listen  # type: ignore[method-assign,assignment]
-
-
-def _connected(hook: Any, transport: Any) -> Any:
-    listener = getattr(hook, "__self__", None)
-    if not isinstance(listener, Listener):
-        return hook
-    return functools.partial(hook, connection=Connection(transport, listener))

@@ -6,8 +6,7 @@ from typing import Any
 import claude_agent_sdk as sdk
 
 from wal_gateway.integrations.claude import rewrites, tools
-from wal_gateway.integrations.claude.background import BackgroundCommands
-from wal_gateway.integrations.claude.connections import Connection, Listener
+from wal_gateway.integrations.claude.connections import Connection
 from wal_gateway.integrations.claude.sessions import Sessions, agent_of
 from wal_gateway.integrations.claude.tools import Input
 from wal_gateway.integrations.claude.uses import ToolUses
@@ -16,12 +15,11 @@ from wal_gateway.integrations.conversations import Conversations, new_run_id
 _FAIL_CLOSED = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")
 
 
-class Hooks(Listener):
+class Hooks:
     def __init__(self, guard: Conversations, options: sdk.ClaudeAgentOptions) -> None:
         self._guard = guard
         self._sessions = Sessions(guard, options)
-        self._background = BackgroundCommands()
-        self.uses = ToolUses(guard, options, self._sessions, self._background)
+        self.uses = ToolUses(guard, options, self._sessions)
 
     def beside(self, others: Mapping[Any, list[sdk.HookMatcher]]) -> dict[Any, Any]:
         own: dict[str, Any] = {
@@ -82,10 +80,9 @@ class Hooks(Listener):
             await self._end_turn((session, None), cut_off=known.is_working)
 
     async def on_task_end(self, notice: Input) -> None:
-        self._background.end(notice["task_id"], tools.completion_of_task(notice))
+        self.uses.background.end(notice["task_id"], tools.completion_of_task(notice))
         await self._end_turn((notice["session_id"], notice["task_id"]), cut_off=True)
 
     def on_close(self, session: str) -> None:
         self.uses.close(session)
-        self._background.close(session)
         self._sessions.close(session)

@@ -7,8 +7,7 @@ import attrs
 import claude_agent_sdk as sdk
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.integrations.consents import question_about
-from wal_gateway.integrations.conversations import Answer
+from wal_gateway.integrations.consents import Answer, question_about
 from wal_gateway.integrations.model_messages import as_text
 
 _log = logging.getLogger("wal_gateway")
@@ -33,13 +32,6 @@ def _fields(context: sdk.ToolPermissionContext) -> dict[str, Any]:
     return {name: value for name, value in vars(context).items() if name != "was_read"}
 
 
-def final_input(result: sdk.PermissionResult, args: dict[str, Any]) -> dict[str, Any] | None:
-    """What the tool is to run with. None for a no."""
-    if not isinstance(result, sdk.PermissionResultAllow):
-        return None
-    return args if result.updated_input is None else result.updated_input
-
-
 @attrs.define
 class Prompt:
     can_use_tool: sdk.CanUseTool
@@ -53,12 +45,14 @@ class Prompt:
 
     @property
     def rewritten(self) -> dict[str, Any] | None:
-        final = final_input(self.result, self.args)
-        return None if final is None or as_text(final) == self.decided else final
+        if not isinstance(self.result, sdk.PermissionResultAllow):
+            return None
+        final = self.args if self.result.updated_input is None else self.result.updated_input
+        return None if as_text(final) == self.decided else final
 
     async def ask(self, context: sdk.ToolPermissionContext) -> Answer:
         self.result = await self.can_use_tool(self.name, self.args, context)
-        allowed = final_input(self.result, self.args) is not None and self.rewritten is None
+        allowed = isinstance(self.result, sdk.PermissionResultAllow) and self.rewritten is None
         return Answer(allowed, reason=getattr(self.result, "message", None))
 
     async def ask_for_approval(self, needed: GatewayError) -> Answer:

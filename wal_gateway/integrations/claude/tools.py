@@ -9,7 +9,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult
 from wal_gateway.gateway.failures import NoEffect
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.model_messages import for_model
+from wal_gateway.integrations.model_messages import for_model, text_of
 
 Input = Mapping[str, Any]
 
@@ -118,15 +118,6 @@ def interpret(completion: Completion) -> Completion:
     if isinstance(result, dict) and (result.get("is_error") or result.get("isError")):
         return Completion(error=ErrorResult(text_of(result) or "The tool reported an error."))
     return completion
-
-
-def text_of(result: Any) -> str | None:
-    blocks = result.get("content") if isinstance(result, dict) else None
-    if not isinstance(blocks, list):
-        return None
-    return "\n".join(
-        str(each["text"]) for each in blocks if isinstance(each, dict) and "text" in each
-    )
 
 
 def refusal_text(error: GatewayError) -> str:

@@ -20,7 +20,7 @@ from wal_gateway.integrations.claude.background import BackgroundCommands
 from wal_gateway.integrations.claude.permissions import Prompt
 from wal_gateway.integrations.claude.sessions import Sessions, agent_of
 from wal_gateway.integrations.claude.tools import Input
-from wal_gateway.integrations.consents import Undecided, raising_first
+from wal_gateway.integrations.consents import Approver, Undecided, raising_first
 from wal_gateway.integrations.conversations import Conversations, EarlyCall, new_run_id
 from wal_gateway.integrations.model_messages import as_text
 from wal_gateway.io_mode import ASYNC
@@ -44,13 +44,9 @@ class _Use:
 
 class ToolUses:
     def __init__(
-        self,
-        guard: Conversations,
-        options: sdk.ClaudeAgentOptions,
-        sessions: Sessions,
-        background: BackgroundCommands,
+        self, guard: Conversations, options: sdk.ClaudeAgentOptions, sessions: Sessions
     ) -> None:
-        self._guard, self._sessions, self._background = guard, sessions, background
+        self._guard, self._sessions, self.background = guard, sessions, BackgroundCommands()
         self._ask_person = options.can_use_tool
         # Otherwise something else could answer an `ask`, and the tool run with no start mark.
         self._can_ask = (
@@ -74,7 +70,6 @@ class ToolUses:
     # Admission
 
     async def before(self, input: Input, *_: object) -> dict[str, Any]:
-        decision = "deny"
         try:
             if stopped := self._sessions.of(input).stopped:
                 raise Denied(stopped)
@@ -83,20 +78,14 @@ class ToolUses:
             await self._admit(input, position, self._request(input))
             changes = await self._confine(input, position)
         except GatewayError as error:
-            reason = tools.refusal_text(error)
-            if self._is_for_a_person(error, input):
-                decision = "ask"
+            if asks := self._is_for_a_person(error, input):
                 self._uses[input["tool_use_id"]] = _Use(input, position, asked=error)
-        else:
-            # Not "allow", which would skip the CLI's own permission rules.
-            return changes and {"hookSpecificOutput": {"hookEventName": "PreToolUse", **changes}}
-        return {
-            "hookSpecificOutput": {
-                "hookEventName": "PreToolUse",
-                "permissionDecision": decision,
-                "permissionDecisionReason": reason,
+            changes = {
+                "permissionDecision": "ask" if asks else "deny",
+                "permissionDecisionReason": tools.refusal_text(error),
             }
-        }
+        # Never "allow", which would skip the CLI's own permission rules.
+        return changes and {"hookSpecificOutput": {"hookEventName": "PreToolUse", **changes}}
 
     async def _confine(self, input: Input, position: Position) -> dict[str, Any]:
         """Keep an admitted call from what its arguments do not show to rules."""
@@ -181,16 +170,11 @@ class ToolUses:
     async def _ask_for_consent(self, use: _Use, prompt: Prompt) -> None:
         """To rewrite the input is to say no to the call that was asked about."""
         session, request = use.input["session_id"], self._request(use.input)
-        attempt = functools.partial(self._admit, use.input, use.position, request)
+        admit = functools.partial(self._admit, use.input, use.position, request)
+        about_hold = self._undecided.watch(session, request, prompt.ask_about_hold)
         try:
-            await self._guard.asking(
-                use.position,
-                raising_first(use.asked, attempt),
-                prompt.ask_for_approval,
-                use.input,
-                ASYNC,
-                request=request,
-                ask_about_hold=self._undecided.watch(session, request, prompt.ask_about_hold),
+            await Approver(self._guard, use.position, use.input, ASYNC).asking(
+                raising_first(use.asked, admit), prompt.ask_for_approval, request, about_hold
             )
         except GatewayError:
             if prompt.rewritten is None:
@@ -206,10 +190,9 @@ class ToolUses:
         else:
             return _error(f"{name} did not run: the gateway has not admitted it with this input.")
         assert admitted is not None
+        handler = self._tools[name].handler
         try:
-            completion = await admitted.run(
-                lambda: self._tools[name].handler(args), tools.interpret
-            )
+            completion = await admitted.run(lambda: handler(args), tools.interpret)
         except GatewayError as error:
             return _error(tools.refusal_text(error))
         result: dict[str, Any] = completion.unwrap()
@@ -221,7 +204,7 @@ class ToolUses:
         completion, use = tools.completion_of(input), self._uses.get(input["tool_use_id"])
         output: dict[str, Any] = {}
         if (task_id := tools.background_task(input)) is not None:
-            completion = self._background.begin(task_id, input)
+            completion = self.background.begin(task_id, input)
         elif use is not None and input["tool_name"] == "Glob" and completion.error is None:
             listing = await files.listing(files.Reader(self._guard, use.position), input)
             output = {"hookEventName": "PostToolUse", "updatedToolOutput": listing}
@@ -257,6 +240,7 @@ class ToolUses:
                 del self._uses[use_id]
                 if use.call is not None:
                     use.call.admitted.release()
+        self.background.close(session)
 
 
 def _error(text: str) -> dict[str, Any]:

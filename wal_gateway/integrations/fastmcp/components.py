@@ -44,9 +44,8 @@ def takes_more(function: object, given: dict[str, Any]) -> bool:
 
 
 def recordable(result: ResourceResult | PromptResult) -> Any:
-    return {
-        "whole": result.model_dump(mode="python" if isinstance(result, ResourceResult) else "json")
-    }
+    mode = "python" if isinstance(result, ResourceResult) else "json"
+    return {"whole": result.model_dump(mode=mode)}
 
 
 def replay_resource(recorded: Any) -> ResourceResult:

@@ -10,13 +10,13 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 import attrs
-import mcp_types
 from fastmcp import Context, exceptions
 from fastmcp.server.dependencies import get_access_token
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
 from fastmcp.server.server import _message_version
 from fastmcp.tools.base import Tool, ToolResult
+from mcp_types import CallToolRequestParams
 
 from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import AlreadyDone, ApprovalRequired, BadArguments, Denied, GatewayError
@@ -24,7 +24,7 @@ from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.consents import Undecided
+from wal_gateway.integrations.consents import Approver, Undecided
 from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
 from wal_gateway.integrations.elicitation import Postponed
 from wal_gateway.integrations.fastmcp import components, results
@@ -32,7 +32,8 @@ from wal_gateway.integrations.fastmcp.rounds import Round, is_sessionless
 from wal_gateway.integrations.model_messages import for_model
 from wal_gateway.io_mode import ASYNC
 
-Request = MiddlewareContext[mcp_types.CallToolRequestParams]
+Request = MiddlewareContext[Any]
+Next = CallNext[Any, Any]
 
 # MCP's own request ids count from 1 on each connection, so a client must name its calls.
 _CALL_ID = "wal-gateway/call-id"
@@ -74,9 +75,7 @@ class GatewayMiddleware(Middleware):
         self._tells_users_apart = callable(principal)
         logging.getLogger("fastmcp.server.server").addFilter(_is_no_refusal)
 
-    async def on_request(
-        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
-    ) -> Any:
+    async def on_request(self, context: Request, call_next: Next) -> Any:
         """A middleware is not shown its server before the first request."""
         if (ctx := context.fastmcp_context) is not None:
             self._guard.refuse_unguarded(self._later(ctx.fastmcp.middleware))
@@ -92,7 +91,7 @@ class GatewayMiddleware(Middleware):
                 yield getattr(each, "__name__", type(each).__name__), _ADDED_LATER
 
     async def on_call_tool(
-        self, context: Request, call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult]
+        self, context: Request, call_next: CallNext[Any, ToolResult]
     ) -> ToolResult:
         ctx, params = context.fastmcp_context, context.message
         assert ctx is not None
@@ -100,7 +99,7 @@ class GatewayMiddleware(Middleware):
         function, round = await _function(tool), Round(self._guard.gateway, ctx)
         request = _request(params, tool, function)
         try:
-            outcome = await self._call(ctx, request, function, lambda: call_next(context), round)
+            outcome = await self._call(round, request, function, lambda: call_next(context))
         except Postponed as postponed:
             return round.question(postponed)
         except GatewayError as error:
@@ -109,22 +108,18 @@ class GatewayMiddleware(Middleware):
             return results.replay(outcome.recorded, tool)
         return round.carried_by(outcome.unwrap())
 
-    async def on_read_resource(
-        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
-    ) -> Any:
+    async def on_read_resource(self, context: Request, call_next: Next) -> Any:
         kind = components.resource_call, components.replay_resource, exceptions.ResourceError
         return await self._read(context, call_next, *kind)
 
-    async def on_get_prompt(
-        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
-    ) -> Any:
+    async def on_get_prompt(self, context: Request, call_next: Next) -> Any:
         kind = components.prompt_call, components.replay_prompt, exceptions.PromptError
         return await self._read(context, call_next, *kind)
 
     async def _read(
         self,
-        context: MiddlewareContext[Any],
-        call_next: CallNext[Any, Any],
+        context: Request,
+        call_next: Next,
         describe: Callable[[Any, Any], Awaitable[tuple[ToolCall, object]]],
         replay: Callable[[Any], Any],
         refusal: type[Exception],
@@ -136,20 +131,15 @@ class GatewayMiddleware(Middleware):
             return await call_next(context)
         round = Round(self._guard.gateway, ctx, may_ask=False)
         try:
-            outcome = await self._call(ctx, request, function, lambda: call_next(context), round)
+            outcome = await self._call(round, request, function, lambda: call_next(context))
         except GatewayError as error:
             raise refusal(for_model(error)) from error
         return replay(outcome.recorded) if isinstance(outcome, Replayed) else outcome.unwrap()
 
     async def _call(
-        self,
-        ctx: Context,
-        request: ToolCall,
-        function: object,
-        body: Callable[[], Any],
-        round: Round,
+        self, round: Round, request: ToolCall, function: object, body: Callable[[], Any]
     ) -> Completion | Replayed:
-        guard, turn = self._guard, object()
+        guard, ctx, turn = self._guard, round.ctx, object()
         request.call_id = _call_id(ctx)
         request.origin = attrs.evolve(
             request.origin,
@@ -172,15 +162,9 @@ class GatewayMiddleware(Middleware):
             position = await guard.locate(
                 ctx, session, ASYNC, anonymous=True, kind="request", turn=turn
             )
-            return await guard.asking(
-                position,
-                attempt,
-                round.ask,
-                ctx,
-                ASYNC,
-                request=request,
-                ask_about_hold=self._undecided.watch(position.run.id, request, round.ask),
-            )
+            about_hold = self._undecided.watch(position.run.id, request, round.ask)
+            approver = Approver(guard, position, ctx, ASYNC)
+            return await approver.asking(attempt, round.ask, request, about_hold)
         except asyncio.CancelledError:
             guard.turns.post_end(turn, cut_off=True)
             raise
@@ -219,7 +203,7 @@ def _has_session(ctx: Context) -> bool:
     return bool(ctx.request_context and not is_sessionless(ctx) and ctx.session.client_params)
 
 
-async def _tool(ctx: Context, params: mcp_types.CallToolRequestParams) -> Tool | None:
+async def _tool(ctx: Context, params: CallToolRequestParams) -> Tool | None:
     """An app's tool answers to a second name, with a hash in it. Rules know it by its own."""
     version = _message_version(params.meta, None)
     tool = await ctx.fastmcp.get_tool(params.name, version)
@@ -228,9 +212,7 @@ async def _tool(ctx: Context, params: mcp_types.CallToolRequestParams) -> Tool |
     return tool
 
 
-def _request(
-    params: mcp_types.CallToolRequestParams, tool: Tool | None, function: object
-) -> ToolCall:
+def _request(params: CallToolRequestParams, tool: Tool | None, function: object) -> ToolCall:
     if tool is None:
         return ToolCall(params.name, params.arguments)
     origin = Origin(

@@ -12,7 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Answer
+from wal_gateway.integrations.consents import Answer
 from wal_gateway.integrations.elicitation import FORM, Postponed, is_approval, question
 from wal_gateway.io_mode import ASYNC
 
@@ -33,7 +33,7 @@ class Round:
     """One request of a call. What it brings for the gateway is kept from the tool."""
 
     def __init__(self, gateway: Gateway, ctx: Context, *, may_ask: bool = True) -> None:
-        self._gateway, self._ctx, self._may_ask = gateway, ctx, may_ask
+        self._gateway, self.ctx, self._may_ask = gateway, ctx, may_ask
         # Set for a call that only its id identifies, and carried from each round to the next.
         self.call_id: str | None = None
         self._answers: dict[int, Answer | None] = {}
@@ -42,7 +42,7 @@ class Round:
 
     @property
     def can_ask(self) -> bool:
-        capabilities = self._ctx.request_context and self._ctx.session.client_capabilities
+        capabilities = self.ctx.request_context and self.ctx.session.client_capabilities
         modes = capabilities.elicitation if capabilities and self._may_ask else None
         return modes is not None and (modes.form is not None or modes.url is None)
 
@@ -55,7 +55,7 @@ class Round:
         return Answer(False) in self._answers.values()
 
     async def ask(self, about: GatewayError) -> Answer | None:
-        ctx = self._ctx
+        ctx = self.ctx
         if about.action_id in self._answers and not getattr(about, "is_new", False):
             return self._answers[about.action_id]
         if self.was_declined or not self.can_ask:
@@ -86,13 +86,13 @@ class Round:
         return InputRequiredToolResult(asked)
 
     def _take(self, params: Any) -> None:
-        for name, reply in (self._ctx.input_responses or {}).items():
+        for name, reply in (self.ctx.input_responses or {}).items():
             if found := _QUESTION.fullmatch(name):
                 *agreed, asked = map(int, found[1].split(","))
                 self._answers = {**dict.fromkeys(agreed, Answer(True)), asked: _to_answer(reply)}
                 self.call_id = found[2] or None
                 params.pop("inputResponses", None)
-        if found := _STATE.fullmatch(self._ctx.request_state or ""):
+        if found := _STATE.fullmatch(self.ctx.request_state or ""):
             self.call_id, params["requestState"] = bytes.fromhex(found[1]).decode(), found[2]
 
 

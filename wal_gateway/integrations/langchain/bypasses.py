@@ -6,16 +6,16 @@ LangChain's callbacks see every tool start and every request to a model, whoever
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
 from wal_gateway.gateway import threads
+from wal_gateway.gateway.exception_chains import member
 from wal_gateway.integrations import provider_tools
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.conversations import Conversations, with_variable
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, invocation_of
 
 _NOT_THROUGH_US = (
@@ -43,21 +43,16 @@ def cover(turn: Invocation | None, step: str, guard: Conversations) -> None:
             turn.guards.setdefault("", guard)
 
 
-@contextlib.contextmanager
-def calling(guard: Conversations, step: str) -> Iterator[None]:
-    token = _calling.set((guard, step or None))
-    try:
-        yield
-    finally:
-        _calling.reset(token)
+def calling(guard: Conversations, step: str) -> contextlib.AbstractContextManager[None]:
+    return with_variable(_calling, (guard, step or None))
 
 
-def _guard_over(parent: UUID | None, metadata: Mapping[str, Any]) -> Conversations | None:
+def _guard_over(details: Mapping[str, Any]) -> Conversations | None:
     """None also for what a guarded tool's own body does, as that is part of its call."""
-    step, (caller, callers_step) = metadata.get(STEP), _calling.get() or (None, None)
+    step, (caller, callers_step) = member(details, "metadata", STEP), _calling.get() or (None, None)
     if step is None or step == callers_step:
         return None
-    turn = invocation_of(parent)
+    turn = invocation_of(details.get("parent_run_id"))
     guards = turn.guards if turn else {}
     return guards.get(step.rpartition("|")[0]) or caller or guards.get("")
 
@@ -66,18 +61,13 @@ class _Bypasses(BaseCallbackHandler):
     run_inline = raise_error = True
     ignore_chain = ignore_llm = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def on_tool_start(
-        self, serialized: Any, *_: Any, parent_run_id: UUID | None = None, **details: Any
-    ) -> None:
-        metadata = details.get("metadata") or {}
-        is_models = details.get("tool_call_id") or metadata.get("langgraph_node") == "tools"
-        if is_models and (guard := _guard_over(parent_run_id, metadata)):
+    def on_tool_start(self, serialized: Any, *_: Any, **details: Any) -> None:
+        node = member(details, "metadata", "langgraph_node")
+        if (details.get("tool_call_id") or node == "tools") and (guard := _guard_over(details)):
             guard.refuse_unguarded({serialized["name"]: _NOT_THROUGH_US})
 
-    def on_chat_model_start(
-        self, *_: Any, parent_run_id: UUID | None = None, **details: Any
-    ) -> None:
-        if guard := _guard_over(parent_run_id, details.get("metadata") or {}):
+    def on_chat_model_start(self, *_: Any, **details: Any) -> None:
+        if guard := _guard_over(details):
             guard.refuse_unguarded(provider_tools.in_settings(details.get("invocation_params")))
 
 

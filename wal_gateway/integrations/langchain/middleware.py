@@ -23,13 +23,13 @@ from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations import provider_tools
+from wal_gateway.integrations.consents import Approver, with_objection
 from wal_gateway.integrations.conversations import (
     Conversations,
     Name,
     PerObject,
     new_run_id,
     users_prompt,
-    with_objection,
 )
 from wal_gateway.integrations.langchain import bypasses, messages, prompts
 from wal_gateway.integrations.langchain.pauses import Pause
@@ -61,8 +61,8 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         self._guard = Conversations(
             gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
         )
-        self._threadless = PerObject(new_run_id)
-        self._context_takers: PerObject[list[bool]] = PerObject(list)
+        self._threadless = PerObject(lambda _: new_run_id())
+        self._takes_context = PerObject(_takes_context)
         self._authors = prompts.Authors()
         notice_invocations()
         bypasses.notice_bypasses()
@@ -103,16 +103,11 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             prompts.mark_others(messages.history(request.state), turn.words, config["configurable"])
 
     async def _declare(
-        self,
-        position: Position,
-        request: ToolCallRequest,
-        turn: Invocation,
-        step: str,
-        io_mode: IOMode,
+        self, position: Position, request: ToolCallRequest, turn: Invocation, io_mode: IOMode
     ) -> None:
         history, settings = messages.history(request.state), request.runtime.config["configurable"]
         prompts.mark_others(history, turn.words, settings)
-        own = settings if turn.is_in_own_thread(step) else {}
+        own = settings if turn.is_in_own_thread(_step_of(request)) else {}
         users, others = await self._authors.sort(history, turn.words, own, io_mode)
         await self._guard.declare_untrusted(position, "message", others, io_mode)
         await self._guard.declare_prompts(position, users, io_mode)
@@ -124,13 +119,14 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         history, pause, objection = messages.history(request.state), Pause(request), None
         thread, is_made_up = self._thread(runtime)
         function, prompts = _function(tool, io_mode), list(messages.from_user(history))
+        place = f"{thread}/{messages.place_of(call, history)}"
         made = ToolCall(
             call["name"],
             call["args"],
             _schema(tool),
-            f"{thread}/{messages.place_of(call, history)}/{call['id']}",
+            f"{place}/{call['id']}",
             origin=Origin(
-                takes_context=tool is not None and self._takes_context(tool),
+                takes_context=tool is not None and self._takes_context[tool],
                 read_only=tool is not None and _is_read_only(tool),
                 hidden_input=inspect.ismethod(function),
             ),
@@ -138,35 +134,29 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         may_run_again = functools.partial(guard.may_run_again, made)
         watch = Watch(guard, request, None if guard.guards_itself(function) else may_run_again)
 
+        def body() -> Any:
+            return handler(watch.request())
+
         async def attempt() -> Completion | Replayed:
             with bypasses.calling(guard, step):
-                return await guard.call(
-                    position,
-                    made,
-                    function,
-                    lambda: handler(watch.request()),
-                    watch.interpret,
-                    io_mode,
-                )
+                return await guard.call(position, made, function, body, watch.interpret, io_mode)
 
-        step = runtime.execution_info.checkpoint_ns if runtime.execution_info else ""
+        step = _step_of(request)
         turn, is_subagent = turn_of(runtime.config), bypasses.is_inside_a_tool(step)
         bypasses.cover(turn, step, guard)
         try:
             position = await guard.locate(runtime, thread, io_mode, anonymous=is_made_up, turn=turn)
-            made.origin = attrs.evolve(
-                made.origin,
-                step=f"{thread}/{messages.place_of(call, history)}",
-                prompt=users_prompt(position, messages.mark(prompts), is_subagent=is_subagent),
-            )
+            prompt = users_prompt(position, messages.mark(prompts), is_subagent=is_subagent)
+            made.origin = attrs.evolve(made.origin, step=place, prompt=prompt)
             if turn is not None and not is_subagent and position.action_id is None:
-                await self._declare(position, request, turn, step, io_mode)
+                await self._declare(position, request, turn, io_mode)
             if given := await pause.answer(io_mode):
                 action_id, answer = given
+                approver = Approver(guard, position, runtime, io_mode)
                 if not answer.approved:
-                    await guard.decline(position, action_id, answer, attempt, runtime, io_mode)
+                    await approver.decline(action_id, answer, attempt)
                     raise declined(action_id, reason=answer.reason)
-                objection = await guard.record_answer(position, action_id, answer, runtime, io_mode)
+                objection = await approver.record(action_id, answer)
             outcome = await attempt()
         except GatewayError as error:
             if isinstance(error, ApprovalRequired) and pause.is_possible:
@@ -186,14 +176,17 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
             return str(info.thread_id), False
         return self._threadless[runtime.stream_writer], True  # each invocation makes its own
 
-    def _takes_context(self, tool: BaseTool) -> bool:
-        if not (known := self._context_takers[tool]):
-            injected = _get_all_injected_args(tool)
-            functions = (_function(tool, io_mode) for io_mode in (SYNC, ASYNC))
-            takes_config = any(_get_runnable_config_param(each) for each in functions if each)
-            is_injected = injected.all_injected_keys or injected.runtime or tool._injected_args_keys
-            known.append(bool(is_injected or takes_config))
-        return known[0]
+
+def _step_of(request: ToolCallRequest) -> str:
+    return info.checkpoint_ns if (info := request.runtime.execution_info) else ""
+
+
+def _takes_context(tool: BaseTool) -> bool:
+    injected = _get_all_injected_args(tool)
+    functions = (_function(tool, io_mode) for io_mode in (SYNC, ASYNC))
+    takes_config = any(_get_runnable_config_param(each) for each in functions if each)
+    is_injected = injected.all_injected_keys or injected.runtime or tool._injected_args_keys
+    return bool(is_injected or takes_config)
 
 
 def _is_read_only(tool: BaseTool) -> bool:

@@ -20,7 +20,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Interrupt
 
 from wal_gateway.errors import ApprovalRequired
-from wal_gateway.integrations.conversations import Answer
+from wal_gateway.integrations.consents import Answer
 from wal_gateway.io_mode import IOMode
 
 _TYPE = "wal_gateway.approval"

@@ -4,7 +4,6 @@ Any node, middleware or tool can write one. So a message is the user's only if t
 those very words to the outermost invocation, in this turn or in an earlier one of the thread.
 """
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from wal_gateway.integrations.langchain import messages
+from wal_gateway.integrations.model_messages import fingerprint
 from wal_gateway.io_mode import IOMode
 
 _MAX_DEPTH = 4
@@ -70,7 +70,7 @@ class Authors:
             self._is_users.clear()
         human = [each for each in history if isinstance(each, HumanMessage)]
         possible = {str(each.text) for each in human if not messages.names_its_author(each)}
-        keys = {text: _digest(settings.get("thread_id"), text) for text in possible}
+        keys = {text: fingerprint([str(settings.get("thread_id")), text]) for text in possible}
         users = possible & words
         if settings.get(CONFIG_KEY_CHECKPOINTER):
             users |= {text for text in possible if self._is_users.get(keys[text])}
@@ -82,10 +82,6 @@ class Authors:
         texts = [str(each.text) for each in human]
         others = [text for text in texts if text not in users and text not in unknown]
         return [text for text in texts if text in users], others
-
-
-def _digest(thread: Any, text: str) -> bytes:
-    return hashlib.sha256(ascii([str(thread), text]).encode()).digest()
 
 
 async def _in_earlier_inputs(

@@ -55,15 +55,8 @@ class _Invocations(BaseCallbackHandler):
         self.turns: weakref.WeakValueDictionary[UUID, Invocation] = weakref.WeakValueDictionary()
         self.used: weakref.WeakSet[Invocation] = weakref.WeakSet()
 
-    def on_chain_start(
-        self,
-        serialized: Any,
-        inputs: Any,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        **more: Any,
-    ) -> None:
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **more: Any) -> None:
+        parent_run_id = more.get("parent_run_id")
         turn, step = invocation_of(parent_run_id), (more.get("metadata") or {}).get(STEP)
         if turn is None or turn.is_over:
             words = set(words_in(inputs) if step is None else ())

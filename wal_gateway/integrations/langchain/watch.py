@@ -126,11 +126,9 @@ class Watch:
             return Completion(error=error)
         if (failure := messages.error_in(value, self._call)) is None:
             return Completion(messages.recordable(value))
-        return (
-            NOT_RUN
-            if self._was_turned_away(failure)
-            else Completion(error=ErrorResult(failure.text))
-        )
+        if self._was_turned_away(failure):
+            return NOT_RUN
+        return Completion(error=ErrorResult(failure.text))
 
     def _was_turned_away(self, message: ToolMessage) -> bool:
         if self._tool is None:  # an inner middleware may have supplied one, so ask who answered

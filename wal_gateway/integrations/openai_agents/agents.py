@@ -15,6 +15,7 @@ from agents.items import ToolApprovalItem
 from agents.util._approvals import parse_function_tool_arguments
 
 from wal_gateway.errors import UnguardedTools
+from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.integrations.conversations import Conversations, Name
 from wal_gateway.integrations.openai_agents import texts
@@ -65,8 +66,12 @@ def guard(
         _fit(each, setup)
         _note_filters(each, conversations)
         # So that they stay guarded in any other agent that is given this list.
+        # The SDK wraps an MCP server's tool anew on each turn, so ours must come after that.
         each.tools = [
-            _guarded(tool, setup.guard) if _is_plain_function(tool) else tool for tool in each.tools
+            guarded_function(tool, setup.guard)
+            if isinstance(tool, FunctionTool) and tool._mcp_tool_binding is None
+            else tool
+            for tool in each.tools
         ]
     return agent
 
@@ -137,11 +142,6 @@ def _note_filters(agent: Any, guard: Conversations) -> None:
         texts.rewrite_history.add(guard)
 
 
-def _is_plain_function(tool: object) -> bool:
-    """The SDK wraps an MCP server's tool anew on each turn, so ours must come after that."""
-    return isinstance(tool, FunctionTool) and tool._mcp_tool_binding is None
-
-
 def _guarded(tool: Any, guard: Conversations) -> Any:
     """A copy, as other agents may share the tool."""
     if isinstance(tool, FunctionTool):
@@ -167,7 +167,7 @@ class _Guarded(Agent[Any]):
         guard.refuse_unguarded([*unguardable.in_agent(self), *unguardable.in_tools(tools)])
         if begun is not None:
             begun.guard = guard
-            guard.refuse_unguarded(unguardable.in_settings(begun.setting("model_settings")))
+            guard.refuse_unguarded(unguardable.in_settings(member(begun.config, "model_settings")))
         for agent in (self, get_public_agent(self)):
             _fit_parts(agent)
         _note_filters(self, guard)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import hashlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -15,8 +14,9 @@ from wal_gateway.gateway.adapter import Decorated, ToolCall
 from wal_gateway.gateway.admitted import Interpret, Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.conversations import Answer, Conversations, EarlyCall, users_prompt
-from wal_gateway.integrations.model_messages import prompt_mark
+from wal_gateway.integrations.consents import Answer, Approver
+from wal_gateway.integrations.conversations import Conversations, EarlyCall, users_prompt
+from wal_gateway.integrations.model_messages import fingerprint, prompt_mark
 from wal_gateway.integrations.openai_agents import texts
 from wal_gateway.integrations.openai_agents.running import Admission, Context, locate, loop_of
 from wal_gateway.integrations.openai_agents.sessions import conversation, start
@@ -91,7 +91,8 @@ class Calls:
         for args in self.arguments_in(item, context):
             with contextlib.suppress(GatewayError):
                 position, request, decorated = await self._prepare(context, args, call_id)
-                await self.guard.record_refusal(position, request, decorated, answer, context)
+                approver = Approver(self.guard, position, context, ASYNC)
+                await approver.refuse(request, decorated, answer)
 
     async def _admit(self, context: Context, args: Any, call_id: str) -> Admission:
         async def ask(asked: ApprovalRequired) -> Answer | None:
@@ -102,7 +103,7 @@ class Calls:
         try:
             position, request, decorated = await self._prepare(context, args, call_id)
             attempt = functools.partial(self.guard.admit_early, position, request, decorated)
-            return await self.guard.asking(position, attempt, ask, context, ASYNC)
+            return await Approver(self.guard, position, context, ASYNC).asking(attempt, ask)
         except GatewayError as error:
             return error
 
@@ -141,4 +142,4 @@ def calls_of(tool: object) -> Calls | None:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return fingerprint(value).hex()[:16]

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import shlex
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import attrs
@@ -103,24 +104,18 @@ class _Shell(_Local):
                 return Completion(error=TimeoutError("A command timed out."))
             return completion
 
-        call = request.data
-        return await self.result(
-            request.ctx_wrapper,
-            {"commands": call.action.commands},
-            call.call_id,
-            lambda: self.tool.executor(request),
-            interpret,
-        )
+        context, call = request.ctx_wrapper, request.data
+        args, body = {"commands": call.action.commands}, partial(self.tool.executor, request)
+        return await self.result(context, args, call.call_id, body, interpret)
 
 
 class _LocalShell(_Local):
     async def execute(self, request: sdk.LocalShellCommandRequest) -> Any:
         args = request.data.action.model_dump(exclude={"type", "timeout_ms"})
         args["command"] = shlex.join(args["command"])  # one line, as the `command` matcher reads
+        body = partial(self.tool.executor, request)
         try:
-            return await self.result(
-                request.ctx_wrapper, args, request.data.call_id, lambda: self.tool.executor(request)
-            )
+            return await self.result(request.ctx_wrapper, args, request.data.call_id, body)
         except Refusal as refusal:  # here the SDK would end the run
             return str(refusal)
 
@@ -144,12 +139,9 @@ class _Patch(_Local):
     async def _edit(self, operation: ApplyPatchOperation) -> Any:
         def interpret(completion: Completion) -> Completion:
             result = tool_execution.normalize_apply_patch_result(completion.value)
-            is_failure = result is not None and result.status == "failed"
-            return (
-                Completion(error=ErrorResult(result and result.output))
-                if is_failure
-                else completion
-            )
+            if result is not None and result.status == "failed":
+                return Completion(error=ErrorResult(result.output))
+            return completion
 
         assert operation.ctx_wrapper is not None
         return await self.result(

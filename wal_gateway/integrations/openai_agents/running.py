@@ -40,7 +40,7 @@ class _Running:
 
 
 # By its `Usage`, the one object that all of a run's contexts share.
-_running = PerObject(_Running)
+_running = PerObject(lambda _: _Running())
 
 
 def loop_of(context: Context) -> Loop:

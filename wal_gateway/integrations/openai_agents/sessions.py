@@ -11,8 +11,9 @@ from agents import ItemHelpers, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from wal_gateway.gateway import threads
+from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.turns import Turn
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.conversations import Conversations, with_variable
 from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 
 conversation: contextvars.ContextVar[str | None] = contextvars.ContextVar(
@@ -35,9 +36,6 @@ class Start:
     is_nested: bool
     # That of the first guarded agent, in the run around this one or else in this one.
     guard: Conversations | None
-
-    def setting(self, name: str) -> Any:
-        return _setting(self.config, name)
 
 
 start: contextvars.ContextVar[Start | None] = contextvars.ContextVar(
@@ -114,22 +112,16 @@ def _noticed(
     )
     for each in (input._starting_agent, agent, input._current_agent) if is_resumed else (agent,):
         on_start(each, begun)
-    start_token = start.set(begun)
-    turn_token = turn.set(own if outer is None or outer.is_over else outer)
-    token = conversation.set(
+    named = (
         getattr(options.get("session"), "session_id", None)
         or options.get("conversation_id")
         or getattr(input, "_conversation_id", None)
-        or _setting(config, "group_id")
+        or member(config, "group_id")
         or conversation.get()
     )
-    try:
+    with (
+        with_variable(start, begun),
+        with_variable(turn, own if outer is None or outer.is_over else outer),
+        with_variable(conversation, named),
+    ):
         yield own
-    finally:
-        conversation.reset(token)
-        turn.reset(turn_token)
-        start.reset(start_token)
-
-
-def _setting(config: Any, name: str) -> Any:
-    return config.get(name) if isinstance(config, dict) else getattr(config, name, None)

@@ -9,6 +9,7 @@ from typing import Any
 from agents.handoffs import get_conversation_history_wrappers
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.model_messages import as_text
@@ -80,7 +81,7 @@ def _users_own(guard: Conversations) -> list[str]:
         return []
     items = begun.items
     filters = ("handoff_input_filter", "handoff_history_mapper")
-    if guard in rewrite_history or any(map(begun.setting, filters)):
+    if guard in rewrite_history or any(member(begun.config, name) for name in filters):
         # `to_input_list()` gives back what a filter wrote, but never after the last answer.
         latest = itertools.takewhile(lambda item: item.get("role") == "user", reversed(items))
         items = list(latest)[::-1]

@@ -92,7 +92,9 @@ class FunctionCalls(Calls):
                 functools.partial(self._interpret, context, args, mcp_errors),
             )
         except GatewayError as error:
-            return _as_error(context, error)
+            # This exempts the text from an output schema.
+            setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)
+            return for_model(error)
         finally:
             _mcp_errors.reset(token)
         if isinstance(completion.error, Exception):
@@ -183,8 +185,3 @@ class _ErrorRecorder:
         result = await self.__wrapped__(*args, **kwargs)
         _mcp_errors.get([]).append(bool(result.is_error))
         return result
-
-
-def _as_error(context: ToolContext[Any], error: GatewayError) -> str:
-    setattr(context, sdk._DEFAULT_FAILURE_HANDLED_ATTR, True)  # exempts it from an output schema
-    return for_model(error)

@@ -7,7 +7,8 @@ from agents import FunctionTool
 from agents import tool as sdk
 from agents.sandbox.capabilities import Memory
 
-from wal_gateway.integrations.conversations import PROVIDER_RUNS_THESE
+from wal_gateway.gateway.exception_chains import member
+from wal_gateway.integrations.provider_tools import run_by_provider
 
 Reasons = Iterator[tuple[str, str]]
 
@@ -37,7 +38,7 @@ def in_tools(tools: Iterable[Any]) -> Reasons:
         elif not isinstance(tool, _RUN_HERE) and not (
             isinstance(tool, sdk.ShellTool) and tool.executor is not None
         ):
-            yield tool.name, PROVIDER_RUNS_THESE
+            yield run_by_provider(tool.name)
 
 
 def _may_be_sent_again(tool: Any) -> bool:
@@ -54,9 +55,8 @@ def in_prompt(prompt: Any) -> Reasons:
 
 
 def in_settings(settings: Any) -> Reasons:
-    given = settings if isinstance(settings, dict) else getattr(settings, "__dict__", {})
-    arguments = given.get("extra_args") or {}
-    for extra in (arguments, arguments.get("extra_body"), given.get("extra_body")):
+    arguments = member(settings, "extra_args")
+    for extra in (arguments, member(arguments, "extra_body"), member(settings, "extra_body")):
         for name in _TOOL_PARAMETERS:
             if isinstance(extra, dict) and extra.get(name) is not None:
                 why = "It gives the provider tools directly. List them in the agent's tools."

@@ -11,7 +11,7 @@ from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.tool_manager import ToolManager
 
 from wal_gateway.gateway import threads
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.conversations import Conversations, with_variable
 from wal_gateway.integrations.provider_tools import run_by_provider
 
 Found = Iterator[tuple[str, str]]
@@ -42,12 +42,9 @@ def external(tools: Iterable[ToolDefinition]) -> Found:
 
 
 def output_code(guard: Conversations, agent: Any, schema: Any) -> Found:
-    processors = [
-        schema.text_processor,
-        *(schema.toolset.processors.values() if schema.toolset else ()),
-    ]
+    of_tools = schema.toolset.processors.values() if schema.toolset else ()
     functions = [each.function for each in getattr(agent, "_output_validators", ())]
-    for function in (*functions, *_functions_of(processors)):
+    for function in (*functions, *_functions_of([schema.text_processor, *of_tools])):
         if not guard.guards_itself(function):
             named = function.func if isinstance(function, functools.partial) else function
             yield getattr(named, "__name__", type(named).__name__), _NO_TOOL
@@ -66,13 +63,8 @@ def only_describes(tool: ToolDefinition) -> bool:
     return tool.tool_kind in ("tool-search", "capability-load")
 
 
-@contextlib.contextmanager
-def delegating(guard: Conversations | None) -> Iterator[None]:
-    token = _delegating.set(guard)
-    try:
-        yield
-    finally:
-        _delegating.reset(token)
+def delegating(guard: Conversations | None) -> contextlib.AbstractContextManager[None]:
+    return with_variable(_delegating, guard)
 
 
 def is_delegated(ctx: RunContext[Any]) -> bool:

@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import dataclasses
+import functools
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable
@@ -20,16 +21,14 @@ from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.turns import Turn
-from wal_gateway.integrations.conversations import (
-    Answer,
-    Conversations,
-    new_run_id,
-    users_prompt,
-)
+from wal_gateway.integrations.consents import Answer, Approver
+from wal_gateway.integrations.conversations import Conversations, new_run_id, users_prompt
 from wal_gateway.integrations.model_messages import for_model, prompt_mark
 from wal_gateway.integrations.pydantic_ai import bypasses
 from wal_gateway.integrations.pydantic_ai.prompts import Prompts
 from wal_gateway.io_mode import ASYNC
+
+Context = RunContext[Any]
 
 _RESULTS = messages.ToolReturn | messages.BinaryContent | messages.BinaryImage | messages.ImageUrl
 
@@ -55,15 +54,13 @@ threads.carry(current_run)
 class GuardedToolset(WrapperToolset[Any]):
     guard: Conversations
 
-    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    async def get_tools(self, ctx: Context) -> dict[str, ToolsetTool[Any]]:
         return {name: _marked(tool) for name, tool in (await super().get_tools(ctx)).items()}
 
     async def call_tool(
-        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+        self, name: str, tool_args: dict[str, Any], ctx: Context, tool: ToolsetTool[Any]
     ) -> Any:
-        def call() -> Awaitable[Any]:
-            return self.wrapped.call_tool(name, tool_args, ctx, tool)
-
+        call = functools.partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
         return await guarded_call(self.guard, name, tool_args, ctx, tool, call)
 
 
@@ -77,7 +74,7 @@ async def guarded_call(
     guard: Conversations,
     name: str,
     args: dict[str, Any],
-    ctx: RunContext[Any],
+    ctx: Context,
     tool: ToolsetTool[Any],
     call: Callable[[], Awaitable[Any]],
 ) -> Any:
@@ -94,7 +91,7 @@ async def guarded_call(
             raise
 
     async def attempt() -> Completion | Replayed:
-        return await guard.call(position, request, function, body, _unchanged, ASYNC)
+        return await guard.call(position, request, function, body, lambda same: same, ASYNC)
 
     async def ask(asked: ApprovalRequired) -> Answer | None:
         was_shown = ctx.tool_call_approved and not asked.is_new
@@ -104,20 +101,20 @@ async def guarded_call(
         position = await locate(guard, ctx)
         request = describe_call(position, name, args, ctx, tool)
         await declare_messages(guard, position, ctx)
-        outcome = await guard.asking(position, attempt, ask, ctx, ASYNC)
+        outcome = await Approver(guard, position, ctx, ASYNC).asking(attempt, ask)
     except GatewayError as error:
         raise _framework_error(error, ctx) from None
     return outcome.recorded if isinstance(outcome, Replayed) else outcome.unwrap()
 
 
-async def declare_messages(guard: Conversations, position: Position, ctx: RunContext[Any]) -> None:
+async def declare_messages(guard: Conversations, position: Position, ctx: Context) -> None:
     run = this_run(ctx)
     if not run.is_delegated and position.action_id is None:
         await guard.declare_untrusted(position, "message", run.prompts.others(ctx.messages), ASYNC)
         await guard.declare_prompts(position, run.prompts.users, ASYNC)
 
 
-def this_run(ctx: RunContext[Any]) -> AgentRun:
+def this_run(ctx: Context) -> AgentRun:
     """Where `wrap_run` was not passed, as in a durable engine's worker, nothing is trusted."""
     if (run := current_run.get(None)) is None:
         run = AgentRun(Turn(), Prompts(ctx), is_delegated=True)
@@ -125,7 +122,7 @@ def this_run(ctx: RunContext[Any]) -> AgentRun:
     return run
 
 
-def _framework_error(error: GatewayError, ctx: RunContext[Any]) -> Exception:
+def _framework_error(error: GatewayError, ctx: Context) -> Exception:
     if isinstance(error, ApprovalRequired) and _can_pause(ctx):
         details = {"action_id": error.action_id, "rule": error.rule, "message": str(error)}
         return exceptions.ApprovalRequired({"wal_gateway": details})
@@ -133,7 +130,7 @@ def _framework_error(error: GatewayError, ctx: RunContext[Any]) -> Exception:
     return exceptions.ToolFailed(for_model(error, getattr(earlier, "return_value", None)))
 
 
-def _can_pause(ctx: RunContext[Any]) -> bool:
+def _can_pause(ctx: Context) -> bool:
     """An agent that was not made to pause would end its run with an error."""
     root, schema = ctx.root_capability, bypasses.output_schema(ctx)
     if root is not None and root._handles_deferred_tool_calls(ctx):
@@ -141,7 +138,7 @@ def _can_pause(ctx: RunContext[Any]) -> bool:
     return schema is not None and bool(schema.allows_deferred_tools)
 
 
-async def locate(guard: Conversations, ctx: RunContext[Any]) -> Position:
+async def locate(guard: Conversations, ctx: Context) -> Position:
     given, runs = ctx.conversation_id, {ctx.run_id, *(each.run_id for each in ctx.messages)}
     is_made_up = not given or any(given == made_up_id(each) for each in runs if each)
     return await guard.locate(
@@ -158,7 +155,7 @@ def made_up_id(run_id: str) -> str | None:
 
 
 def describe_call(
-    position: Position, name: str, args: Any, ctx: RunContext[Any], tool: ToolsetTool[Any]
+    position: Position, name: str, args: Any, ctx: Context, tool: ToolsetTool[Any]
 ) -> ToolCall:
     place, _ = find_call(ctx, ctx.tool_call_id)
     described, hints = bypasses.function_schema(tool), tool.tool_def.annotations
@@ -183,9 +180,7 @@ def describe_call(
     )
 
 
-def find_call(
-    ctx: RunContext[Any], call_id: str | None
-) -> tuple[str, messages.ToolCallPart | None]:
+def find_call(ctx: Context, call_id: str | None) -> tuple[str, messages.ToolCallPart | None]:
     """Its message's place too: providers reuse call ids, and trimming a history reuses indexes."""
     for index in reversed(range(len(ctx.messages))):
         message = ctx.messages[index]
@@ -194,7 +189,3 @@ def find_call(
                 if call.tool_call_id == call_id:
                     return f"{index}/{message.run_id}", call
     return f"{len(ctx.messages)}/{ctx.run_id}", None
-
-
-def _unchanged(completion: Completion) -> Completion:
-    return completion

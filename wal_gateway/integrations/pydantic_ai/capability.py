@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDefinition, exceptions, messages
+from pydantic_ai import ToolDefinition, exceptions, messages
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.capabilities.wrapper import WrapperCapability
@@ -15,12 +15,10 @@ from wal_gateway.gateway.adapter import Decorated
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations import provider_tools
-from wal_gateway.integrations.conversations import (
-    Answer,
-    Conversations,
-    Name,
-)
+from wal_gateway.integrations.consents import Answer, Approver
+from wal_gateway.integrations.conversations import Conversations, Name
 from wal_gateway.integrations.pydantic_ai import bypasses, calls
+from wal_gateway.integrations.pydantic_ai.calls import Context
 from wal_gateway.integrations.pydantic_ai.prompts import Prompts
 from wal_gateway.io_mode import ASYNC
 
@@ -64,7 +62,7 @@ class GatewayCapability(AbstractCapability[Any]):
         """Derived as the durable engines derive it, so that it can be told from a chosen one."""
         return calls.made_up_id(run_id)
 
-    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+    async def wrap_run(self, ctx: Context, *, handler: Any) -> Any:
         if ctx.root_capability is not None:  # a realtime session makes no requests to check
             self._guard.refuse_unguarded(bypasses.native(ctx.root_capability.get_native_tools()))
         outer = calls.current_run.get(None)
@@ -79,7 +77,7 @@ class GatewayCapability(AbstractCapability[Any]):
         return result
 
     async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
+        self, ctx: Context, request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """What a run, a capability or a model's settings add is first seen here."""
         sent = request_context.model_request_parameters
@@ -93,13 +91,7 @@ class GatewayCapability(AbstractCapability[Any]):
         return request_context
 
     async def wrap_tool_validate(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: messages.ToolCallPart,
-        args: Any,
-        handler: Any,
-        **_: Any,
+        self, ctx: Context, *, call: messages.ToolCallPart, args: Any, handler: Any, **_: Any
     ) -> Any:
         try:
             return await handler(args)
@@ -109,7 +101,7 @@ class GatewayCapability(AbstractCapability[Any]):
             raise
 
     async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, tool_def: ToolDefinition, args: Any, handler: Any, **_: Any
+        self, ctx: Context, *, tool_def: ToolDefinition, args: Any, handler: Any, **_: Any
     ) -> Any:
         """Another capability's toolset, such as code mode's, stands outside ours with its tools."""
         try:
@@ -126,7 +118,7 @@ class GatewayCapability(AbstractCapability[Any]):
             raise
 
     async def wrap_output_process(
-        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+        self, ctx: Context, *, output_context: Any, output: Any, handler: Any
     ) -> Any:
         """An output function or validator that has the decorator is in the conversation's run."""
         if not (output_context.has_function or getattr(ctx.agent, "_output_validators", None)):
@@ -141,7 +133,7 @@ class GatewayCapability(AbstractCapability[Any]):
         return calls.GuardedToolset(toolset, self._guard)
 
     async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
+        self, ctx: Context, request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """A call that a person denies never reaches a toolset. Only its message tells."""
         for part in request_context.messages[-1].parts:
@@ -149,7 +141,7 @@ class GatewayCapability(AbstractCapability[Any]):
                 await self._record_denial(ctx, part)
         return request_context
 
-    async def _record_denial(self, ctx: RunContext[Any], denial: messages.ToolReturnPart) -> None:
+    async def _record_denial(self, ctx: Context, denial: messages.ToolReturnPart) -> None:
         _, call = calls.find_call(ctx, denial.tool_call_id)
         if call is None or ctx.tool_manager is None:
             return
@@ -170,7 +162,7 @@ class GatewayCapability(AbstractCapability[Any]):
             position, call.tool_name, valid.validated_args, valid.ctx, valid.tool
         )
         answer = Answer(False, denial.answered_by, denial.model_response_str(wrap_if_error=False))
-        await self._guard.record_refusal(position, request, decorated, answer, ctx)
+        await Approver(self._guard, position, ctx, ASYNC).refuse(request, decorated, answer)
 
 
 def _unwrapped(capability: AbstractCapability[Any]) -> AbstractCapability[Any]:
