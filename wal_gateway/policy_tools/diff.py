@@ -18,7 +18,7 @@ from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.projection import project
-from wal_gateway.store.scratch import scratch_view
+from wal_gateway.store.rebuild import scratch_view
 
 MAX_LISTED = 50_000
 

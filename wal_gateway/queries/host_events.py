@@ -3,8 +3,8 @@
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.observe import pseudonyms, vocabulary
 from wal_gateway.observe.event import Json
-from wal_gateway.records.host_kinds import HostEvent
 from wal_gateway.records.keys import Keys
+from wal_gateway.records.kinds import HostEvent
 from wal_gateway.store import Store, Transaction
 
 

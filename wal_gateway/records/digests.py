@@ -60,15 +60,13 @@ class Digests:
         uncounted = {name for name in reduced.values if compare is not None and name not in compare}
         uncounted.update(defaulted)
         added = range(min(len(defaulted), _MAX_ADDED_DEFAULTS + 1))
-        secrets = (
-            values.canonical(["secrets", *sorted(reduced.secrets)]) if reduced.secrets else b""
-        )
+        secrets = ["secrets", *sorted(reduced.secrets)]
         return cls(
             args_hash,
             digest(reduced.values, defaulted),
             None if compare is None else digest(reduced.values, uncounted),
             outline(defaulted),
-            short(keys.digest(secrets)) if secrets else None,
+            short(keys.digest(values.canonical(secrets))) if reduced.secrets else None,
             bool(reduced.values.keys() - uncounted),
             tuple(digest(reduced.values, defaulted[len(defaulted) - n :]) for n in added),
             tuple(filter(None, (outline(defaulted[len(defaulted) - n :]) for n in added))),

@@ -64,14 +64,10 @@ def _checks(annotation: Any) -> dict[type, Check | None]:
     return {kind: check for each in arguments for kind, check in _checks(each).items()}
 
 
-def _check(by_type: dict[type, Check | None], value: Any) -> None:
-    if (check := by_type.get(type(value), _wrong_type)) is not None:
-        check(value)
-
-
 def _check_members(by_type: dict[type, Check | None], container: Any) -> None:
     for member in container.values() if isinstance(container, dict) else container:
-        _check(by_type, member)
+        if (check := by_type.get(type(member), _wrong_type)) is not None:
+            check(member)
 
 
 def _one_of(choices: tuple[str, ...], value: str) -> None:

@@ -81,13 +81,10 @@ class ClockJumped(Marking):
     """The wall clock was set, by this many microseconds."""
 
     kind = "clock.jumped"
+    mark = kind, True
     micros: int
     # If it has come back from being fast: the first record that it dated wrongly.
     fast_since: int | None = None
-
-    @property
-    def mark(self) -> tuple[str, bool]:
-        return self.kind, True
 
 
 @attrs.define
@@ -414,3 +411,20 @@ class PayloadRead(Body):
     kind = "payload.read"
     actions: list[int]
     by: str
+
+
+@attrs.define
+class HostEvent(Body):
+    """A host's event, control command or diagnostic capture: codes, numbers and pseudonyms."""
+
+    kind = "host.event"
+    family: str
+    severity: str
+    correlation: dict[str, str]
+    fields: dict[str, Any]
+    result_code: str | None = None
+    reason_code: str | None = None
+    duration_millis: int | None = None
+    retry_count: int = 0
+    # Of a diagnostic capture's content.
+    digest: str | None = None

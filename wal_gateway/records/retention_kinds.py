@@ -20,13 +20,10 @@ class CheckpointMade(Marking):
     """`note` is the signed checkpoint of the first `size` records."""
 
     kind = "checkpoint.made"
+    mark = LAST_CHECKPOINT, True
     size: int
     note: str
     verifier_key: str
-
-    @property
-    def mark(self) -> tuple[str, bool]:
-        return LAST_CHECKPOINT, True
 
 
 @attrs.define
@@ -62,6 +59,7 @@ class Erased(Marking):
     """Every payload in `ranges`, each [first seq, last seq], is gone from the log's answers."""
 
     kind = "retention.erased"
+    mark = UNSCRUBBED, True
     by: str
     selection: dict[str, Any]
     payloads: int
@@ -69,20 +67,13 @@ class Erased(Marking):
     # The segments, by their first seq, whose payload files must now be written again.
     segments: list[int] | None = None
 
-    @property
-    def mark(self) -> tuple[str, bool]:
-        return UNSCRUBBED, True
-
 
 @attrs.define
 class Scrubbed(Marking):
     """What was erased before this record is gone from the store's files and the archives too."""
 
     kind = "retention.scrubbed"
-
-    @property
-    def mark(self) -> tuple[str, bool]:
-        return UNSCRUBBED, False
+    mark = UNSCRUBBED, False
 
 
 @attrs.define

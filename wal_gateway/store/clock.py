@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import attrs
 
-from wal_gateway.records.kinds import ClockJumped
 from wal_gateway.records.record import Record
 from wal_gateway.store.sql import Connection
 
@@ -95,8 +94,3 @@ class Dating:
     def time_of(self, seq: int, time: int) -> int:
         ends = (ended_at for first, last, ended_at in self.spells if first <= seq <= last)
         return min([time, *ends]) - self.lead
-
-
-def note_spell(db: Connection, record: Record, jumped: ClockJumped) -> None:
-    spell = (record.seq, jumped.fast_since, record.time)
-    db.execute("INSERT INTO fast_spells VALUES (?, ?, ?)", spell)

@@ -11,7 +11,7 @@ from wal_gateway.errors import LogUnavailable
 from wal_gateway.records import kinds
 from wal_gateway.records.keys import Keys
 from wal_gateway.store.high_water_mark import HighWaterMark
-from wal_gateway.store.keyfile import read_keys
+from wal_gateway.store.keyfile import read_keys, require_key_file
 from wal_gateway.store.leases import Leases
 from wal_gateway.store.locks import Life
 from wal_gateway.store.migration import Refill
@@ -46,7 +46,11 @@ class Database(abc.ABC):
     opened_version: int
     # Whoever calls `begin`, `commit` or `rollback` holds it.
     write_mutex: threading.Lock
+    _key_file: Path | None
     _keys: Keys | None = None
+
+    def key_file(self) -> Path:
+        return require_key_file(self.name, self._key_file)
 
     def keys(self) -> Keys:
         if self._keys is None:
@@ -71,9 +75,6 @@ class Database(abc.ABC):
     def moved_to(self) -> str | None:
         """Where the log is now, if it has been moved."""
         return None
-
-    @abc.abstractmethod
-    def key_file(self) -> Path: ...
 
     @abc.abstractmethod
     def read(self) -> contextlib.AbstractContextManager[View]:
@@ -106,8 +107,9 @@ class Database(abc.ABC):
     def explain(self, error: BaseException, verb: str = "written") -> LogUnavailable | None:
         """The error for users, if `error` is the storage's failure."""
 
-    @abc.abstractmethod
-    def file_problems(self) -> list[str]: ...
+    def file_problems(self) -> list[str]:
+        """A server's files are out of reach, and it reports a bad page when one is read."""
+        return []
 
     @abc.abstractmethod
     def close(self) -> None: ...

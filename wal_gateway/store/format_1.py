@@ -198,9 +198,8 @@ def _convert_actions(db: Connection) -> None:
             fingerprint = bytes.fromhex(short(detail[args_hash]))
             yield ascii_json(detail + added).decode(), fingerprint, action_id
 
+    update = f"UPDATE actions SET {_assignments(changes)} WHERE id = ?3"
     last, query = 0, f"SELECT id, detail FROM actions WHERE id > ? ORDER BY id LIMIT {_BATCH_ROWS}"
     while batch := db.execute(query, (last,)).fetchall():
-        db.executemany(
-            f"UPDATE actions SET {_assignments(changes)} WHERE id = ?3", converted(batch)
-        )
+        db.executemany(update, converted(batch))
         last = batch[-1][0]

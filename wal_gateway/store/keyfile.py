@@ -26,13 +26,22 @@ class MissingKeys(LogUnavailable):
     """There is no key file where one was expected."""
 
 
+def require_key_file(log_name: str, path: Path | None) -> Path:
+    if path is None:
+        raise MissingKeys(
+            f"The log {log_name} needs a key file, which is never kept in the database. Name one "
+            "with keys=, --keys or WAL_GATEWAY_KEYS; a new log makes it if it is not there."
+        )
+    return path
+
+
 def read_keys(path: Path, log_id: str) -> Keys:
-    return Keys(log_id, _read(path), lambda: _read(path))
+    return Keys(log_id, _read(path)[0], lambda: _read(path)[0])
 
 
 def places_served(path: Path) -> tuple[str, set[str]]:
     """A name for the keys that rotation does not change, and the places that the file lists."""
-    secrets, places = _read_all(path)
+    secrets, places = _read(path)
     return hmac.digest(secrets.digest_key, b"key file", "sha256")[:16].hex(), places
 
 
@@ -41,19 +50,14 @@ def add_places(path: Path, places: set[str]) -> bool:
     path = path.resolve()
     if not path.stat().st_mode & stat.S_IWUSR:
         return False
-    with contextlib.ExitStack() as locks:
-        locks.enter_context(_locked(path))
-        secrets, known = _read_all(path)
+    with _locked(path) as locks:
+        secrets, known = _read(path)
         if not places <= known:
             _replace(path, _text(secrets, known | places), locks, keeps_access=True)
     return True
 
 
-def _read(path: Path) -> Secrets:
-    return _read_all(path)[0]
-
-
-def _read_all(path: Path) -> tuple[Secrets, set[str]]:
+def _read(path: Path) -> tuple[Secrets, set[str]]:
     try:
         fields = json.loads(path.read_bytes())
         if fields["version"] > _VERSION:
@@ -111,17 +115,15 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
     """Add a payload key, replace the signing key, or both. Gives the secrets before and after."""
     path = path.resolve()  # a link stays a link
     try:
-        with contextlib.ExitStack() as locks:
-            locks.enter_context(_locked(path))
-            secrets, places = _read_all(path)
+        with _locked(path) as locks:
+            secrets, places = _read(path)
             before = secrets
             if payload:
                 new_id = max(secrets.payload_keys) + 1
                 if new_id > MAX_KEY_ID:
                     raise LogUnavailable(f"The key file {path} is full, at {MAX_KEY_ID:,} keys.")
-                secrets = attrs.evolve(
-                    secrets, payload_keys={**secrets.payload_keys, new_id: _new_key()}
-                )
+                payload_keys = {**secrets.payload_keys, new_id: _new_key()}
+                secrets = attrs.evolve(secrets, payload_keys=payload_keys)
                 # The key is made durable before anyone is told to seal with it.
                 _replace(path, _text(secrets, places), locks)
                 secrets = attrs.evolve(secrets, sealing_id=new_id)
@@ -137,14 +139,14 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[contextlib.ExitStack]:
     """Locks the file that has this name now: a rotation puts another in its place."""
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
-        with path.open("rb") as file:
+        with path.open("rb") as file, contextlib.ExitStack() as replacements:
             held = try_lock(file.fileno())
             if held and os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                yield
+                yield replacements
                 return
         time.sleep(0.01)
     raise LogUnavailable(f"Another process is rotating {path}. Let it end, then try again.")

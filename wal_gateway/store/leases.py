@@ -4,7 +4,7 @@ Each store gives SQL two functions: `now_micros()`, the database's clock, and `s
 Nobody could renew while the database was down, so every lease starts afresh when it comes back.
 """
 
-from wal_gateway.store.sql import Connection
+from wal_gateway.store.sql import Connection, column, scalar
 
 _LIVE = (
     "(renewed_at + micros > now_micros() "
@@ -43,23 +43,18 @@ class Leases:
         return not self._exists(owner)
 
     def holders(self) -> set[str]:
-        return {
-            owner
-            for (owner,) in self._db.execute(f"SELECT owner FROM leases WHERE {_LIVE}").fetchall()
-        }
+        return {*column(self._db, f"SELECT owner FROM leases WHERE {_LIVE}")}
 
     def is_held(self, owner: str) -> bool:
-        query = f"SELECT 1 FROM leases WHERE owner = ? AND {_LIVE}"
-        return bool(self._db.execute(query, (owner,)).fetchall())
+        return bool(scalar(self._db, f"SELECT 1 FROM leases WHERE owner = ? AND {_LIVE}", owner))
 
     def _exists(self, owner: str) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM leases WHERE owner = ?", (owner,)).fetchall())
+        return bool(scalar(self._db, "SELECT 1 FROM leases WHERE owner = ?", owner))
 
     def clock(self) -> int:
-        return int(self._db.execute("SELECT now_micros()").fetchall()[0][0])
+        return int(scalar(self._db, "SELECT now_micros()"))
 
     def silent_since(self, moment: int) -> set[str]:
         """Nobody is silent since a moment that the clock has been set back from."""
         query = "SELECT owner FROM leases WHERE renewed_at < ?1 AND ?1 <= now_micros()"
-        found = self._db.execute(query, (moment,))
-        return {owner for (owner,) in found.fetchall()}
+        return {*column(self._db, query, moment)}

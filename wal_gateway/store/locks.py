@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -34,7 +35,7 @@ class FolderLock:
     """Locks the log's folder itself, so there is no lock file to lose or to leave behind."""
 
     def __init__(self, folder: Path, flags: int = os.O_DIRECTORY) -> None:
-        self._descriptor = os.open(folder, os.O_RDONLY | flags)
+        self._descriptor = os.open(folder, os.O_RDONLY | flags, 0o644)
 
     def acquire(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -49,6 +50,18 @@ class FolderLock:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float, refusal: Exception, flags: int) -> Iterator[None]:
+    """Raises `refusal` if another has held the lock for `seconds`."""
+    with contextlib.closing(FolderLock(path, flags)) as lock:
+        if not lock.acquire(seconds):
+            raise refusal
+        try:
+            yield
+        finally:
+            lock.release()  # closing is not enough if the process has forked
 
 
 _held: dict[Path, int] = {}

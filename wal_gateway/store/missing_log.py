@@ -39,9 +39,8 @@ def names_of(location: Location) -> set[str]:
     if isinstance(location, Path):
         names = {os.path.abspath(location), os.path.realpath(location)}
     else:
-        hosts, rest = re.split(
-            r"(?=[/?])", re.sub(r"^\w+://([^@]*@)?", "", location.shown), maxsplit=1
-        )
+        place = re.sub(r"^\w+://([^@]*@)?", "", location.shown)
+        hosts, rest = re.split(r"(?=[/?])", place, maxsplit=1)
         path, _, query = rest.partition("?")
         where = [path.strip("/"), *sorted(query.split("&"))]
         names = {

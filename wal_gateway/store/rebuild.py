@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.records.keys import Keys
 from wal_gateway.records.record import Record
 from wal_gateway.store import format_1
 from wal_gateway.store.index.checksums import DamagedIndex
@@ -96,3 +97,11 @@ class Rebuilt:
         except _UNFITTING as error:
             why = f"it cannot follow the records before it ({error})"
             raise self._blame(self.seq, why) from None
+
+
+@contextlib.contextmanager
+def scratch_view(keys: Callable[[], Keys]) -> Iterator[View]:
+    """Empty indexes, into which the caller projects records."""
+    with contextlib.closing(sqlite3.connect("")) as db:
+        db.executescript(INDEX_SCHEMA)
+        yield View(db, keys)

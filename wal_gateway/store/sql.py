@@ -30,3 +30,14 @@ class Connection(Protocol):
 def placeholders(parameters: Collection[Any]) -> str:
     """The list that follows IN."""
     return f"({', '.join('?' * len(parameters))})"
+
+
+def column(db: Connection, query: str, *parameters: Any) -> list[Any]:
+    """The answer to a query for one column."""
+    return [value for (value,) in db.execute(query, parameters).fetchall()]
+
+
+def scalar(db: Connection, query: str, *parameters: Any) -> Any:
+    """The answer to a query for one value, or None if it finds no row."""
+    found = db.execute(query, parameters).fetchall()
+    return found[0][0] if found else None

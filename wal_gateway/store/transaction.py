@@ -146,24 +146,26 @@ class Transaction(View):
         # What the jobs of one commit have worked out and need not work out again.
         self.memo: dict[str, Any] = {}
         self.after_commit: list[Callable[[], None]] = []
-        self._hash = NO_PREVIOUS
+        self.head_hash = NO_PREVIOUS
         self._records: list[Any] = []
         self._payloads: list[Any] = []
 
-    @property
-    def head_hash(self) -> bytes:
-        return self._hash
-
     def begin(self, wall_clock: Callable[[], int] = local_clock) -> None:
         head = self._query(_HEAD)
-        if head and head[0][:2] != (self.seq, self._hash):
-            self.seq, self._hash, raw = head[0]
+        if head and head[0][:2] != (self.seq, self.head_hash):
+            self.seq, self.head_hash, raw = head[0]
             self._head = _decode_stored(self.seq, raw)
             self.index = Index(self.db)
         self.wall = wall_clock()
         self.now = clock.time_after(self._head, self.wall) if self._head else self.wall
         self._drifts = (*self._drifts[-1:], self.wall - clock.elapsed())
         self.memo, self.after_commit = {}, []
+
+    def create_log(self, wall_clock: Callable[[], int] = local_clock) -> None:
+        """Write the first record into empty tables. The caller commits."""
+        self.begin(wall_clock)
+        self.append(kinds.LogCreated(self.keys.log_id, self.keys.check))
+        self.flush()
 
     def note_jump(self) -> None:
         """Record that the clock has been set, if it has. Only a live writer can tell a step forward
@@ -188,10 +190,10 @@ class Transaction(View):
         self.seq = seq = self.seq + 1
         order = max(self.now, self._head.ts_monotonic if self._head else 0)
         self._head = record = encode(
-            body, seq, self._hash, order, self.wall // 1000, run_id, action_id, self.now
+            body, seq, self.head_hash, order, self.wall // 1000, run_id, action_id, self.now
         )
-        self._hash = leaf_hash(record.raw)
-        self._records += (seq, action_id, self._hash, record.raw)
+        self.head_hash = leaf_hash(record.raw)
+        self._records += (seq, action_id, self.head_hash, record.raw)
         if payload is not None:
             self._payloads += (seq, self.keys.seal(seq, payload))
         project(self.index, record)
@@ -224,9 +226,8 @@ class Transaction(View):
 
 @functools.cache
 def _insert_sql(table: str, width: int, values: int) -> str:
-    return f"INSERT INTO {table} VALUES " + ",".join(
-        [placeholders(range(width))] * (values // width)
-    )
+    rows = [placeholders(range(width))] * (values // width)
+    return f"INSERT INTO {table} VALUES {','.join(rows)}"
 
 
 def _decode_stored(seq: int, raw: bytes) -> Record:

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.store.locks import try_lock, unlock
+from wal_gateway.store.locks import locked
 from wal_gateway.store.schema import INDEX_SCHEMA, INDEX_TABLES, RECORDS_BY_ACTION
-from wal_gateway.store.sql import Connection
+from wal_gateway.store.sql import Connection, column
 from wal_gateway.store.sqlite.database import SqliteDatabase
 from wal_gateway.store.sqlite.folder import LOCK_WAIT_SECONDS
 
@@ -80,19 +80,11 @@ class SqliteReclaimer(Reclaimer):
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        try:
-            lock = os.open(self._database.folder / ".retention", os.O_RDONLY | os.O_CREAT, 0o644)
-        except OSError as error:
-            raise self._database.explain(error) or error from error
-        try:
-            if not try_lock(lock):
-                raise busy(self._database.name)
-            try:
-                yield
-            finally:
-                unlock(lock)  # closing is not enough if the process has forked
-        finally:
-            os.close(lock)
+        path, refusal = self._database.folder / ".retention", busy(self._database.name)
+        with contextlib.ExitStack() as held:
+            with self._database.explained("written"):
+                held.enter_context(locked(path, 0, refusal, os.O_CREAT))
+            yield
 
     def pin(self, db: Connection) -> None:
         """A reader's snapshot does that."""
@@ -189,8 +181,7 @@ class SqliteReclaimer(Reclaimer):
 
 def _in_reach(db: sqlite3.Connection, first: int, last: int, page_bytes: int) -> list[int]:
     """The rows from `first` to `last`, and on each side enough to fill the pages in reach."""
-    between = db.execute("SELECT seq FROM payloads WHERE seq BETWEEN ? AND ?", (first, last))
-    found = [seq for (seq,) in between]
+    found = column(db, "SELECT seq FROM payloads WHERE seq BETWEEN ? AND ?", first, last)
     # The least of a long row that stays on its page: see the file format's "cell payload".
     least = (page_bytes - 12) * 32 // 255 - 23
     for side, edge in (("< ? ORDER BY seq DESC", first), ("> ? ORDER BY seq", last)):

@@ -18,7 +18,7 @@ from wal_gateway.queries.index.schema import (
     storable,
 )
 from wal_gateway.records import kinds, states
-from wal_gateway.records.host_kinds import HostEvent
+from wal_gateway.records.kinds import HostEvent
 from wal_gateway.records.record import MalformedRecord, Record, ascii_json, decode
 from wal_gateway.store.transaction import DamagedRecord
 

@@ -17,9 +17,7 @@ _TRANSPARENT_TAGS = ("object", "root", "enum", "tuple", "set", "url")
 
 def by_name(args: Json) -> dict[str, Json]:
     """Each argument's tree. Names that needed a tagged form become text that no name can be."""
-    if TAG not in args:
-        return dict(args)
-    return _members(args)
+    return _members(args) if TAG in args else dict(args)
 
 
 def _members(tagged_map: Json) -> dict[str, Json]:

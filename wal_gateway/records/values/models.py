@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 _ABSENT = object()
+_URLS = ("Url", "MultiHostUrl", "_BaseUrl", "_BaseMultiHostUrl", "NameEmail")
 
 
 def is_pydantic(cls: type) -> bool:
@@ -16,21 +17,13 @@ def is_root_model(cls: type) -> bool:
     return bool(getattr(cls, "__pydantic_root_model__", False))
 
 
-def is_from_pydantic(cls: type, *names: str) -> bool:
-    """By name, so that pydantic is never imported here."""
-    return any(
-        base.__name__ in names and base.__module__.startswith("pydantic") for base in cls.__mro__
-    )
-
-
 def is_secret_type(cls: type) -> bool:
     return hasattr(cls, "get_secret_value")
 
 
 def is_url_type(cls: type) -> bool:
-    return is_from_pydantic(
-        cls, "Url", "MultiHostUrl", "_BaseUrl", "_BaseMultiHostUrl", "NameEmail"
-    )
+    """By name, so that pydantic is never imported here."""
+    return any(c.__name__ in _URLS and c.__module__.startswith("pydantic") for c in cls.__mro__)
 
 
 def field_names(cls: type) -> tuple[str, ...] | None:

@@ -12,6 +12,7 @@ from wal_gateway.records import kinds
 from wal_gateway.store.index import holds
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, SEGMENTS
+from wal_gateway.store.sql import column
 
 _BATCH_ROWS = 1000
 
@@ -24,7 +25,9 @@ _PROXY = re.compile(r".+-[0-9a-f]{16}", re.DOTALL)
 def derive(index: Index, now: int) -> None:
     _empty_holds(index)
     index.link_up()
-    _list_tools(index)
+    query = "SELECT tool, min(id) FROM actions GROUP BY tool"
+    for tool, first in index.db.execute(query).fetchall():
+        index.note_tool(tool, None, first)
     _name_runs(index)
     filed = _mark_entries(index)
     for ids in _batches(index, "actions"):
@@ -39,27 +42,19 @@ def _batches(index: Index, table: str, last: Any = 0) -> Iterator[list[Any]]:
     """Every id in a table. The cache is written back after each batch, so memory stays flat."""
     index.flush()
     query = f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT {_BATCH_ROWS}"
-    while ids := [found for (found,) in index.db.execute(query, (last,)).fetchall()]:
+    while ids := column(index.db, query, last):
         yield ids
         index.flush()
         last = ids[-1]
 
 
 def _empty_holds(index: Index) -> None:
-    query = "SELECT DISTINCT action_id FROM holds WHERE action_id > 0"
-    for (action_id,) in index.db.execute(query).fetchall():
+    for action_id in column(index.db, "SELECT DISTINCT action_id FROM holds WHERE action_id > 0"):
         action = index.action(action_id)
         action.is_filed = False
         index.save_action(action)
     index.db.execute("DELETE FROM holds")
     index.flush()
-
-
-def _list_tools(index: Index) -> None:
-    for tool, first in index.db.execute(
-        "SELECT tool, min(id) FROM actions GROUP BY tool"
-    ).fetchall():
-        index.note_tool(tool, None, first)
 
 
 def _name_runs(index: Index) -> None:
@@ -94,7 +89,7 @@ def _name_lone_run(index: Index, run_id: str, entry_id: int) -> None:
     if run.naming == "named":
         # The proxy's id is never used twice, and one that a program chose may be.
         query = "SELECT 1 FROM entries WHERE root = ? AND parent IS NULL LIMIT 2"
-        if len(index.db.execute(query, (run.id,)).fetchall()) > 1:
+        if len(column(index.db, query, run.id)) > 1:
             return
         run.naming = "anonymous"
     run.is_script = True
@@ -113,8 +108,7 @@ def _mark_entries(index: Index) -> set[int]:
         "WHERE a.id < e.id OR a.run_id <> e.run_id ORDER BY a.id"
     ).fetchall():
         adopted.setdefault(entry_id, []).append(action_id)
-    query = f"SELECT entry FROM actions GROUP BY entry HAVING count(*) > {most}"
-    long = {entry_id for (entry_id,) in db.execute(query).fetchall()}
+    long = {*column(db, f"SELECT entry FROM actions GROUP BY entry HAVING count(*) > {most}")}
     filed = set()
     for ids in _batches(index, "entries"):
         for entry in index.entries_between(ids[0], ids[-1]):

@@ -70,8 +70,7 @@ class RowCache:
         return self._actions.get(action_id)
 
     def action(self, action_id: int) -> ActionRow:
-        action = self.find_action(action_id)
-        if action is None:
+        if (action := self.find_action(action_id)) is None:
             raise LookupError(f"action {action_id} has no intent")
         return action
 
@@ -104,32 +103,17 @@ class RowCache:
         if action.id not in self._new_actions:
             self._changed_actions[action.id] = action
 
-    def move_action(self, action: ActionRow, run_id: str, entry: int) -> None:
-        action.run_id, action.entry = run_id, entry
-        self.db.execute(
-            "UPDATE actions SET run_id = ?, entry = ? WHERE id = ?", (run_id, entry, action.id)
-        )
-        self.save_action(action)
-
-    def update_fingerprints(self, action: ActionRow) -> None:
-        action.set_fingerprints()
-        self.db.execute(
-            "UPDATE actions SET fingerprint = ?, loose_fingerprint = ? WHERE id = ?",
-            (action.fingerprint, action.loose_fingerprint, action.id),
-        )
-        self.save_action(action)
-
-    def redate_action(self, action: ActionRow) -> None:
-        self.db.execute(
-            "UPDATE actions SET created_at = ? WHERE id = ?", (action.created_at, action.id)
-        )
+    def save_columns(self, action: ActionRow, *columns: str) -> None:
+        """As `save_action`, with columns that seldom change and that an update leaves out."""
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        values = [getattr(action, name) for name in (*columns, "id")]
+        self.db.execute(f"UPDATE actions SET {assignments} WHERE id = ?", values)
         self.save_action(action)
 
     def named(self, digest: str) -> ActionRow | None:
         """The action that a business key or a call id stood for last."""
-        if (action_id := self._names.get(digest)) is None:
-            return None
-        return self.known_action(action_id)
+        action_id = self._names.get(digest)
+        return None if action_id is None else self.known_action(action_id)
 
     def name(self, digest: str | None, action_id: int) -> None:
         if digest is not None:
@@ -147,8 +131,7 @@ class RowCache:
         return self._runs.get(run_id)
 
     def run(self, run_id: str) -> RunRow:
-        run = self.find_run(run_id)
-        if run is None:
+        if (run := self.find_run(run_id)) is None:
             raise LookupError(f"run {run_id!r} was never entered")
         return run
 

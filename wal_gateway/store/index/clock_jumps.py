@@ -2,7 +2,6 @@
 
 from wal_gateway.records.kinds import ClockJumped
 from wal_gateway.records.record import Record
-from wal_gateway.store import clock
 from wal_gateway.store.index import holds, limit_totals, rows
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import ActionRow
@@ -11,7 +10,8 @@ from wal_gateway.store.schema import ENTRIES
 
 def project_jump(index: Index, record: Record, jumped: ClockJumped) -> None:
     if jumped.fast_since is not None:
-        clock.note_spell(index.db, record, jumped)
+        spell = (record.seq, jumped.fast_since, record.time)
+        index.db.execute("INSERT INTO fast_spells VALUES (?, ?, ?)", spell)
         _redate(index, record.time)
     elif jumped.micros > 0:
         # No time has passed in which a request could have landed, so the waits go on.
@@ -31,7 +31,7 @@ def _redate(index: Index, now: int) -> None:
     for action in index.actions_dated_after(now):
         _redate_action(action, now)
         holds.refile(index, action)
-        index.redate_action(action)
+        index.save_columns(action, "created_at")
 
 
 def _redate_action(action: ActionRow, now: int) -> None:

@@ -60,9 +60,6 @@ def _total(index: Index, series: str, at: int) -> Decimal:
 
 def _add(index: Index, series: str, at: int, amount: Decimal) -> None:
     later = index.totals.between((series, at), (series, _END_OF_TIME))
-    totals = [
-        *((link.key, link.value) for link in later),
-        ((series, at), _total(index, series, at)),
-    ]
-    for key, total in totals:
+    totals = [(link.key, link.value) for link in later]
+    for key, total in (*totals, ((series, at), _total(index, series, at))):
         index.totals.set(key, str(_EXACT.add(Decimal(total), amount)))

@@ -9,7 +9,7 @@ from wal_gateway.store.index import rows
 from wal_gateway.store.index.cache import RowCache
 from wal_gateway.store.index.rows import ActionRow, EntryRow, RunRow
 from wal_gateway.store.schema import RUNS
-from wal_gateway.store.sql import MAX_INTEGER, Glob, placeholders
+from wal_gateway.store.sql import MAX_INTEGER, Glob, column, placeholders, scalar
 
 
 def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
@@ -49,8 +49,7 @@ class Index(RowCache):
             f"SELECT 1 FROM actions WHERE fingerprint IN {among} "
             f"UNION ALL SELECT 1 FROM actions WHERE loose_fingerprint IN {among} LIMIT 1"
         )
-        is_indexed = self.db.execute(query, (*prints, *prints)).fetchall()
-        return bool(is_indexed) or any(map(self.has_filed, digests))
+        return bool(scalar(self.db, query, *prints, *prints)) or any(map(self.has_filed, digests))
 
     def actions_of(self, entry: EntryRow, most: int) -> list[ActionRow]:
         clause = "WHERE run_id = ? AND id > ? AND entry = ? ORDER BY id LIMIT ?"
@@ -66,20 +65,18 @@ class Index(RowCache):
         phases: tuple[Phase, ...],
     ) -> list[ActionRow]:
         """The newest action with each digest, in each entry that meets the condition."""
-        any_entry = f"SELECT 1 FROM entries WHERE {condition} LIMIT 1"
-        if not self.db.execute(any_entry, parameters).fetchall():
+        if not scalar(self.db, f"SELECT 1 FROM entries WHERE {condition} LIMIT 1", *parameters):
             return []
         self._flush_actions()
         found: set[int | None] = set()
-        for column in ("fingerprint", "loose_fingerprint"):
+        for field in ("fingerprint", "loose_fingerprint"):
             query = (
-                f"SELECT (SELECT max(id) FROM actions WHERE {column} = ? AND entry = e.id "
+                f"SELECT (SELECT max(id) FROM actions WHERE {field} = ? AND entry = e.id "
                 f"AND tool IN {placeholders(tools)} AND phase IN {phases}) "
                 f"FROM entries e WHERE {condition}"
             )
             for digest in digests:
-                newest = self.db.execute(query, (bytes.fromhex(digest), *tools, *parameters))
-                found.update(action_id for (action_id,) in newest.fetchall())
+                found.update(column(self.db, query, bytes.fromhex(digest), *tools, *parameters))
         return [self.action(action_id) for action_id in found if action_id is not None]
 
     def earlier_call(self, call: Side, rerun: EntryRow, since: int, skip: int) -> ActionRow | None:
@@ -166,16 +163,12 @@ class Index(RowCache):
             conditions.append(f"phase IN {placeholders(phases)}")
             parameters.extend(phases)
         query = f"SELECT id FROM actions WHERE {' AND '.join(conditions) or 'TRUE'} "
-        found = self.db.execute(
-            query + "ORDER BY id DESC LIMIT ?",
-            (*parameters, MAX_INTEGER if newest is None else newest),
-        )
-        return [action_id for (action_id,) in found.fetchall()][::-1]
+        most = MAX_INTEGER if newest is None else newest
+        return column(self.db, query + "ORDER BY id DESC LIMIT ?", *parameters, most)[::-1]
 
     def tool_names(self) -> list[str]:
         self._flush_actions()
-        found = self.db.execute("SELECT DISTINCT tool FROM actions").fetchall()
-        return sorted(name for (name,) in found)
+        return sorted(column(self.db, "SELECT DISTINCT tool FROM actions"))
 
     def actions_of_tool(self, tool: str, after: int, most: int) -> list[ActionRow]:
         clause = "WHERE tool = ? AND id > ? ORDER BY id LIMIT ?"
@@ -204,18 +197,12 @@ class Index(RowCache):
         """What has entered the run's context since its last intent."""
         if run.last_context <= run.last_intent:
             return list(run.new_results)
-        found = self.db.execute(
-            "SELECT seq FROM contexts WHERE run_id = ? AND trusted IN (0, 1) AND seq > ?",
-            (run.id, run.last_intent),
-        )
-        return sorted([*run.new_results, *(seq for (seq,) in found.fetchall())])
+        query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted IN (0, 1) AND seq > ?"
+        return sorted([*run.new_results, *column(self.db, query, run.id, run.last_intent)])
 
     def trusted_contexts(self, run_id: str, after: int = 0, most: int | None = None) -> list[int]:
         query = "SELECT seq FROM contexts WHERE run_id = ? AND trusted = 1 AND seq > ? "
-        found = self.db.execute(
-            query + "ORDER BY seq LIMIT ?", (run_id, after, most or MAX_INTEGER)
-        )
-        return [seq for (seq,) in found.fetchall()]
+        return column(self.db, query + "ORDER BY seq LIMIT ?", run_id, after, most or MAX_INTEGER)
 
     def open_entries(self, owner: str, request: str | None = None) -> list[EntryRow]:
         clause = "WHERE state = 'open' AND owner = ?"
@@ -225,7 +212,7 @@ class Index(RowCache):
 
     def has_open_entry(self, root: str) -> bool:
         query = "SELECT 1 FROM entries WHERE root = ? AND state = 'open' LIMIT 1"
-        return bool(self.db.execute(query, (root,)).fetchall())
+        return bool(scalar(self.db, query, root))
 
     def entries_between(self, first: int, last: int) -> list[EntryRow]:
         return self._select_entries("WHERE id BETWEEN ? AND ?", (first, last))

@@ -132,7 +132,8 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
         case kinds.Digested() as digested:
             for name, value in attrs.asdict(digested).items():
                 setattr(action, name, value)
-            index.update_fingerprints(action)
+            action.set_fingerprints()
+            index.save_columns(action, "fingerprint", "loose_fingerprint")
         case kinds.Undelivered():
             action.undelivered = True
         case kinds.Lost() as lost:
@@ -196,8 +197,8 @@ def _start(
             entry.adopted.append(action.id)
             ENTRIES.update(index.db, entry)
         # A request made in one run and first started in another is the second one's deed.
-        run_id = index.entry(started.entry).run_id if first else action.run_id
-        index.move_action(action, run_id, started.entry)
+        action.run_id, action.entry = entry.run_id if first else action.run_id, started.entry
+        index.save_columns(action, "run_id", "entry")
     index.name(started.call_hash, action.id)
     index.name(started.key_hash, action.id)
     action.key_hash = started.key_hash or action.key_hash

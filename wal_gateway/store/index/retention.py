@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from wal_gateway.records.retention_kinds import Archived, Erased, Rewritten
 from wal_gateway.store.index.rows import SegmentRow
 from wal_gateway.store.schema import SEGMENTS
-from wal_gateway.store.sql import MAX_INTEGER, Connection
+from wal_gateway.store.sql import MAX_INTEGER, Connection, scalar
 
 # The first and the last seq.
 Range = tuple[int, int]
@@ -16,10 +16,7 @@ class RetentionIndex:
         self._db = db
 
     def archived_through(self) -> int:
-        found = self._db.execute(
-            "SELECT last_seq FROM segments ORDER BY id DESC LIMIT 1"
-        ).fetchall()
-        return int(found[0][0]) if found else 0
+        return int(scalar(self._db, "SELECT last_seq FROM segments ORDER BY id DESC LIMIT 1") or 0)
 
     def segments(self) -> list[SegmentRow]:
         return SEGMENTS.select(self._db, "ORDER BY id")

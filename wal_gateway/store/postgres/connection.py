@@ -6,6 +6,7 @@ takes about 1.7 times the CPU through them, as benchmarks/postgres_driver.py mea
 """
 
 import collections
+import contextlib
 import functools
 import itertools
 import math
@@ -122,6 +123,11 @@ class ServerConnection:
             self.sync()
         return reply
 
+    def run(self, *statements: str) -> None:
+        """Queue statements that are not worth preparing."""
+        for sql in statements:
+            self.send(sql, once=True)
+
     def ask(self, sql: str, parameters: Sequence[Any] = (), *, once: bool = False) -> list[Any]:
         reply = self.send(sql, parameters, once=once)
         self.sync()
@@ -164,11 +170,9 @@ class ServerConnection:
     def abandon(self) -> None:
         """End the transaction without committing. It never fails."""
         self._queue.clear()
-        try:
+        with contextlib.suppress(ServerFailure):
             if not self.closed and self._wire.transaction_status != pq.TransactionStatus.IDLE:
                 self.ask("ROLLBACK")
-        except ServerFailure:
-            pass
 
     def close(self) -> None:
         if not self.closed:

@@ -88,11 +88,6 @@ class PostgresDatabase(Database):
         with self.read() as view:
             return [*view.db.execute(query).fetchone()]
 
-    def key_file(self) -> Path:
-        if self._key_file is None:
-            raise schema.no_key_file(self._address)
-        return self._key_file
-
     @contextlib.contextmanager
     def read(self) -> Iterator[View]:
         reading = self._reading
@@ -107,9 +102,8 @@ class PostgresDatabase(Database):
                     reading.connection = None
 
     def version(self, db: Connection) -> int:
-        version: int = db.execute("SELECT version FROM head").fetchone()[0]
-        schema.check_version(self._address, version)
-        return version
+        [(version,)] = db.execute("SELECT version FROM head").fetchall()
+        return schema.check_version(self._address, version)
 
     def migrate(self, check: Callable[[Connection], None], refill: Refill | None) -> bool:
         return migration.migrate(self._address, self.keys(), check, refill)
@@ -136,21 +130,12 @@ class PostgresDatabase(Database):
     def renew_lease(self, owner: str, seconds: float) -> bool:
         if self.high_water_mark.has_stopped:  # so that others recover what it can no longer report
             return False
-        with (
-            errors.explained(self.name, "written"),
-            self._renewers.borrow(lambda connection: Leases(connection).renew(owner, seconds)) as (
-                _,
-                renewed,
-            ),
-        ):
+        renewal = self._renewers.borrow(lambda connection: Leases(connection).renew(owner, seconds))
+        with errors.explained(self.name, "written"), renewal as (_, renewed):
             return renewed
 
     def explain(self, error: BaseException, verb: str = "written") -> LogUnavailable | None:
         return errors.explain(self.name, error, verb)
-
-    def file_problems(self) -> list[str]:
-        """The server's files are out of reach, and it reports a bad page when one is read."""
-        return []
 
     def close(self) -> None:
         with self.write_mutex:
@@ -185,7 +170,12 @@ class PostgresDatabase(Database):
         schema.check_version(self._address, head.rows[0][0])
         schema.check_settings(self._address, connection, server.rows[0][2:])
         self.high_water_mark.check(transaction, answer.rows[0])
-        self._check_origin(connection, server.rows[0][1], *head.rows[0][2:])
+        timeline, (oid, last_oid, last_timeline) = server.rows[0][1], head.rows[0][2:]
+        if sign := _sign_in_origin(timeline, oid, last_oid, last_timeline):
+            self.high_water_mark.suspect(sign)
+        origin = (oid, None if connection.awaits_standby else timeline)
+        if origin != (last_oid, last_timeline):
+            connection.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
         return transaction
 
     def signs_of_loss(self) -> list[str]:
@@ -198,20 +188,6 @@ class PostgresDatabase(Database):
         with self.read() as view:
             sign = _sign_in_origin(*view.db.execute(query).fetchone())
         return [*super().signs_of_loss(), *filter(None, [sign])]
-
-    def _check_origin(
-        self,
-        connection: ServerConnection,
-        timeline: int,
-        oid: int,
-        last_oid: int | None,
-        last_timeline: int | None,
-    ) -> None:
-        if sign := _sign_in_origin(timeline, oid, last_oid, last_timeline):
-            self.high_water_mark.suspect(sign)
-        origin = (oid, None if connection.awaits_standby else timeline)
-        if origin != (last_oid, last_timeline):
-            connection.send("UPDATE head SET own_oid = ?, timeline = ?", origin)
 
     def _begin_reading(self, connection: ServerConnection) -> None:
         # A server that is there answers this at once, however long the queries then take.
@@ -234,8 +210,7 @@ class PostgresDatabase(Database):
                 with schema.administering(address, "made") as admin:
                     if not schema.exists(admin, address):
                         schema.create_log(admin, address, self._key_file)
-            self.opened_version, _ = schema.read_head(connection, address)
-            schema.check_version(address, self.opened_version)
+            self.opened_version = schema.read_version(connection, address)
 
     def _connect_writer(self) -> ServerConnection:
         connection = ServerConnection(self._address, plan_cache_mode="force_generic_plan")

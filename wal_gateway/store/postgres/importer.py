@@ -52,7 +52,7 @@ def copy(
             schema.create_schema(connection, address, source.log_id)
             _transfer(transaction, connection)
         else:
-            schema.read_head(connection, address)
+            schema.read_version(connection, address)
             if went_to is None or connection.ask(_HASH_AT, (transaction.seq,)) != [head]:
                 raise GatewayError(f"There is already a log at {address}. Choose another log=.")
         for role in writers:
@@ -85,12 +85,11 @@ def _transfer(source: View, connection: ServerConnection) -> None:
         query = f"SELECT * FROM {table} ORDER BY {order}"
         for row in source.db.execute(query):
             connection.send(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
-        for sent, arrived in itertools.zip_longest(
-            source.db.execute(query), connection.execute(query)
-        ):
+        pairs = itertools.zip_longest(source.db.execute(query), connection.execute(query))
+        for sent, arrived in pairs:
             if sent != arrived:
                 raise GatewayError(
                     f"The table `{table}` differs after copying, from its row "
                     f"{(sent or arrived)[0]!r}. Nothing was moved. Check the server, and try again."
                 )
-        connection.send(f"ANALYZE {table}", once=True)
+        connection.run(f"ANALYZE {table}")

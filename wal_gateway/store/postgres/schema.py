@@ -1,18 +1,19 @@
 """A log's schema in PostgreSQL: making it, checking it, and who may write to it."""
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.records import kinds
-from wal_gateway.store.keyfile import MissingKeys, ensure_key_file, read_keys
+from wal_gateway.store.keyfile import ensure_key_file, read_keys, require_key_file
+from wal_gateway.store.leases import Leases
 from wal_gateway.store.postgres import dialect
 from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres.errors import explained
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, INDEX_TABLES, LOG_SCHEMA
+from wal_gateway.store.sql import column, scalar
 from wal_gateway.store.transaction import Transaction
 
 # Reading or changing a whole table may take this many times the URL's timeout.
@@ -36,11 +37,19 @@ _DEFINITIONS = [
 ]
 
 _WRITER_RIGHTS = {
+    "FUNCTION now_micros, serving_since": "EXECUTE",
     "records, payloads": "SELECT, INSERT",
     "head": "SELECT, UPDATE (back_at, own_oid, timeline)",
     "canary": "INSERT",
     ", ".join(["leases", *INDEX_TABLES]): "SELECT, INSERT, UPDATE, DELETE",
 }
+
+_GRANTS = """
+SELECT format('GRANT %s ON %s TO %s%s', privilege_type, ?::text,
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+FROM pg_class, aclexplode(relacl) WHERE oid = ?::regclass
+"""
 
 # Counts what the role could do after SET ROLE, and dropping the whole database.
 _CAN_REWRITE = """
@@ -62,38 +71,31 @@ DURABILITY = (
 TIMELINE = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint"
 
 
-def no_key_file(address: Address) -> MissingKeys:
-    return MissingKeys(
-        f"The log {address} needs a key file, which is never kept in the database. Name one with "
-        "keys=, --keys or WAL_GATEWAY_KEYS; a new log makes it if it is not there."
-    )
-
-
 def exists(connection: ServerConnection, address: Address) -> bool:
     return bool(connection.ask("SELECT 1 FROM pg_namespace WHERE nspname = ?", (address.schema,)))
 
 
-def read_head(connection: ServerConnection, address: Address) -> tuple[int, str]:
-    """The schema's version and the log's id."""
+def read_version(connection: ServerConnection, address: Address) -> int:
+    """Of a schema that may be no log at all."""
     query = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'head'"
     # By its full name, so that a role without rights is told so.
-    head = f'SELECT version, log_id FROM "{address.schema}".head'
+    head = f'SELECT version FROM "{address.schema}".head'
     found = connection.ask(query, (address.schema,)) and connection.ask(head)
     if not found:
         raise LogUnavailable(
             f"The schema {address.schema} of {address} is not a wal-gateway log. Choose another "
             "name with log=, or restore the log from a backup."
         )
-    version, log_id = found[0]
-    return version, log_id
+    return check_version(address, found[0][0])
 
 
-def check_version(address: Address, version: int) -> None:
+def check_version(address: Address, version: int) -> int:
     if version > FORMAT_VERSION:
         raise LogUnavailable(
             f"The log {address} has schema version {version}, which is newer than the "
             f"{FORMAT_VERSION} that this wal-gateway reads. Upgrade wal-gateway."
         )
+    return version
 
 
 def check_settings(
@@ -136,34 +138,47 @@ def notice_crash(connection: ServerConnection) -> None:
     The server's start time will not do: it may have replayed its own log for minutes since, and
     it keeps that time when only one of its processes crashes.
     """
-    connection.send(
+    connection.run(
         "WITH revived AS (INSERT INTO canary VALUES (true) ON CONFLICT DO NOTHING RETURNING 1) "
-        "UPDATE head SET back_at = clock_timestamp() WHERE EXISTS (SELECT FROM revived)",
-        once=True,
+        "UPDATE head SET back_at = clock_timestamp() WHERE EXISTS (SELECT FROM revived)"
     )
 
 
-@contextlib.contextmanager
+@contextmanager
 def administering(address: Address, verb: str, seconds: float = 0) -> Iterator[ServerConnection]:
     """A transaction that commits if the block succeeds. One runs at a time for each log.
 
     `seconds` gives more time to each statement, and to the wait for the one before.
     """
     seconds = max(seconds, LONG_WAIT * address.timeout_seconds)
-    with explained(address.shown, verb):
-        connection = ServerConnection(address, statement_timeout=milliseconds(seconds))
-        with contextlib.closing(connection):
-            connection.timeout_seconds += seconds
-            connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-            check_settings(address, connection, connection.ask(f"SELECT {DURABILITY}")[0])
-            connection.send("SET LOCAL lock_timeout = 0", once=True)
-            connection.send(
-                "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,)
-            )
-            timeout_seconds = milliseconds(address.timeout_seconds)
-            connection.send("SELECT set_config('lock_timeout', ?, true)", (timeout_seconds,))
-            yield connection
-            connection.commit()
+    with session(address, verb, statement_timeout=milliseconds(seconds)) as connection:
+        connection.timeout_seconds += seconds
+        connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+        check_settings(address, connection, connection.ask(f"SELECT {DURABILITY}")[0])
+        connection.run("SET LOCAL lock_timeout = 0")
+        connection.send("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (address.schema,))
+        connection.run(f"SET LOCAL lock_timeout = '{milliseconds(address.timeout_seconds)}'")
+        yield connection
+        connection.commit()
+
+
+@contextmanager
+def session(address: Address, verb: str, **settings: str) -> Iterator[ServerConnection]:
+    """A connection of its own, whose failures are explained."""
+    with explained(address.shown, verb), closing(ServerConnection(address, **settings)) as db:
+        yield db
+
+
+def owns(connection: ServerConnection, table: str) -> bool:
+    query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
+    return bool(scalar(connection, query, table))
+
+
+def copy_rights(connection: ServerConnection, model: str, table: str) -> None:
+    """Give a new table the owner and the grants that `model` has."""
+    query = "SELECT relowner::regrole::text FROM pg_class WHERE oid = ?::regclass"
+    connection.run(f"ALTER TABLE {table} OWNER TO {scalar(connection, query, model)}")
+    connection.run(*column(connection, _GRANTS, table, model))
 
 
 def create_schema(connection: ServerConnection, address: Address, log_id: str) -> None:
@@ -173,15 +188,12 @@ def create_schema(connection: ServerConnection, address: Address, log_id: str) -
             f"The database of {address} has the encoding {encoding}, which cannot hold every "
             "name. Use one made with ENCODING 'UTF8'."
         )
-    connection.send(f'CREATE SCHEMA "{address.schema}"', once=True)
-    for statement in _DEFINITIONS:
-        connection.send(statement, once=True)
+    connection.run(f'CREATE SCHEMA "{address.schema}"', *_DEFINITIONS)
     connection.ask("INSERT INTO head VALUES (?, ?)", (FORMAT_VERSION, log_id))
 
 
 def create_log(connection: ServerConnection, address: Address, key_file: Path | None) -> None:
-    if key_file is None:
-        raise no_key_file(address)
+    key_file = require_key_file(address.shown, key_file)
     log_id = os.urandom(16).hex()
     create_schema(connection, address, log_id)
     try:
@@ -191,11 +203,7 @@ def create_log(connection: ServerConnection, address: Address, key_file: Path | 
             f"The key file {key_file} cannot be made: {error.strerror}. Name a place that this "
             "user may write to."
         ) from error
-    keys = read_keys(key_file, log_id)
-    transaction = Transaction(connection, keys)
-    transaction.begin(lambda: int(connection.ask("SELECT now_micros()")[0][0]))
-    transaction.append(kinds.LogCreated(log_id, keys.check))
-    transaction.flush()
+    Transaction(connection, read_keys(key_file, log_id)).create_log(Leases(connection).clock)
 
 
 def ensure_log(address: Address, key_file: Path | None, writers: list[str]) -> None:
@@ -217,13 +225,8 @@ def grant_writer(connection: ServerConnection, address: Address, role: str) -> N
     )
     if not owned:  # GRANT would only warn
         raise GatewayError(f"Only the owner of the log {address} can add a writer. Connect as it.")
-    grants = [
-        f'USAGE ON SCHEMA "{address.schema}"',
-        "EXECUTE ON FUNCTION now_micros, serving_since",
-    ]
-    grants += [f"{rights} ON {tables}" for tables, rights in _WRITER_RIGHTS.items()]
-    for grant in grants:
-        connection.send(f"GRANT {grant} TO {found[0][0]}", once=True)
+    for objects, rights in {f'SCHEMA "{address.schema}"': "USAGE", **_WRITER_RIGHTS}.items():
+        connection.run(f"GRANT {rights} ON {objects} TO {found[0][0]}")
     if connection.ask(_CAN_REWRITE, (role,))[0][0]:
         raise GatewayError(
             f"The role {role!r} could change or remove records: it is a superuser, owns the log "

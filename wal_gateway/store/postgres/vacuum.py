@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.store import vacuum
+from wal_gateway.store.postgres import schema
 from wal_gateway.store.postgres.connection import ServerConnection
-from wal_gateway.store.postgres.errors import explained
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import INDEX_TABLES
 from wal_gateway.store.sql import Connection
@@ -22,12 +22,6 @@ _ROW_OVERHEAD_BYTES = 80
 # A table is copied to shrink it once it is this many times the size of its rows.
 _BLOAT = 2
 
-_GRANTS = """
-SELECT format('GRANT %s ON fresh TO %s%s', privilege_type,
-    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
-    CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
-FROM pg_class, aclexplode(relacl) WHERE oid = ?::regclass
-"""
 # What the copy would silently lose.
 _ADDITIONS = """
 SELECT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = ?1::regclass)
@@ -62,8 +56,7 @@ class PostgresReclaimer(vacuum.Reclaimer):
         with self._session() as connection:
             # The lock is a transaction's, as a pooler would hand a session's on to other clients.
             connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-            query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
-            if not connection.ask(query, ("records",))[0][0]:
+            if not schema.owns(connection, "records"):
                 raise GatewayError(
                     f"Only the owner of the log {self._address} can erase, archive or reindex. "
                     "Connect as it."
@@ -118,47 +111,35 @@ class PostgresReclaimer(vacuum.Reclaimer):
                 )
                 plain = not connection.ask(_ADDITIONS, (table,))[0][0]
                 if not (bloated and plain and _rewrite(connection, table, 1.0)):
-                    connection.ask(
-                        f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}', once=True
-                    )
+                    connection.run(f'VACUUM (TRUNCATE off) "{self._address.schema}".{table}')
+                    connection.sync()
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[ServerConnection]:
-        with explained(self._address.shown, "cleaned up"):
-            connection = ServerConnection(
-                self._address,
-                statement_timeout="0",
-                idle_in_transaction_session_timeout="0",
-                enable_seqscan="on",
-            )
-            with contextlib.closing(connection):
-                connection.timeout_seconds = _PATIENCE_SECONDS
-                yield connection
+        patient = {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0"}
+        with schema.session(self._address, "cleaned up", **patient, enable_seqscan="on") as db:
+            db.timeout_seconds = _PATIENCE_SECONDS
+            yield db
 
 
 def _rewrite(connection: ServerConnection, table: str, seconds: float) -> bool:
     """One transaction, so a crash leaves nothing behind. False if readers kept the table."""
-    connection.send("BEGIN ISOLATION LEVEL READ COMMITTED", once=True)
+    connection.run("BEGIN ISOLATION LEVEL READ COMMITTED")
     # This sends autovacuum away, and lets calls go on.
-    connection.send(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE", once=True)
-    connection.send(f"CREATE TABLE fresh (LIKE {table} INCLUDING ALL)", once=True)
+    connection.run(f"LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE")
+    connection.run(f"CREATE TABLE fresh (LIKE {table} INCLUDING ALL)")
     if table == "payloads":  # or ANALYZE would keep samples of them
-        connection.send("ALTER TABLE fresh ALTER COLUMN data SET STATISTICS 0", once=True)
-    query = "SELECT relowner::regrole::text FROM pg_class WHERE oid = ?::regclass"
-    connection.send(
-        f"ALTER TABLE fresh OWNER TO {connection.ask(query, (table,))[0][0]}", once=True
-    )
-    for (grant,) in connection.ask(_GRANTS, (table,)):
-        connection.send(grant, once=True)
+        connection.run("ALTER TABLE fresh ALTER COLUMN data SET STATISTICS 0")
+    schema.copy_rights(connection, table, "fresh")
     names = {definition: name for name, definition in connection.ask(_INDEXES, (table,))}
     renamings = [
         f"ALTER INDEX {name} RENAME TO {names[definition]}"
         for name, definition in connection.ask(_INDEXES, ("fresh",))
     ]
     copied = _catch_up(connection, table, 0)
-    connection.send(f"SET LOCAL lock_timeout = {vacuum.TRY_MILLIS}", once=True)
+    connection.run(f"SET LOCAL lock_timeout = {vacuum.TRY_MILLIS}")
     # If this process is stopped while it has the lock, the server takes the lock away.
-    connection.send("SET LOCAL idle_in_transaction_session_timeout = '5s'", once=True)
+    connection.run("SET LOCAL idle_in_transaction_session_timeout = '5s'")
     deadline = time.monotonic() + seconds
     while not _try_lock(connection, table):
         if time.monotonic() > deadline:
@@ -167,8 +148,7 @@ def _rewrite(connection: ServerConnection, table: str, seconds: float) -> bool:
         time.sleep(0.2)
         copied = _catch_up(connection, table, copied)
     _catch_up(connection, table, copied)
-    for statement in (f"DROP TABLE {table}", f"ALTER TABLE fresh RENAME TO {table}", *renamings):
-        connection.send(statement, once=True)
+    connection.run(f"DROP TABLE {table}", f"ALTER TABLE fresh RENAME TO {table}", *renamings)
     connection.commit()
     return True
 
@@ -189,8 +169,8 @@ def _catch_up(connection: ServerConnection, table: str, copied: int) -> int:
 
 
 def _try_lock(connection: ServerConnection, table: str) -> bool:
-    connection.send("SAVEPOINT unlocked", once=True)
-    connection.send(_TRY_LOCK.format(table=table), once=True)
+    connection.run("SAVEPOINT unlocked")
+    connection.run(_TRY_LOCK.format(table=table))
     locked = connection.send("SELECT current_setting('wal.locked')")
     connection.send("SELECT pg_stat_clear_snapshot()::text")
     if not connection.ask(_DUMPS) and locked.rows == [("yes",)]:

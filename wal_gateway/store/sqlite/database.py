@@ -47,7 +47,7 @@ class SqliteDatabase(Database):
 
     def __init__(self, folder: Path, key_file: Path | None, *, create: bool) -> None:
         self.folder = folder
-        self._key_file = key_file or folder / KEY_FILE
+        self._key_file = key_file = key_file or folder / KEY_FILE
         self._path = str(folder / DATABASE)
         self.name = str(folder)
         self.presence = OwnerLocks(folder)
@@ -60,8 +60,8 @@ class SqliteDatabase(Database):
         self._folder_lock: FolderLock | None = None
         self._inodes: dict[str, tuple[int, int]] = {}
         self._make_mutexes()
-        with _registry_mutex, self._explained("opened"):
-            log_folder.find_or_create(folder, self._key_file, create=create)
+        with _registry_mutex, self.explained("opened"):
+            log_folder.find_or_create(folder, key_file, create=create)
             self._inodes[self._path] = _inode(self._path)
             _databases.add(self)
         try:
@@ -71,9 +71,7 @@ class SqliteDatabase(Database):
             if not isinstance(first, kinds.LogCreated):
                 raise log_folder.not_a_log(folder)
             self.identity = first
-            self.high_water_mark = HighWaterMark(
-                self.name, first.log_id, [folder, self._key_file.parent]
-            )
+            self.high_water_mark = HighWaterMark(self.name, first.log_id, [folder, key_file.parent])
         except BaseException:
             self.close()
             raise
@@ -89,12 +87,9 @@ class SqliteDatabase(Database):
         with self.read() as view:
             return moved_marker.destination(view.db)
 
-    def key_file(self) -> Path:
-        return self._key_file
-
     @contextlib.contextmanager
     def read(self) -> Iterator[View]:
-        with self._read_mutex, self._explained("read"):
+        with self._read_mutex, self.explained("read"):
             if self._reader is None:
                 self._reader = self._connect()
             db = self._reader
@@ -113,7 +108,7 @@ class SqliteDatabase(Database):
     def migrate(self, check: Callable[[Connection], None], refill: migration.Refill | None) -> bool:
         with (
             self.write_mutex,
-            self._explained("migrated"),
+            self.explained("migrated"),
             log_folder.migrating_alone(self.folder, migration.WAIT_SECONDS),
         ):
             try:
@@ -170,10 +165,13 @@ class SqliteDatabase(Database):
             self._check_files()
             self._writer = self._connect()
             self._inodes[self._path + "-wal"] = _inode(self._path + "-wal")
+        self._lock_and_check()
+        return self._writer
+
+    def _lock_and_check(self) -> None:
         if not self._lock_folder():
             raise log_folder.locked_out(self.folder)
         self._check_files()
-        return self._writer
 
     def commit(self, transaction: Transaction) -> None:
         assert self._writer is not None and self._folder_lock is not None
@@ -200,13 +198,11 @@ class SqliteDatabase(Database):
                 f"The log {self.folder} is stuck in a commit. Check the disk, then try again."
             )
         try:
-            with self._explained("written"):
+            with self.explained("written"):
                 if self._renewer is None:
                     self._renewer = self._connect()
                     self._renewer.execute("PRAGMA synchronous = NORMAL")
-                if not self._lock_folder():
-                    raise log_folder.locked_out(self.folder)
-                self._check_files()
+                self._lock_and_check()
                 return Leases(self._renewer).renew(owner, seconds)
         finally:
             if self._folder_lock is not None:
@@ -216,7 +212,7 @@ class SqliteDatabase(Database):
     @contextlib.contextmanager
     def between_commits(self) -> Iterator[sqlite3.Connection]:
         """The writer's connection under the log's lock, for what no transaction can do."""
-        with self.write_mutex, self._explained("written"):
+        with self.write_mutex, self.explained("written"):
             try:
                 yield self._locked_writer()
             finally:
@@ -256,7 +252,7 @@ class SqliteDatabase(Database):
             self._disconnect()
 
     @contextlib.contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def explained(self, verb: str) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:

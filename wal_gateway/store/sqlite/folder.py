@@ -3,14 +3,12 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.records import kinds
 from wal_gateway.store.gitignore import ignore_folder
 from wal_gateway.store.keyfile import ensure_key_file, read_keys
-from wal_gateway.store.locks import OWNERS_FOLDER, FolderLock, sync_path
+from wal_gateway.store.locks import OWNERS_FOLDER, locked, sync_path
 from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.transaction import Transaction
@@ -49,16 +47,11 @@ def find_or_create(folder: Path, key_file: Path, *, create: bool) -> None:
         )
     # Whoever can open the folder can read names, and can take its lock.
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    with contextlib.closing(FolderLock(folder)) as lock:
-        if not lock.acquire(LOCK_WAIT_SECONDS):
-            raise locked_out(folder)
-        try:
-            if not (folder / DATABASE).exists():
-                _require_empty(folder, key_file)
-                ignore_folder(folder)
-                _create(folder, key_file)
-        finally:
-            lock.release()
+    with locked(folder, LOCK_WAIT_SECONDS, locked_out(folder), os.O_DIRECTORY):
+        if not (folder / DATABASE).exists():
+            _require_empty(folder, key_file)
+            ignore_folder(folder)
+            _create(folder, key_file)
 
 
 def instance_of(folder: Path) -> str:
@@ -83,17 +76,13 @@ def read_format(db: Connection, folder: Path) -> int:
     return version
 
 
-@contextlib.contextmanager
-def migrating_alone(folder: Path, seconds: float) -> Iterator[None]:
+def migrating_alone(folder: Path, seconds: float) -> contextlib.AbstractContextManager[None]:
     """Others wait here for a migration, which may take longer than they wait for a commit."""
-    (folder / _MIGRATION).touch(0o644)
-    with contextlib.closing(FolderLock(folder / _MIGRATION, flags=0)) as lock:
-        if not lock.acquire(seconds):
-            raise LogUnavailable(
-                f"Another process has been migrating the log {folder} for {seconds:g} seconds. "
-                "Let it end, or resume it if it is stopped, then try again."
-            )
-        yield
+    refusal = LogUnavailable(
+        f"Another process has been migrating the log {folder} for {seconds:g} seconds. "
+        "Let it end, or resume it if it is stopped, then try again."
+    )
+    return locked(folder / _MIGRATION, seconds, refusal, os.O_CREAT)
 
 
 def not_a_log(folder: Path) -> LogUnavailable:
@@ -136,10 +125,7 @@ def _create(folder: Path, key_file: Path) -> None:
             f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
             f"BEGIN; {LOG_SCHEMA} {INDEX_SCHEMA}"
         )
-        transaction = Transaction(db, keys)
-        transaction.begin()
-        transaction.append(kinds.LogCreated(keys.log_id, keys.check))
-        transaction.flush()
+        Transaction(db, keys).create_log()
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL").fetchall()
     sync_path(draft)
