@@ -21,16 +21,10 @@ PACKAGE = Path(wal_gateway.__file__).parent
 # Where a call's refusals are made. The service's own reach a model as one of the general texts.
 SOURCES = [
     *(PACKAGE / "authority").glob("[cdr]*.py"),
-    *(
-        PACKAGE / f"gateway/{name}.py"
-        for name in ("arguments", "calls", "dispatch", "templates", "tools")
-    ),
-    *(PACKAGE / "integrations").glob("*.py"),
-    *(PACKAGE / "integrations").glob("[!p]*/*.py"),
-    *(
-        PACKAGE / f"integrations/proxy/{name}.py"
-        for name in ("calls", "catalog", "peers", "remote")
-    ),
+    *(PACKAGE / f"gateway/{name}.py" for name in ("arguments", "calls", "dispatch", "tools")),
+    PACKAGE / "policy/templates.py",
+    *(PACKAGE / "integrations").rglob("*.py"),
+    *(PACKAGE / f"proxy/{name}.py" for name in ("calls", "catalog", "peers", "http_server")),
 ]
 SHOWN = {
     *(name for name, kind in vars(errors).items() if getattr(kind, "_for_model", "") is None),
