@@ -1,46 +1,10 @@
 """The commands, in the order in which --help lists them."""
 
-from collections.abc import Callable
+import pkgutil
 from typing import Annotated, Any
 
 import typer
 
-from wal_gateway.cli import (
-    accept_loss,
-    approvals,
-    archive,
-    backup,
-    checkpoint,
-    claim,
-    console,
-    copy,
-    create,
-    demo,
-    erase,
-    events,
-    export,
-    hold,
-    init,
-    keys,
-    log,
-    metrics,
-    migrate,
-    policy,
-    prove,
-    proxy,
-    pseudonym,
-    recover,
-    reindex,
-    replay,
-    resolve,
-    serve,
-    show,
-    status,
-    token,
-    trace,
-    tree,
-    verify,
-)
 from wal_gateway.cli.options import with_common_options
 
 app = typer.Typer(
@@ -72,35 +36,27 @@ def _options(
     pass
 
 
-def _add(
-    *commands: Callable[..., None], name: str | None = None, help: str | None = None, **more: Any
-) -> None:
-    """Without a `name`, the commands stand at the top level."""
+def _add(*commands: str, name: str | None = None, help: str | None = None, **more: Any) -> None:
+    """Each is MODULE:FUNCTION, or one word if the two agree. `name` puts them in a group."""
     group = typer.Typer(help=help, no_args_is_help=True)
     for command in commands:
-        group.command(**more)(with_common_options(command))
+        module, _, function = command.partition(":")
+        found = pkgutil.resolve_name(f"wal_gateway.cli.{module}:{function or module}")
+        group.command(**more)(with_common_options(found))
     app.add_typer(group, name=name)
 
 
-_add(init.init, demo.demo, status.status, log.log, show.show, approvals.approvals)
-_add(recover.recover, resolve.resolve, recover.rollback, approvals.approve, approvals.reject)
-_add(console.console)
+_add("init", "demo", "status", "log", "show", "approvals", "recover", "resolve", "recover:rollback")
+_add("approvals:approve", "approvals:reject", "console")
 _add(
-    policy.check,
-    policy.test,
-    policy.explain,
-    policy.diff,
-    policy.suggest,
-    policy.schema,
+    *(f"policy:{each}" for each in ("check", "test", "explain", "diff", "suggest", "schema")),
     name="policy",
     help="Check, test, explain and draft rule files.",
 )
-_add(events.events, events.tail, metrics.metrics, replay.replay)
-_add(tree.tree, trace.trace, pseudonym.pseudonym)
+_add("events", "events:tail", "metrics", "replay", "tree", "trace", "pseudonym")
 # The server's own options are never taken for ours, with or without the `--`.
-_add(proxy.proxy, context_settings={"allow_interspersed_args": False})
-_add(serve.serve, token.token, token.revoke)
-_add(verify.verify, export.export, checkpoint.checkpoint, prove.prove)
-_add(keys.public, keys.rotate, name="keys", help="Print the verifier key, or rotate keys.")
-_add(erase.erase, archive.archive, hold.hold, backup.backup, claim.claim, reindex.reindex)
-_add(create.create, migrate.migrate, copy.copy, accept_loss.accept_loss)
+_add("proxy", context_settings={"allow_interspersed_args": False})
+_add("serve", "token", "token:revoke", "verify", "export", "checkpoint", "prove")
+_add("keys:public", "keys:rotate", name="keys", help="Print the verifier key, or rotate keys.")
+_add("erase", "archive", "hold", "backup", "claim", "reindex", "create", "migrate", "copy")
+_add("accept_loss")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import as_text, say
-from wal_gateway.cli.recover import open_gateway, summaries
+from wal_gateway.cli.recover import open_gateway
 
 if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
@@ -15,8 +15,7 @@ def approvals(common: o.Common) -> None:
     """List the calls that wait for approval, with their arguments."""
     from wal_gateway.queries.approvals import approvals as list_waiting
 
-    with common.open_queries() as queries:
-        waiting = queries.ask(list_waiting)
+    waiting = common.ask(list_waiting)
     if common.json:
         output.print_json(waiting)
         return
@@ -42,7 +41,7 @@ def approve(
     with open_gateway(None, common) as gateway:
         gateway.approve(action_id, by=o.operator(by), reason=reason)
         sequel = "is approved. It runs when the agent makes the call again, or resumes it."
-        _confirm(gateway, action_id, sequel, common.json)
+        _confirm(gateway, action_id, sequel, common)
 
 
 def reject(
@@ -51,12 +50,11 @@ def reject(
     """Refuse a waiting call, or take back an unused approval."""
     with open_gateway(None, common) as gateway:
         gateway.reject(action_id, by=o.operator(by), reason=reason)
-        _confirm(gateway, action_id, "is rejected.", common.json)
+        _confirm(gateway, action_id, "is rejected.", common)
 
 
-def _confirm(gateway: "Gateway", action_id: int, sequel: str, json: bool) -> None:
-    (action,) = summaries(gateway, {"": [action_id]})[""]
-    if json:
-        output.print_json(action)
-    else:
-        say(f"Action {action_id} ({action.tool}) {sequel}")
+def _confirm(gateway: "Gateway", action_id: int, sequel: str, common: o.Common) -> None:
+    from wal_gateway.gateway.adapter import Adapter
+
+    action = Adapter(gateway).summary(action_id)
+    common.print(action, lambda _: say(f"Action {action_id} ({action.tool}) {sequel}"))

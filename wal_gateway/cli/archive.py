@@ -4,7 +4,7 @@ from typing import Annotated
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.findings import RESTORE_ADVICE, findings
+from wal_gateway.cli.findings import sound_store
 from wal_gateway.cli.output import count, say
 
 
@@ -19,15 +19,9 @@ def archive(
     """Move the oldest records into compressed files, and free their space."""
     from wal_gateway.queries.index import operations
 
-    before = o.parse_cutoff(older_than) or 0
-    with (
-        findings(common.json, RESTORE_ADVICE),
-        common.open_store() as store,
-        output.progress("Archiving") as report,
-    ):
-        done = operations.archive(
-            store, to, before, o.operator(by), dry_run=dry_run, progress=report
-        )
+    before, name = o.parse_cutoff(older_than) or 0, o.operator(by)
+    with sound_store(common) as store, output.progress("Archiving") as report:
+        done = operations.archive(store, to, before, name, dry_run=dry_run, progress=report)
     if common.json:
         output.print_json(done)
         return

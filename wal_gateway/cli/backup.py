@@ -3,20 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.findings import RESTORE_ADVICE, findings
+from wal_gateway.cli.findings import sound_store
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
 
 
 def backup(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
-    without_keys: Annotated[
-        bool, typer.Option("--without-keys", help="Leave the key file out.")
-    ] = False,
+    folder: Annotated[str, o.argument("FOLDER", "A new or empty folder.")],
+    without_keys: Annotated[bool, o.flag("--without-keys", "Leave the key file out.")] = False,
     dry_run: o.DryRun = False,
     by: o.By = None,
     *,
@@ -28,7 +24,7 @@ def backup(
     if not folder or "://" in folder:
         raise GatewayError("A backup goes into a local folder. Name one, and upload it afterwards.")
     place, name = Path(folder).expanduser(), o.operator(by)
-    with findings(common.json, RESTORE_ADVICE), common.open_store() as store:
+    with sound_store(common) as store:
         done = backup.backup(store, place, name, with_keys=not without_keys, dry_run=dry_run)
     if common.json:
         output.print_json(done)

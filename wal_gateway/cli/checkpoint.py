@@ -15,9 +15,7 @@ def checkpoint(
     copy_to: Annotated[
         str | None, o.option("PLACE", "Also keep it in this folder or fsspec URL.")
     ] = None,
-    last: Annotated[
-        bool, typer.Option("--last", help="Print the last one, and sign nothing.")
-    ] = False,
+    last: Annotated[bool, o.flag("--last", "Print the last one, and sign nothing.")] = False,
     *,
     common: o.Common,
 ) -> None:
@@ -32,12 +30,10 @@ def checkpoint(
         if copy_to is not None:  # no service writes to a place that its caller names
             with common.open_store() as store:
                 found = make_checkpoint(store, copy_to, report)
+        elif last:
+            found = common.ask(audit.last_checkpoint)
         else:
-            with common.open_queries() as queries:
-                if last:
-                    found = queries.ask(audit.last_checkpoint)
-                else:
-                    found = unless_problem(queries.ask(audit.checkpoint, progress=report))
+            found = unless_problem(common.ask(audit.checkpoint, progress=report))
     if found is None:
         raise GatewayError("This log has no checkpoint yet. `wal-gateway checkpoint` makes one.")
     if common.json:

@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -11,8 +9,7 @@ from wal_gateway.cli.output import say
 
 def claim(
     place: Annotated[
-        str | None,
-        typer.Argument(metavar="[PLACE]", help="An archive that the log has no record of yet."),
+        str | None, o.argument("[PLACE]", "An archive that the log has no record of yet.")
     ] = None,
     dry_run: o.DryRun = False,
     *,

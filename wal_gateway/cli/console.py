@@ -1,21 +1,24 @@
 """`wal-gateway console`."""
 
 import contextlib
+import os
+import signal
+import socket
+import threading
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import say
+from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.store import Store
 
 
-NoBrowser = Annotated[
-    bool, typer.Option("--no-browser", help="Print the console's link, and do not open it.")
-]
+NoBrowser = Annotated[bool, o.flag("--no-browser", "Print the console's link, and do not open it.")]
 
 
 def console(
@@ -31,7 +34,6 @@ def console(
     keys: o.KeyFile = None,
 ) -> None:
     """Approve, resolve and investigate in a browser. It listens on loopback only."""
-    from wal_gateway.client.endpoint import service_at
 
     if service := service_at(log):
         raise GatewayError(
@@ -39,7 +41,7 @@ def console(
             "and sign in with a token."
         )
     require_the_extra()
-    with o.open_store(log, keys) as store:
+    with o.Common(log, keys=keys).open_store() as store:
         store.keys()  # so that a missing key file is reported here, and not by each page
         serve(store, port=port, by=o.operator(by), opens_browser=not no_browser)
 
@@ -53,10 +55,6 @@ def require_the_extra() -> None:
 
 def serve(store: "Store", *, port: int, by: str, opens_browser: bool) -> None:
     """Until Ctrl-C."""
-    import os
-    import signal
-    import socket
-    import threading
     import webbrowser
 
     import uvicorn

@@ -1,6 +1,6 @@
 """`wal-gateway copy`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,13 +10,7 @@ from wal_gateway.cli.migrate import Writers, say_writers
 from wal_gateway.cli.output import count, say
 from wal_gateway.errors import GatewayError
 
-if TYPE_CHECKING:
-    from wal_gateway.store.postgres_url import Address
-
-
-Destination = Annotated[
-    str, typer.Argument(metavar="URL", help="postgresql://...?log=NAME", show_default=False)
-]
+Destination = Annotated[str, o.argument("URL", "postgresql://...?log=NAME")]
 
 
 def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
@@ -30,11 +24,11 @@ def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
     from wal_gateway.store.postgres import importer
     from wal_gateway.store.postgres_url import Address
 
-    address, folder, writers = (
-        _address(url, "The destination"),
-        log_location(common.log),
-        writer or [],
-    )
+    address, folder, writers = log_location(url), log_location(common.log), writer or []
+    if not isinstance(address, Address):
+        raise GatewayError(
+            "The destination must be a URL such as postgresql://HOST/DATABASE?log=NAME."
+        )
     if isinstance(folder, Address):
         raise GatewayError("copy moves a log out of a folder. Name the folder with --log.")
     try:
@@ -63,13 +57,3 @@ def copy(url: Destination, *, common: o.Common, writer: Writers = None) -> None:
     say(f"{done} {count(copied.records, 'record')} to {address}, head {copied.head}.")
     say(f"Keep the key file {store.key_file}, and name it with keys= or WAL_GATEWAY_KEYS.")
     say_writers(writers)
-
-
-def _address(given: str | None, what: str) -> "Address":
-    from wal_gateway.store.location import log_location
-    from wal_gateway.store.postgres_url import Address
-
-    place = log_location(given)
-    if not isinstance(place, Address):
-        raise GatewayError(f"{what} must be a URL such as postgresql://HOST/DATABASE?log=NAME.")
-    return place

@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -11,18 +9,13 @@ from wal_gateway.cli.output import say
 
 def create(
     afresh: Annotated[
-        bool, typer.Option("--afresh", help="Even where a log has gone. Its calls can run again.")
+        bool, o.flag("--afresh", "Even where a log has gone. Its calls can run again.")
     ] = False,
     *,
     common: o.Common,
 ) -> None:
     """Make an empty log, unless there is one."""
-    from wal_gateway.store import Store
-    from wal_gateway.store.location import key_file
-
-    with Store(
-        o.store_place(common.log), key_file(common.keys), create=True, afresh=afresh
-    ) as store:
+    with common.open_store(create=True, afresh=afresh) as store:
         store.keys()
         is_new = store.is_new()
     if common.json:

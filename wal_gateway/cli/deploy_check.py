@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import count, say
+from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -16,14 +17,14 @@ if TYPE_CHECKING:
 
 
 def check_log(
-    app: str, policy: "Policy", log: str | None, keys: str | None, others: Sequence[str]
+    app: str, policy: "Policy", common: o.Common, others: Sequence[str]
 ) -> dict[str, Any]:
     """The program's own log is often out of reach, as in CI. One that `--log` names must not be."""
     from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.policy.globs import Globs
     from wal_gateway.queries.tool_usage import policy_dependents, policy_tool_names
 
-    gateway, is_another = o.load_app(app, None, None, None), Globs(others).match
+    gateway, is_another = o.load_app(app), Globs(others).match
 
     registry = Adapter(gateway).registry
     if any(each.takes_any_tool for each in registry.dispatchers) or not registry.known_tools():
@@ -35,18 +36,17 @@ def check_log(
         return not (is_claimed or is_another(name) or registry.find(name))
 
     try:
-        with o.open_queries(log, keys) if log else _queries_of(gateway) as queries:
+        with common.open_queries() if common.log else _queries_of(gateway) as queries:
             gone = list(filter(is_gone, queries.ask(policy_tool_names)))
             missing = queries.ask(policy_dependents, tools=gone) if gone else []
     except GatewayError as error:
-        if log:
+        if common.log:
             raise
         return {"not_checked": str(error), "missing_tools": []}
     return {"not_checked": None, "missing_tools": missing}
 
 
 def _queries_of(gateway: "Gateway") -> contextlib.closing["QueryClient"]:
-    from wal_gateway.client.endpoint import Endpoint
     from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.queries import LocalQueries, RemoteQueries
     from wal_gateway.store import Store

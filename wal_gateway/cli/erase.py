@@ -4,7 +4,7 @@ from typing import Annotated
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.findings import RESTORE_ADVICE, findings
+from wal_gateway.cli.findings import sound_store
 from wal_gateway.cli.output import count, say
 from wal_gateway.errors import GatewayError
 
@@ -27,11 +27,7 @@ def erase(
     selection = Selection(
         o.parse_cutoff(older_than), _one(run, "--run"), _one(principal, "--principal")
     )
-    with (
-        findings(common.json, RESTORE_ADVICE),
-        common.open_store() as store,
-        output.progress("Erasing") as p,
-    ):
+    with sound_store(common) as store, output.progress("Erasing") as p:
         done = operations.erase(store, selection, o.operator(by), dry_run=dry_run, progress=p)
     if common.json:
         output.print_json(done)

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 
 def events(
-    after: Annotated[int, typer.Option(min=0, metavar="ID", help="Only later events.")] = 0,
+    after: Annotated[int, o.option("ID", "Only later events.", min=0)] = 0,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new events.")] = False,
     show_names: Annotated[
-        bool, typer.Option("--show-names", help="Show tool names and rule ids as they are.")
+        bool, o.flag("--show-names", "Show tool names and rule ids as they are.")
     ] = False,
     *,
     common: o.Common,
@@ -37,7 +37,7 @@ def tail(
     ] = 20,
     follow: Annotated[bool, typer.Option(help="Wait for new events.")] = True,
     show_names: Annotated[
-        bool, typer.Option("--show-names", help="Show names and ids, and not their pseudonyms.")
+        bool, o.flag("--show-names", "Show names and ids, and not their pseudonyms.")
     ] = False,
     *,
     common: o.Common,

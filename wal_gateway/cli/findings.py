@@ -8,17 +8,19 @@ from typing import IO, TYPE_CHECKING, TypeVar
 import typer
 
 from wal_gateway.cli import output
+from wal_gateway.cli.options import Common
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.audit.signed_notes import Checkpoint
     from wal_gateway.queries.audit import Contradiction
+    from wal_gateway.store import Store
 
 
 T = TypeVar("T")
 
-RESTORE_ADVICE = "Run `wal-gateway verify`. Keep this copy as evidence, and restore from a backup."
+_RESTORE = "Run `wal-gateway verify`. Keep this copy as evidence, and restore from a backup."
 
 
 @contextlib.contextmanager
@@ -45,6 +47,13 @@ def findings(json: bool, advice: str | None = None) -> Iterator[None]:
             if problem.seq is not None:
                 say(advice)
         raise typer.Exit(output.FINDING) from None
+
+
+@contextlib.contextmanager
+def sound_store(common: Common) -> Iterator["Store"]:
+    """The store, for a command that stops at a fault in it."""
+    with findings(common.json, _RESTORE), common.open_store() as store:
+        yield store
 
 
 def unless_problem(answer: "T | Contradiction") -> T:

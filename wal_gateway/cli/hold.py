@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -17,13 +15,10 @@ if TYPE_CHECKING:
 
 
 def hold(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's id. [default: list the holds]")
-    ] = None,
-    release: Annotated[bool, typer.Option("--release", help="End the hold.")] = False,
+    run: Annotated[str | None, o.argument("[RUN]", "A run's id. [default: list the holds]")] = None,
+    release: Annotated[bool, o.flag("--release", "End the hold.")] = False,
     name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="Which of the run's holds. [default: yours]"),
+        str | None, o.option("NAME", "Which of the run's holds. [default: yours]", "--name")
     ] = None,
     reason: o.Reason = None,
     dry_run: o.DryRun = False,
@@ -36,24 +31,20 @@ def hold(
 
     if run is None and (release or reason is not None or name is not None):
         raise GatewayError("Name the run, as in `wal-gateway hold ticket-42`.")
-    with common.open_queries() as queries:
-        if run is None:
-            _print_holds(queries.ask(audit.list_holds), common.json)
-            return
-        with _pointing_to_status(run):
-            change = queries.ask(
-                audit.hold,
-                run_id=run,
-                by=o.operator(by),
-                name=name,
-                release=release,
-                reason=reason,
-                dry_run=dry_run,
-            )
-    if common.json:
-        output.print_json(change)
-    else:
-        _print_change(change, release, reason)
+    if run is None:
+        common.print(common.ask(audit.list_holds), _print_holds)
+        return
+    with _pointing_to_status(run):
+        change = common.ask(
+            audit.hold,
+            run_id=run,
+            by=o.operator(by),
+            name=name,
+            release=release,
+            reason=reason,
+            dry_run=dry_run,
+        )
+    common.print(change, lambda _: _print_change(change, release, reason))
 
 
 def _print_change(change: "HoldChange", release: bool, reason: str | None) -> None:
@@ -72,10 +63,8 @@ def _print_change(change: "HoldChange", release: bool, reason: str | None) -> No
         say(f"It is inside the run {outer}, whose hold covers it.")
 
 
-def _print_holds(holds: list["PlacedHold"], json: bool) -> None:
-    if json:
-        output.print_json(holds)
-    elif holds:
+def _print_holds(holds: list["PlacedHold"]) -> None:
+    if holds:
         output.table(
             ("RUN", "NAME", "SINCE (UTC)", "BY", "REASON"),
             ((it.run_id, it.name, output.short_time(it.since), it.by, it.reason) for it in holds),

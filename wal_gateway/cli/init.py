@@ -23,13 +23,11 @@ def init(
     is_one_file = rules.suffix.lower() in (".yaml", ".yml")
     starters = importlib.resources.files("wal_gateway.cli") / "starter"
     agent = (starters / "example_agent.py.txt").read_text()
+    policy = (starters / "policy.yaml").read_text()
+    places = f"{output.as_text(log or 'wal')}, policies={output.as_text(str(rules))}"
     files = {
-        folder / (rules if is_one_file else rules / "policy.yaml"): (
-            starters / "policy.yaml"
-        ).read_text(),
-        folder / "example_agent.py": agent.replace(
-            '"wal", policies="policies"', f"{_literal(log or 'wal')}, policies={_literal(rules)}"
-        ),
+        folder / (rules if is_one_file else rules / "policy.yaml"): policy,
+        folder / "example_agent.py": agent.replace('"wal", policies="policies"', places),
     }
     if taken := [path for path in files if path.exists()]:
         raise GatewayError(
@@ -46,7 +44,3 @@ def init(
         say(f"Wrote {path}")
     place = "" if folder == Path() else f" in {folder}"
     say(f"Next{place}: run `python example_agent.py`, and then `wal-gateway log`.")
-
-
-def _literal(path: object) -> str:
-    return output.as_text(str(path))

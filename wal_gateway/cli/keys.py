@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -13,17 +11,12 @@ def public(common: o.Common) -> None:
     """Print the verifier key, with which anyone can check this log's checkpoints."""
     from wal_gateway.queries.audit import verifier_key
 
-    with common.open_queries() as queries:
-        found = queries.ask(verifier_key)
-    if common.json:
-        output.print_json(found)
-    else:
-        say(found.verifier_key)
+    common.print(common.ask(verifier_key), lambda found: say(found.verifier_key))
 
 
 def rotate(
-    signing: Annotated[bool, typer.Option("--signing", help="Only the signing key.")] = False,
-    payload: Annotated[bool, typer.Option("--payload", help="Only the payload key.")] = False,
+    signing: Annotated[bool, o.flag("--signing", "Only the signing key.")] = False,
+    payload: Annotated[bool, o.flag("--payload", "Only the payload key.")] = False,
     by: o.By = None,
     *,
     common: o.Common,

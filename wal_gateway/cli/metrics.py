@@ -3,17 +3,13 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output, render
 from wal_gateway.errors import GatewayError
 
 
 def metrics(
-    prometheus: Annotated[
-        bool, typer.Option("--prometheus", help="Print Prometheus's text format.")
-    ] = False,
+    prometheus: Annotated[bool, o.flag("--prometheus", "Print Prometheus's text format.")] = False,
     *,
     common: o.Common,
 ) -> None:
@@ -22,8 +18,8 @@ def metrics(
 
     if prometheus and common.json:
         raise GatewayError("Give --prometheus or --json, not both.")
-    with common.open_queries() as queries, output.progress("Indexing") as report:
-        found = queries.ask(events.metrics, progress=report).metrics
+    with output.progress("Indexing") as report:
+        found = common.ask(events.metrics, progress=report).metrics
     if prometheus:
         from wal_gateway.observe.prometheus import exposition
 

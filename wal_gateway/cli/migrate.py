@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -11,15 +9,12 @@ from wal_gateway.errors import GatewayError
 
 Writers = Annotated[
     list[str] | None,
-    typer.Option(
-        "--writer", metavar="ROLE", help="A role that may run a gateway but not change records."
-    ),
+    o.option("ROLE", "A role that may run a gateway but not change records.", "--writer"),
 ]
 
 
 def migrate(*, common: o.Common, writer: Writers = None) -> None:
     """Bring a log to this release's format. In PostgreSQL, also make it and add writers."""
-    from wal_gateway.store import Store
     from wal_gateway.store.location import key_file
     from wal_gateway.store.postgres_url import Address
     from wal_gateway.store.schema import FORMAT_VERSION
@@ -29,7 +24,7 @@ def migrate(*, common: o.Common, writer: Writers = None) -> None:
     if writers and not isinstance(place, Address):
         raise GatewayError("--writer is for a log in PostgreSQL. Name its URL with --log.")
     try:
-        with Store(place, key_file(common.keys), takes_over=True) as store:
+        with common.open_store(takes_over=True) as store:
             before = 1 if store.migrate() else FORMAT_VERSION
     except NoLog:
         if not isinstance(place, Address):
@@ -39,7 +34,7 @@ def migrate(*, common: o.Common, writer: Writers = None) -> None:
         from wal_gateway.store.postgres import schema
 
         schema.ensure_log(place, key_file(common.keys), writers)
-        Store(place, key_file(common.keys), takes_over=True).close()  # the key file notes the place
+        common.open_store(takes_over=True).close()  # the key file notes the place
     if common.json:
         versions = {"from_version": before, "version": FORMAT_VERSION}
         output.print_json({"log": str(place), **versions, "writers": writers})

@@ -12,63 +12,66 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 import attrs
 import typer
 
 from wal_gateway import durations
+from wal_gateway.cli import output
+from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.queries import QueryClient
+    from wal_gateway.queries.catalog import QueryFunction
     from wal_gateway.store import Store
     from wal_gateway.store.location import Location
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def option(metavar: str, help: str, *names: str, **more: Any) -> Any:
+    """Give `names` where the metavar spells the name, since typer would then use its capitals."""
+    return typer.Option(*names, metavar=metavar, help=help, **more)
+
+
+def flag(name: str, help: str) -> Any:
+    """Named, so that typer adds no --no-NAME."""
+    return typer.Option(name, help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
 Log = Annotated[
     str | None,
-    typer.Option(
-        "--log",
-        metavar="LOG",
-        help="The log's folder or URL. [default: $WAL_GATEWAY_LOG, else wal]",
-    ),
+    option("LOG", "The log's folder or URL. [default: $WAL_GATEWAY_LOG, else wal]", "--log"),
 ]
 Policies = Annotated[
     str | None,
-    typer.Option(
-        "--policies",
-        metavar="PATH",
-        help="The rule files. [default: $WAL_GATEWAY_POLICIES, else policies]",
-    ),
+    option("PATH", "The rule files. [default: $WAL_GATEWAY_POLICIES, else policies]", "--policies"),
 ]
 KeyFile = Annotated[
     str | None,
-    typer.Option(
-        "--keys", metavar="FILE", help="The key file. [default: $WAL_GATEWAY_KEYS, else the log's]"
-    ),
+    option("FILE", "The key file. [default: $WAL_GATEWAY_KEYS, else the log's]", "--keys"),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
-ActionId = Annotated[int, typer.Argument(metavar="ID", help="An action's id.", show_default=False)]
-By = Annotated[
-    str | None, typer.Option("--by", metavar="NAME", help="Who decides. [default: the OS user]")
-]
-Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why, for the log.")]
-OfRun = Annotated[str | None, typer.Option("--run", metavar="ID", help="Only this run.")]
-OfPrincipal = Annotated[
-    str | None, typer.Option("--principal", metavar="NAME", help="Only this principal.")
-]
-OfTools = Annotated[str | None, typer.Option("--tool", metavar="GLOB", help="Only these tools.")]
-Since = Annotated[
-    str | None, typer.Option("--since", metavar="TIME", help="An ISO time, or an age such as 2h.")
-]
-Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="The same.")]
-APP_OPTION = typer.Option(
-    "--app", metavar="MODULE:GATEWAY", help="The program's gateway, with its tools and hooks."
-)
+AsJson = Annotated[bool, flag("--json", "Print JSON, for programs.")]
+ActionId = Annotated[int, argument("ID", "An action's id.")]
+By = Annotated[str | None, option("NAME", "Who decides. [default: the OS user]", "--by")]
+Reason = Annotated[str | None, option("TEXT", "Why, for the log.", "--reason")]
+OfRun = Annotated[str | None, option("ID", "Only this run.", "--run")]
+OfPrincipal = Annotated[str | None, option("NAME", "Only this principal.", "--principal")]
+OfTools = Annotated[str | None, option("GLOB", "Only these tools.", "--tool")]
+Since = Annotated[str | None, option("TIME", "An ISO time, or an age such as 2h.", "--since")]
+Until = Annotated[str | None, option("TIME", "The same.", "--until")]
+APP_OPTION = option("MODULE:GATEWAY", "The program's gateway, with its tools and hooks.", "--app")
 App = Annotated[str | None, APP_OPTION]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
-Limit = Annotated[int, typer.Option(min=1, metavar="N", help="Show at most so many.")]
+DryRun = Annotated[bool, flag("--dry-run", "Say what would be done, and do nothing.")]
+Limit = Annotated[int, option("N", "Show at most so many.", min=1)]
 AGE_HELP = "An age such as 30d, or a time such as 2026-03-01."
 
 
@@ -81,11 +84,28 @@ class Common:
     keys: KeyFile = None
     json: AsJson = False
 
-    def open_store(self) -> "Store":
-        return open_store(self.log, self.keys)
+    def open_store(self, **how: bool) -> "Store":
+        """It makes no log unless `how` says so."""
+        from wal_gateway.store import Store
+        from wal_gateway.store.location import key_file
+
+        return Store(store_place(self.log), key_file(self.keys), **how)
 
     def open_queries(self) -> contextlib.closing["QueryClient"]:
-        return open_queries(self.log, self.keys)
+        """A folder, a database or a service. It never makes a log."""
+        from wal_gateway.queries import LocalQueries, RemoteQueries
+
+        service = service_at(self.log)
+        return contextlib.closing(
+            RemoteQueries(service) if service else LocalQueries(self.open_store())
+        )
+
+    def ask(self, query: "QueryFunction[P, T]", /, *args: P.args, **arguments: P.kwargs) -> T:
+        with self.open_queries() as queries:
+            return queries.ask(query, *args, **arguments)
+
+    def print(self, answer: T, in_words: Callable[[T], None]) -> None:
+        (output.print_json if self.json else in_words)(answer)
 
 
 def with_common_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -109,10 +129,6 @@ def with_common_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def option(metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, **more)
-
-
 @contextlib.contextmanager
 def server_extra(needed_by: str) -> Iterator[None]:
     try:
@@ -128,16 +144,7 @@ def policies_path(given: str | None) -> Path:
     return Path(given or os.environ.get("WAL_GATEWAY_POLICIES") or "policies").expanduser()
 
 
-def open_store(log: str | None, keys: str | None) -> "Store":
-    """Never makes a log."""
-    from wal_gateway.store import Store
-    from wal_gateway.store.location import key_file
-
-    return Store(store_place(log), key_file(keys))
-
-
 def store_place(log: str | None) -> "Location":
-    from wal_gateway.client.endpoint import service_at
     from wal_gateway.store.location import log_location
 
     if service := service_at(log):
@@ -148,21 +155,8 @@ def store_place(log: str | None) -> "Location":
     return log_location(log)
 
 
-def open_queries(log: str | None, keys: str | None) -> contextlib.closing["QueryClient"]:
-    """A folder, a database or a service. Never makes a log."""
-    from wal_gateway.client.endpoint import service_at
-    from wal_gateway.queries import LocalQueries, RemoteQueries
-
-    service = service_at(log)
-    queries: QueryClient = (
-        RemoteQueries(service) if service else LocalQueries(open_store(log, keys))
-    )
-    return contextlib.closing(queries)
-
-
-def load_app(spec: str, log: str | None, policies: str | None, keys: str | None) -> "Gateway":
-    """The gateway that `module:name` names, with any place that the options give instead."""
-    from wal_gateway.gateway.adapter import Adapter
+def load_app(spec: str) -> "Gateway":
+    """The gateway that `module:name` names."""
     from wal_gateway.gateway.gateway import Gateway
 
     module_name, _, name = spec.partition(":")
@@ -179,7 +173,6 @@ def load_app(spec: str, log: str | None, policies: str | None, keys: str | None)
         found = [each for each, value in vars(module).items() if isinstance(value, Gateway)]
         advice = f"Try --app {module_name}:{found[0]}." if found else "It holds no Gateway at all."
         raise GatewayError(f"{module_name} has no Gateway named {name or 'gateway'!r}. {advice}")
-    Adapter(gateway).redirect(log, policies, keys)
     return gateway
 
 

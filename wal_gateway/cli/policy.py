@@ -9,6 +9,7 @@ from wal_gateway.cli import deploy_check, output
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import count, say, say_lines
 from wal_gateway.errors import GatewayError
+from wal_gateway.text import did_you_mean
 
 if TYPE_CHECKING:
     from wal_gateway.policy import Policy
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
     from wal_gateway.queries.decision_detail import DecisionDetail
 
 
-RuleFiles = Annotated[
-    str | None, typer.Argument(metavar="[PATH]", help="The same as --policies.", show_default=False)
-]
+RuleFiles = Annotated[str | None, o.argument("[PATH]", "The same as --policies.")]
 
 
 _MAX_LISTED_IDS = 20
@@ -31,12 +30,10 @@ def check(
     app: o.App = None,
     *,
     common: o.Common,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    strict: Annotated[bool, o.flag("--strict", "Exit with 1 on a warning too.")] = False,
     other_tool: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="GLOB", help="Tools in the log that --app is not meant to have. Repeatable."
-        ),
+        o.option("GLOB", "Tools in the log that --app is not meant to have. Repeatable."),
     ] = None,
 ) -> None:
     """Show every error and warning. With --app or --log, check names against the real tools.
@@ -46,7 +43,7 @@ def check(
     from wal_gateway.policy import InvalidPolicy
     from wal_gateway.policy_tools.check import check as warnings_for
 
-    tools = _known_tools(app, common.log, common.keys)
+    tools = _known_tools(app, common)
     in_log = None
     try:
         policy = _load(path or common.policies, app)
@@ -55,7 +52,7 @@ def check(
     else:
         problems = warnings_for(policy, tools)
         if app is not None:
-            in_log = deploy_check.check_log(app, policy, common.log, common.keys, other_tool or ())
+            in_log = deploy_check.check_log(app, policy, common, other_tool or ())
     errors = sum(problem.severity == "error" for problem in problems)
     warnings = len(problems) - errors + (len(in_log["missing_tools"]) if in_log else 0)
     if common.json:
@@ -83,9 +80,7 @@ def test(path: RuleFiles = None, app: o.App = None, *, common: o.Common) -> None
     """Run the files' tests, and list the rules that no test reaches."""
     from wal_gateway.policy_tools.test_runner import run_tests
 
-    report = run_tests(
-        _load(path or common.policies, app), _known_tools(app, common.log, common.keys)
-    )
+    report = run_tests(_load(path or common.policies, app), _known_tools(app, common))
     passed = len(report.results) - len(report.failures)
     if common.json:
         failures = [
@@ -105,9 +100,7 @@ def test(path: RuleFiles = None, app: o.App = None, *, common: o.Common) -> None
 
 
 def explain(
-    action_id: Annotated[
-        int | None, typer.Argument(metavar="[ACTION_ID]", help="A recorded action.")
-    ] = None,
+    action_id: Annotated[int | None, o.argument("[ACTION_ID]", "A recorded action.")] = None,
     tool: Annotated[str | None, o.option("NAME", "Or a call to try.")] = None,
     args: Annotated[str, o.option("JSON", "Its arguments.")] = "{}",
     principal: Annotated[
@@ -124,25 +117,23 @@ def explain(
     from wal_gateway.authority.credentials import os_user
     from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
     from wal_gateway.queries.decision_detail import DecisionDetail, policy_explain
-    from wal_gateway.text import did_you_mean
 
     if (action_id is None) == (tool is None):
         raise GatewayError("Give either an action's id, or --tool NAME with --args JSON.")
-    if tool is None:
+    if action_id is not None:
         if args != "{}" or principal or target or label or trusted:
             raise GatewayError(
                 "A recorded action is explained as it was made. To try other arguments, "
                 "another principal or other facts, give --tool NAME in place of the id."
             )
-        assert action_id is not None
-        with common.open_queries() as queries:
-            found = queries.ask(policy_explain, action_id=action_id)
+        found = common.ask(policy_explain, action_id=action_id)
         hint = "This is the policy of its day; `wal-gateway policy diff` tries today's."
     else:
+        assert tool is not None
         given, policy = o.parse_json(args, "--args"), _load(common.policies, app)
         if not isinstance(given, dict):
             raise GatewayError("--args is a JSON object of names and values.")
-        schemas = (_known_tools(app, common.log, common.keys) or {}).get(tool)
+        schemas = (_known_tools(app, common) or {}).get(tool)
         call = make_call(
             policy, tool, given, principal=principal or os_user(), target=target, schemas=schemas
         )
@@ -150,10 +141,7 @@ def explain(
         found = DecisionDetail.of(call, policy.explain(call, history))
         named = {glob for rule in policy.contents.rules for glob in rule.tools.patterns}
         hint = did_you_mean(tool, named, "Add one to allow it.")
-    if common.json:
-        output.print_json(found)
-    else:
-        _print_explanation(found, hint)
+    common.print(found, lambda _: _print_explanation(found, hint))
 
 
 def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
@@ -185,7 +173,7 @@ def _result(finding: "Finding", found: "DecisionDetail") -> str:
 def diff(
     path: RuleFiles = None,
     recorded: Annotated[
-        bool, typer.Option("--recorded", help="Use each decision's own policy, as a check.")
+        bool, o.flag("--recorded", "Use each decision's own policy, as a check.")
     ] = False,
     *,
     common: o.Common,
@@ -198,12 +186,9 @@ def diff(
     sources = None
     if not recorded:
         sources = {each.name: each.text for each in _load(path or common.policies, None).sources}
-    with common.open_queries() as queries, output.progress("Deciding again") as report:
-        found = queries.ask(policy_diff, sources=sources, base_dir=os.getcwd(), progress=report)
-    if common.json:
-        output.print_json(found)
-    else:
-        _print_diff(found)
+    with output.progress("Deciding again") as report:
+        found = common.ask(policy_diff, sources=sources, base_dir=os.getcwd(), progress=report)
+    common.print(found, _print_diff)
     raise typer.Exit(output.FINDING if found.changes else 0)
 
 
@@ -245,12 +230,9 @@ def suggest(common: o.Common) -> None:
     """Print a least-privilege policy, with tests, drafted from the log's calls."""
     from wal_gateway.queries.policy_history import policy_suggest
 
-    with common.open_queries() as queries, output.progress("Drafting") as report:
-        found = queries.ask(policy_suggest, base_dir=os.getcwd(), progress=report)
-    if common.json:
-        output.print_json(found)
-    else:
-        say_lines(found.policy.removesuffix("\n"))
+    with output.progress("Drafting") as report:
+        found = common.ask(policy_suggest, base_dir=os.getcwd(), progress=report)
+    common.print(found, lambda _: say_lines(found.policy.removesuffix("\n")))
 
 
 def schema(log: o.Log = None, policies: o.Policies = None, json: o.AsJson = False) -> None:
@@ -264,21 +246,23 @@ def _load(given: str | None, app: str | None) -> "Policy":
     from wal_gateway.policy import load_policy
 
     if app is not None and given is None:
-        return load_policy(o.load_app(app, None, None, None)._runs.opener.setup.policies)
+        from wal_gateway.gateway.adapter import Adapter
+
+        return load_policy(Adapter(o.load_app(app)).setup.policies)
     return load_policy(o.policies_path(given))
 
 
-def _known_tools(app: str | None, log: str | None, keys: str | None) -> "KnownTools | None":
+def _known_tools(app: str | None, common: o.Common) -> "KnownTools | None":
     from wal_gateway.queries.policy_history import policy_tools
 
-    if app is None and log is None:
+    if app is None and common.log is None:
         return None
     tools: dict[str, Any] = {}
-    if log is not None:
-        with o.open_queries(log, keys) as queries, output.progress("Reading the log") as report:
-            tools.update(queries.ask(policy_tools, progress=report))
+    if common.log is not None:
+        with output.progress("Reading the log") as report:
+            tools.update(common.ask(policy_tools, progress=report))
     if app is not None:
         from wal_gateway.gateway.adapter import Adapter
 
-        tools.update(Adapter(o.load_app(app, None, None, None)).registry.known_tools())
+        tools.update(Adapter(o.load_app(app)).registry.known_tools())
     return tools

@@ -2,25 +2,22 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.findings import checkpoint_in, findings, unless_problem
 
 
 def prove(
-    action_id: Annotated[int | None, typer.Argument(metavar="[ID]", help="An action's id.")] = None,
+    action_id: Annotated[int | None, o.argument("[ID]", "An action's id.")] = None,
     run: Annotated[str | None, o.option("ID", "A run's records instead.")] = None,
     values: Annotated[
-        bool, typer.Option("--values", help="Add arguments and results, with their salts.")
+        bool, o.flag("--values", "Add arguments and results, with their salts.")
     ] = False,
     checkpoint: Annotated[
         str | None, o.option("FILE", "Prove against this checkpoint. [default: the newest]")
     ] = None,
     earlier: Annotated[
-        str | None,
-        typer.Option("--from", metavar="FILE", help="Prove that the log extends this checkpoint."),
+        str | None, o.option("FILE", "Prove that the log extends this checkpoint.", "--from")
     ] = None,
     *,
     common: o.Common,
@@ -29,12 +26,8 @@ def prove(
     from wal_gateway.queries import audit
 
     new, old = (path and checkpoint_in(path).note for path in (checkpoint, earlier))
-    with (
-        findings(common.json),
-        common.open_queries() as queries,
-        output.progress("Hashing") as report,
-    ):
-        answer = queries.ask(
+    with findings(common.json), output.progress("Hashing") as report:
+        answer = common.ask(
             audit.prove,
             action_id=action_id,
             run_id=run,

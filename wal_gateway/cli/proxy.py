@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import attrs
 import typer
 
 from wal_gateway.cli import options as o
+from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -16,14 +18,12 @@ if TYPE_CHECKING:
 
 
 def proxy(
-    name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="Rules know each tool as NAME.TOOL.")
-    ],
+    name: Annotated[str, o.option("NAME", "Rules know each tool as NAME.TOOL.", "--name")],
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The server to start.")
+        list[str] | None, o.argument("[-- COMMAND...]", "The server to start.")
     ] = None,
     url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server instead.")
+        str | None, o.option("URL", "A streamable HTTP server instead.", "--url")
     ] = None,
     header: Annotated[
         list[str] | None, o.option("'NAME: VALUE'", "For --url. $VAR is read from the environment.")
@@ -40,11 +40,15 @@ def proxy(
     keys: o.KeyFile = None,
 ) -> None:
     """Guard an MCP server's tools. An MCP client starts this in place of the server."""
-    import attrs
 
     from wal_gateway.gateway.adapter import Adapter
+    from wal_gateway.gateway.names import valid_name
 
-    _check_names(name, run, principal)
+    # No dot, or one server's tool could have the same full name as another's.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise GatewayError("--name takes up to 64 letters, digits, '-' and '_', as in --name fs.")
+    valid_name(run, "--run")
+    valid_name(principal, "--principal")
     link, folder = _link(command, url, header), _folder(root)
 
     from wal_gateway.proxy.main import serve
@@ -59,7 +63,6 @@ def proxy(
 
 
 def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gateway":
-    from wal_gateway.client.endpoint import service_at
     from wal_gateway.gateway.gateway import Gateway
 
     if (service := service_at(log)) is None:
@@ -70,20 +73,6 @@ def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gatewa
             "Leave out --policies and --keys."
         )
     return Gateway.connect(service.urls)
-
-
-def _check_names(name: str, run: str | None, principal: str | None) -> None:
-    from wal_gateway.gateway.names import checked_name
-
-    # No dot, or one server's tool could have the same full name as another's.
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise GatewayError("--name takes up to 64 letters, digits, '-' and '_', as in --name fs.")
-    for option, given in (("--run", run), ("--principal", principal)):
-        try:
-            if given is not None:
-                checked_name(given, option)
-        except ValueError as error:
-            raise GatewayError(str(error)) from None
 
 
 def _folder(root: str | None) -> str | None:

@@ -9,17 +9,13 @@ from wal_gateway.cli import output
 
 
 def pseudonym(
-    text: Annotated[
-        str, typer.Argument(metavar="TEXT", help="A pseudonym, or a name.", show_default=False)
-    ],
-    *,
-    common: o.Common,
+    text: Annotated[str, o.argument("TEXT", "A pseudonym, or a name.")], *, common: o.Common
 ) -> None:
     """Look up what a pseudonym stands for, or the pseudonyms of a name."""
     from wal_gateway.queries import events
 
-    with common.open_queries() as queries, output.progress("Searching") as report:
-        found = queries.ask(events.pseudonym, text=text, progress=report)
+    with output.progress("Searching") as report:
+        found = common.ask(events.pseudonym, text=text, progress=report)
     if common.json:
         output.print_json(found)
     elif found:

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
+import attrs
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import count, say
+from wal_gateway.client.endpoint import service_at
 
 if TYPE_CHECKING:
     from wal_gateway.authority.actions import Summary
@@ -26,9 +28,9 @@ def recover(app: o.App = None, *, common: o.Common) -> None:
     with open_gateway(app, common) as gateway, output.progress("Recovering"):
         if app is None:
             found = Adapter(gateway).classify().actions
-            groups = summaries(gateway, {str(state): ids for state, ids in found.items()})
+            groups = _summaries(gateway, {str(state): ids for state, ids in found.items()})
         else:
-            groups = summaries(gateway, _ids(gateway.recover()))
+            groups = _summaries(gateway, _ids(gateway.recover()))
     unsettled = [
         action
         for action in groups["started_unknown"]
@@ -42,7 +44,7 @@ def recover(app: o.App = None, *, common: o.Common) -> None:
 
 
 def rollback(
-    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)],
+    run_id: Annotated[str, o.argument("RUN", "A run's id.")],
     app: Annotated[str, o.APP_OPTION],
     by: o.By = None,
     reason: o.Reason = None,
@@ -52,7 +54,7 @@ def rollback(
     """Compensate a run's completed writes, newest first."""
     with open_gateway(app, common) as gateway, output.progress("Rolling back"):
         report = gateway.rollback(run_id, by=o.operator(by), reason=reason)
-        groups = summaries(gateway, _ids(report))
+        groups = _summaries(gateway, _ids(report))
     _print_groups(groups, "Writes {}:", "The run has no write to undo.", common.json)
     if groups["remaining"] and not common.json:
         say("Those remaining have no compensate hook, are unknown, or follow a failed undo.")
@@ -61,33 +63,28 @@ def rollback(
 
 @contextlib.contextmanager
 def open_gateway(app: str | None, common: o.Common) -> Iterator["Gateway"]:
-    from wal_gateway.client.endpoint import service_at
     from wal_gateway.gateway.adapter import Adapter
     from wal_gateway.gateway.gateway import Gateway
 
     log, policies, keys = common.log, common.policies, common.keys
-    if app is None:
-        gateway = Gateway.connect(log) if service_at(log) else Gateway(log, policies, keys)
+    # What the program and its hooks print must not mix with the answer.
+    with contextlib.nullcontext() if app is None else contextlib.redirect_stdout(sys.stderr):
+        if app is not None:
+            gateway = o.load_app(app)
+        else:
+            gateway = Gateway.connect(log) if service_at(log) else Gateway(log, policies, keys)
         Adapter(gateway).redirect(log, policies, keys)
         with contextlib.closing(gateway):
             yield gateway
-        return
-    # What the program and its hooks print must not mix with the answer.
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        contextlib.closing(o.load_app(app, log, policies, keys)) as gateway,
-    ):
-        yield gateway
 
 
 def _ids(report: Any) -> dict[str, list[int]]:
-    import attrs
 
     lists = attrs.asdict(report, recurse=False, filter=lambda field, _: field.name != "new_log")
     return {name: [action.id for action in actions] for name, actions in lists.items()}
 
 
-def summaries(gateway: "Gateway", ids: Mapping[str, Sequence[int]]) -> Groups:
+def _summaries(gateway: "Gateway", ids: Mapping[str, Sequence[int]]) -> Groups:
     from wal_gateway.gateway.adapter import Adapter
 
     read = Adapter(gateway).summary

@@ -2,7 +2,7 @@
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.findings import RESTORE_ADVICE, findings
+from wal_gateway.cli.findings import sound_store
 from wal_gateway.cli.output import count, say
 
 
@@ -11,11 +11,7 @@ def reindex(dry_run: o.DryRun = False, by: o.By = None, *, common: o.Common) -> 
     from wal_gateway.queries.index.run_records import update_index
     from wal_gateway.retention import reindex
 
-    with (
-        findings(common.json, RESTORE_ADVICE),
-        common.open_store() as store,
-        output.progress("Reindexing") as report,
-    ):
+    with sound_store(common) as store, output.progress("Reindexing") as report:
         done = reindex.reindex(store, o.operator(by), dry_run=dry_run, progress=report)
         if not dry_run:
             update_index(store, report)

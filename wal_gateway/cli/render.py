@@ -42,7 +42,7 @@ class Ticker:
                 "hold": fields.get("hold"),
             }
             named = (f"{name}={_short(value)}" for name, value in about.items() if value)
-            head = f"{_time(event['unix_millis'])[11:]} {event['event_id']:>7}"
+            head = f"{exact_time(event['unix_millis'])[11:]} {event['event_id']:>7}"
             what = f"{head}  {event['family']:<20} {_result(event):<24}"
             line = _joined(what, *named, _duration(event["duration_millis"]))
             say(line.rstrip(), colour=_SEVERITY_COLOURS.get(event["severity"]))
@@ -63,8 +63,8 @@ def replay(found: Json) -> None:
     if found["events"]:
         say(
             f"{count(found['events'], 'event')}, {window['first_event_id']} to "
-            f"{window['last_event_id']}, from {_time(window['first_unix_millis'])} to "
-            f"{_time(window['last_unix_millis'])} UTC."
+            f"{window['last_event_id']}, from {exact_time(window['first_unix_millis'])} to "
+            f"{exact_time(window['last_unix_millis'])} UTC."
         )
     else:
         say("There are no events here.")
@@ -248,7 +248,7 @@ def _short(name: object) -> object:
     return str(name)[:11] if is_pseudonym else name
 
 
-def _time(millis: int) -> str:
+def exact_time(millis: int) -> str:
     try:
         moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(milliseconds=millis)
     except OverflowError:

@@ -3,6 +3,7 @@
 import collections
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+import attrs
 import typer
 
 from wal_gateway.cli import options as o
@@ -35,13 +36,10 @@ class _Told(NamedTuple):
 
 
 def resolve(
-    action_ids: Annotated[
-        list[int] | None,
-        typer.Argument(metavar="[ID]...", help="Actions' ids.", show_default=False),
-    ] = None,
-    applied: Annotated[bool, typer.Option("--applied", help="It took effect.")] = False,
+    action_ids: Annotated[list[int] | None, o.argument("[ID]...", "Actions' ids.")] = None,
+    applied: Annotated[bool, o.flag("--applied", "It took effect.")] = False,
     not_applied: Annotated[
-        bool, typer.Option("--not-applied", help="It had no effect, and may be made again.")
+        bool, o.flag("--not-applied", "It had no effect, and may be made again.")
     ] = False,
     result: Annotated[
         str | None, o.option("JSON", "With --applied and one id: what a repeat returns.")
@@ -52,7 +50,7 @@ def resolve(
     since: o.Since = None,
     until: o.Until = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would be resolved, and change nothing.")
+        bool, o.flag("--dry-run", "List what would be resolved, and change nothing.")
     ] = False,
     by: o.By = None,
     reason: o.Reason = None,
@@ -138,7 +136,6 @@ def _taken(
 def _resolved(
     queries: "QueryClient", action: "Resolvable", answer: dict[str, Any], *, is_typed: bool
 ) -> _Told:
-    import attrs
 
     from wal_gateway.queries.resolve import resolve as resolve_action
 

@@ -2,21 +2,18 @@
 
 import contextlib
 import enum
+import functools
 import os
 import pkgutil
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.errors import GatewayError
-
-if TYPE_CHECKING:
-    from wal_gateway.service.scheduler import Job
-
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
 
@@ -33,9 +30,7 @@ def serve(
     socket: Annotated[str | None, o.option("PATH", "Listen on a Unix socket instead.")] = None,
     tls_cert: Annotated[str | None, o.option("FILE", "The certificate chain, as PEM.")] = None,
     tls_key: Annotated[str | None, o.option("FILE", "Its private key, as PEM.")] = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow plain HTTP beyond loopback.")
-    ] = False,
+    insecure: Annotated[bool, o.flag("--insecure", "Allow plain HTTP beyond loopback.")] = False,
     console_host: Annotated[
         list[str] | None, o.option("NAME", "A host name that the console is reached by.")
     ] = None,
@@ -71,7 +66,7 @@ def serve(
         from wal_gateway.service import listener
         from wal_gateway.service.app import make_app
         from wal_gateway.service.limits import RequestLimits
-        from wal_gateway.service.scheduler import Scheduler
+        from wal_gateway.service.scheduler import Job, Scheduler
         from wal_gateway.service.server import Server
         from wal_gateway.service.state import Service
     from wal_gateway.store.location import key_file, pinned
@@ -83,16 +78,26 @@ def serve(
     if bool(archive_after) != bool(archive_to):
         raise GatewayError("Archiving needs both --archive-after and --archive-to.")
     tls = (tls_cert, tls_key) if tls_cert and tls_key else None
-    lease_seconds, drain_seconds = (
-        o.parse_seconds(lease, "--lease", 0.1),
-        o.parse_seconds(drain, "--drain"),
-    )
+    lease_seconds = o.parse_seconds(lease, "--lease", 0.1)
+    drain_seconds = o.parse_seconds(drain, "--drain")
     places = {"WAL_GATEWAY_LOG": log, "WAL_GATEWAY_KEYS": keys}
     environment = {name: place for name, place in places.items() if place}
-    chores = [
-        *_checkpoints(checkpoint_every, checkpoint_to, environment),
-        *_retention(retention_every, erase_after, archive_after, archive_to, environment),
-    ]
+    jobs, retention = [], []
+    if seconds := o.parse_seconds(checkpoint_every, "--checkpoint-every"):
+        copy_to = [f"--copy-to={checkpoint_to}"] if checkpoint_to else []
+        jobs.append(Job([["checkpoint", *copy_to]], seconds, environment))
+    elif checkpoint_to:
+        raise GatewayError("--checkpoint-to needs a --checkpoint-every that is above 0s.")
+    if erase_after:
+        retention.append(["erase", *_age("--erase-after", erase_after)])
+    if archive_after:
+        retention.append(["archive", *_age("--archive-after", archive_after), f"--to={archive_to}"])
+    if retention:
+        # A PostgreSQL writer role cannot remove anything, so retention may need another URL.
+        if owner_url := os.environ.get("WAL_GATEWAY_RETENTION_LOG"):
+            environment = {**environment, "WAL_GATEWAY_LOG": owner_url}
+        seconds = o.parse_seconds(retention_every, "--retention-every", 0.1)
+        jobs.append(Job(retention, seconds, environment))
     on_port = listener.on_port(listen or DEFAULT_ADDRESS, tls=bool(tls), insecure=insecure)
     with listener.on_path(socket) if socket else on_port as (bound, url):
         service = Service(
@@ -103,7 +108,7 @@ def serve(
             enforcing=mode is Mode.enforce,
             lease_seconds=lease_seconds,
         )
-        with contextlib.closing(service), Scheduler(service, chores):
+        with contextlib.closing(service), Scheduler(service, jobs):
             pages = console(
                 service.store,
                 tokens=service.tokens,
@@ -111,10 +116,7 @@ def serve(
                 metrics=service.metrics,
             )
             app = make_app(service, RequestLimits(rate, max_body * 2**20), pages)
-
-            def announce() -> None:
-                output.say(f"Listening on {url}")
-
+            announce = functools.partial(output.say, f"Listening on {url}")
             uvloop.run(Server(service, app, drain_seconds, tls, announce).serve([bound]))
 
 
@@ -133,39 +135,8 @@ def _providers(spec: str | None) -> Mapping[str, Any]:
     return found
 
 
-def _checkpoints(every: str, copy_to: str | None, environment: dict[str, str]) -> list["Job"]:
-    from wal_gateway.service.scheduler import Job
-
-    seconds = o.parse_seconds(every, "--checkpoint-every")
-    if copy_to and not seconds:
-        raise GatewayError("--checkpoint-to needs a --checkpoint-every that is above 0s.")
-    command = ["checkpoint", *([f"--copy-to={copy_to}"] if copy_to else [])]
-    return [Job([command], seconds, environment)] if seconds else []
-
-
-def _retention(
-    every: str,
-    erase_after: str | None,
-    archive_after: str | None,
-    archive_to: str | None,
-    environment: dict[str, str],
-) -> list["Job"]:
-    from wal_gateway.service.scheduler import Job
-
-    steps = []
-    if erase_after:
-        o.parse_seconds(erase_after, "--erase-after")
-        o.refuse_minutes(erase_after, "--erase-after")
-        steps.append(["erase", f"--older-than={erase_after}", "--by=schedule"])
-    if archive_after:
-        o.parse_seconds(archive_after, "--archive-after")
-        o.refuse_minutes(archive_after, "--archive-after")
-        steps.append(
-            ["archive", f"--older-than={archive_after}", f"--to={archive_to}", "--by=schedule"]
-        )
-    # A PostgreSQL writer role cannot remove anything, so retention may need another URL.
-    if owner_url := os.environ.get("WAL_GATEWAY_RETENTION_LOG"):
-        environment = {**environment, "WAL_GATEWAY_LOG": owner_url}
-    return (
-        [Job(steps, o.parse_seconds(every, "--retention-every", 0.1), environment)] if steps else []
-    )
+def _age(option: str, age: str) -> list[str]:
+    """Checked now, and not when the scheduled command first runs."""
+    o.parse_seconds(age, option)
+    o.refuse_minutes(age, option)
+    return [f"--older-than={age}", "--by=schedule"]

@@ -1,18 +1,14 @@
 """`wal-gateway show`."""
 
-import datetime
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import as_text, count, say, table
-from wal_gateway.queries.describe import deliberate, is_hold, narrate
+from wal_gateway.cli.render import exact_time
 
 if TYPE_CHECKING:
     from wal_gateway.queries.actions import ActionRecords
-
-Fields = Mapping[str, Any]
 
 
 def show(action_id: o.ActionId, *, common: o.Common) -> None:
@@ -26,13 +22,12 @@ def show(action_id: o.ActionId, *, common: o.Common) -> None:
         except MissingKeys as error:
             output.complain(f"Values are left out. {error}")
             action = queries.ask(actions.show, action_id=action_id, with_values=False)
-    if common.json:
-        output.print_json(action)
-    else:
-        _print_action(action)
+    common.print(action, _print_action)
 
 
 def _print_action(action: "ActionRecords") -> None:
+    from wal_gateway.queries.describe import deliberate, is_hold, narrate
+
     say(f"Action {action.id}: {action.tool}", bold=True)
     disposition = "expired" if action.standing == "expired" else action.disposition
     words = [action.state, action.outcome, disposition]
@@ -56,18 +51,13 @@ def _print_action(action: "ActionRecords") -> None:
     table(
         ("SEQ", "TIME (UTC)", "RECORD", "WHAT HAPPENED"),
         (
-            (record["seq"], _time(record), record["kind"], narrate(record, notes))
-            for record in action.records
+            (it["seq"], exact_time(it["unix_millis"]), it["kind"], narrate(it, notes))
+            for it in action.records
         ),
     )
     if advice := _advice(action):
         say()
         say(advice)
-
-
-def _time(record: Fields) -> str:
-    moment = datetime.datetime.fromtimestamp(record["unix_millis"] / 1000, datetime.UTC)
-    return moment.replace(tzinfo=None).isoformat(" ", "milliseconds")
 
 
 def _advice(action: "ActionRecords") -> str | None:

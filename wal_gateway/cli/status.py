@@ -17,14 +17,8 @@ def status(common: o.Common) -> None:
     """Say what needs attention: unknown outcomes, failures that hold calls, approvals, a policy."""
     from wal_gateway.queries import log_status
 
-    with common.open_queries() as queries:
-        found = queries.ask(log_status.status)
-    if common.json:
-        output.print_json(found)
-    else:
-        _print_status(found)
-        if not found.needs_attention:
-            say("Nothing needs attention.", colour="green")
+    found = common.ask(log_status.status)
+    common.print(found, _print_status)
     raise typer.Exit(output.FINDING if found.needs_attention else 0)
 
 
@@ -69,3 +63,5 @@ def _print_status(found: "LogStatus") -> None:
             say()
             say(heading)
             output.action_table(actions)
+    if not found.needs_attention:
+        say("Nothing needs attention.", colour="green")

@@ -4,15 +4,14 @@ import contextlib
 import enum
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import attrs
 import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-
-if TYPE_CHECKING:
-    from wal_gateway.client.endpoint import Endpoint
+from wal_gateway.client.endpoint import Endpoint, service_at
 
 
 class Role(enum.StrEnum):
@@ -38,15 +37,12 @@ def token(
         str | None, o.option("NAME", "Whom approvals are recorded under. [default: the OS user]")
     ] = None,
     trust_context: Annotated[
-        bool, typer.Option("--trust-context", help="Let an agent declare context trusted.")
+        bool, o.flag("--trust-context", "Let an agent declare context trusted.")
     ] = False,
     *,
     common: o.Common,
 ) -> None:
     """Print a token for the log service. Through a service, that takes an orchestrator."""
-    import attrs
-
-    from wal_gateway.client.endpoint import service_at
 
     if role is Role.agent and not principal:
         principal = [o.operator(None)]
@@ -66,7 +62,7 @@ def token(
         with o.server_extra("The log service"):
             from wal_gateway.service.tokens import TokenRequest
 
-        issued = attrs.asdict(_with_tokens("issue", TokenRequest(**order), common.log, common.keys))
+        issued = attrs.asdict(_with_tokens("issue", TokenRequest(**order), common))
     if common.json:
         output.print_json(issued)
         return
@@ -77,42 +73,35 @@ def token(
 
 
 def revoke(
-    token: Annotated[
-        str, typer.Argument(metavar="TOKEN", help="A token's id, the token, or - to read it.")
-    ],
+    token: Annotated[str, o.argument("TOKEN", "A token's id, the token, or - to read it.")],
     *,
     common: o.Common,
 ) -> None:
     """Revoke a token, and all that it issued."""
-    from wal_gateway.client.endpoint import service_at
 
     given = sys.stdin.readline() if token == "-" else token
     if service := service_at(common.log):
         token_id = _ask(service, "revoke_token", {"token": given})["id"]
     else:
-        token_id = _with_tokens("revoke", given, common.log, common.keys)
-    if common.json:
-        output.print_json({"id": token_id})
-    else:
-        output.say(f"The token {token_id} is revoked.")
+        token_id = _with_tokens("revoke", given, common)
+    common.print({"id": token_id}, lambda _: output.say(f"The token {token_id} is revoked."))
 
 
-def _ask(service: "Endpoint", operation: str, body: dict[str, Any]) -> Any:
+def _ask(service: Endpoint, operation: str, body: dict[str, Any]) -> Any:
     from wal_gateway.client.connection import Connection
 
     with contextlib.closing(Connection(service)) as connection:
         return connection.ask(operation, body)
 
 
-def _with_tokens(verb: str, subject: object, log: str | None, keys: str | None) -> Any:
+def _with_tokens(verb: str, subject: object, common: o.Common) -> Any:
     with o.server_extra("The log service"):
         from wal_gateway.service.tokens import Tokens
     from wal_gateway.io_mode import SYNC, run_sync
-    from wal_gateway.store import Store, missing_log
-    from wal_gateway.store.location import key_file
+    from wal_gateway.store import missing_log
 
     # A deployment may want its tokens before it first starts the service.
-    with Store(o.store_place(log), key_file(keys), create=verb == "issue") as store:
+    with common.open_store(create=verb == "issue") as store:
         if verb == "issue" and store.is_new():
             missing_log.announce(store.name)
         act = getattr(Tokens(store), verb)

@@ -2,25 +2,17 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output, render
 from wal_gateway.errors import GatewayError
 
 
 def trace(
-    id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="The id given to add_context.")
-    ] = None,
-    hash: Annotated[
-        str | None, typer.Option("--hash", metavar="H", help="The content's SHA-256.")
-    ] = None,
-    file: Annotated[
-        str | None, typer.Option("--file", metavar="F", help="A file that holds the content.")
-    ] = None,
+    id: Annotated[str | None, o.option("ID", "The id given to add_context.", "--id")] = None,
+    hash: Annotated[str | None, o.option("H", "The content's SHA-256.", "--hash")] = None,
+    file: Annotated[str | None, o.option("F", "A file that holds the content.", "--file")] = None,
     action: Annotated[
-        int | None, typer.Option("--action", metavar="ID", help="Trace back from this action.")
+        int | None, o.option("ID", "Trace back from this action.", "--action")
     ] = None,
     limit: o.Limit = 1000,
     *,
@@ -33,8 +25,8 @@ def trace(
     from wal_gateway.queries import provenance
 
     hashes = hash if file is None else hashes_of_file(file)
-    with common.open_queries() as queries, output.progress("Indexing") as report:
-        found = queries.ask(
+    with output.progress("Indexing") as report:
+        found = common.ask(
             provenance.trace, id=id, hash=hashes, action=action, limit=limit, progress=report
         )
     if common.json:

@@ -2,15 +2,13 @@
 
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output, render
 
 
 def tree(
-    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.", show_default=False)],
-    after: Annotated[int, typer.Option(min=0, metavar="SEQ", help="Only later steps.")] = 0,
+    run_id: Annotated[str, o.argument("RUN", "A run's id.")],
+    after: Annotated[int, o.option("SEQ", "Only later steps.", min=0)] = 0,
     limit: o.Limit = 1000,
     *,
     common: o.Common,
@@ -18,9 +16,6 @@ def tree(
     """Draw a run with its child runs, actions, decisions and durations."""
     from wal_gateway.queries import run_tree
 
-    with common.open_queries() as queries, output.progress("Indexing") as report:
-        found = queries.ask(run_tree.tree, run_id=run_id, after=after, limit=limit, progress=report)
-    if common.json:
-        output.print_json(found)
-    else:
-        render.tree(found)
+    with output.progress("Indexing") as report:
+        found = common.ask(run_tree.tree, run_id=run_id, after=after, limit=limit, progress=report)
+    common.print(found, render.tree)

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.export import exported
@@ -21,10 +19,9 @@ if TYPE_CHECKING:
 def verify(
     file: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[FILE]",
-            help="An export, a bundle or an archive's folder; - for standard input. "
-            "[default: the log]",
+        o.argument(
+            "[FILE]",
+            "An export, a bundle or an archive's folder; - for standard input. [default: the log]",
         ),
     ] = None,
     checkpoint: Annotated[
@@ -52,7 +49,7 @@ def verify(
         output.progress("Verifying") as report,
     ):
         if file is None:
-            found = _verify_log(common.log, common.keys, checkpoints, verifiers, report)
+            found = _verify_log(common, checkpoints, verifiers, report)
         elif os.path.isdir(file):
             from wal_gateway.audit.archive_check import verify_folder
 
@@ -69,8 +66,7 @@ def verify(
 
 
 def _verify_log(
-    log: str | None,
-    keys: str | None,
+    common: o.Common,
     checkpoints: list["Checkpoint"],
     verifiers: list["Verifier"],
     report: "Progress",
@@ -79,7 +75,7 @@ def _verify_log(
     from wal_gateway.audit.verify import verify as verify_store
     from wal_gateway.queries import LocalQueries
 
-    with o.open_queries(log, keys) as queries:
+    with common.open_queries() as queries:
         if isinstance(queries, LocalQueries):
             return verify_store(queries.store, report, checkpoints, verifiers)
         # Checked here, since a service's word on its own log would prove nothing.

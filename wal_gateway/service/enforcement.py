@@ -8,13 +8,13 @@ from wal_gateway.authority import messages as m
 from wal_gateway.client.wire import ConsentRefused
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.json_schemas import argument_types
-from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH
+from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH, valid_name
 from wal_gateway.gateway.tools import policy_template
 from wal_gateway.policy import ToolSettings, in_scope
 from wal_gateway.policy.templates import Template
 from wal_gateway.records import values
 from wal_gateway.records.values.tags import TAG
-from wal_gateway.service.request_context import RequestContext, name, tree
+from wal_gateway.service.request_context import RequestContext, tree
 
 MAX_SECONDS = 1e9
 
@@ -38,7 +38,7 @@ def enforced_capabilities(
 
 def enforced_call(context: RequestContext, request: m.Admit) -> m.Admit:
     """The request, with the policy's word in place of the caller's wherever it has one."""
-    settings = settings_for(context, name(request.tool, "A tool's name"))
+    settings = settings_for(context, valid_name(request.tool, "A tool's name"))
     _check(context, request)
     args, target, key = request.args, request.target, request.key
     if not request.from_stored_arguments:
@@ -81,8 +81,8 @@ def _check(context: RequestContext, request: m.Admit) -> None:
     if max(len(request.formerly), len(consents)) > MAX_FORMER_NAMES:
         raise BadArguments(f"A call has at most {MAX_FORMER_NAMES} former names, or consents.")
     for given in (*request.formerly, *(consent.by for consent in consents)):
-        name(given, "A tool's former name, or a person's,")
-    name(request.version, "A tool's version")
+        valid_name(given, "A tool's former name, or a person's,")
+    valid_name(request.version, "A tool's version")
     if consents and context.grant.role == "agent":
         raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
 

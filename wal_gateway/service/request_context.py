@@ -12,7 +12,7 @@ from wal_gateway.authority.callers import Lease, RemoteCaller
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments
-from wal_gateway.gateway.names import checked_name
+from wal_gateway.gateway.names import valid_name
 from wal_gateway.io_mode import IOMode
 from wal_gateway.records import values
 from wal_gateway.service.positions import ClaimedPositions
@@ -75,7 +75,7 @@ class RequestContext:
     # Whether a thing exists outside the token's reach is not disclosed.
 
     def run(self, view: View, run_id: str) -> RunRow:
-        run = view.index.find_run(name(run_id, "A run's id"))
+        run = view.index.find_run(valid_name(run_id, "A run's id"))
         if run is None or not self.grant.access.has_run(run):
             raise self.out_of_reach(f"the run {run_id!r}")
         return run
@@ -111,15 +111,6 @@ class RequestContext:
 @functools.lru_cache(maxsize=4096)
 def _scope(*bounds: object) -> str:
     return hashlib.sha256(repr(bounds).encode()).hexdigest()[:24]
-
-
-def name(given: T, what: str) -> T:
-    try:
-        if given is not None:
-            checked_name(given, what)
-    except ValueError as error:
-        raise BadArguments(str(error)) from None
-    return given
 
 
 def tree(given: values.Json, what: str) -> None:

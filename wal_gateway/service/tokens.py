@@ -14,7 +14,7 @@ import jwt
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments, LogUnavailable
-from wal_gateway.gateway.names import checked_name
+from wal_gateway.gateway.names import valid_name
 from wal_gateway.policy.globs import covers
 from wal_gateway.records import kinds
 from wal_gateway.store import Store, Transaction, View
@@ -158,7 +158,8 @@ class Tokens:
         given = token_or_id.strip()
         grant = self.read(given) if "." in given else None
         token_id = grant.jti if grant else given.lower()
-        if grant is None and not self._is_id(token_id):
+        is_id = len(token_id) == 20 and token_id == _with_check_digits(token_id[:16])
+        if grant is None and not is_id:
             raise BadArguments(
                 "That is neither a token of this log nor the id of one. Check it for typing "
                 "mistakes; each `token.issued` record has its token's id."
@@ -171,10 +172,6 @@ class Tokens:
             transaction.append(kinds.TokenRevoked(token_id, name))
         return token_id
 
-    @staticmethod
-    def _is_id(text: str) -> bool:
-        return len(text) == 20 and text == _with_check_digits(text[:16])
-
 
 def _with_check_digits(digits: str) -> str:
     """So that revoking a mistyped id is an error, and not a false comfort."""
@@ -184,12 +181,8 @@ def _with_check_digits(digits: str) -> str:
 def _granted(request: TokenRequest, by: Grant | str) -> Grant:
     role, principals = request.role, tuple(request.principals)
     makes_calls = role in ("agent", "orchestrator")
-    try:
-        for name in (request.name, request.run, *principals, *(request.tools or ())):
-            if name is not None:
-                checked_name(name, "Each name in a token")
-    except ValueError as error:
-        raise BadArguments(str(error)) from None
+    for given in (request.name, request.run, *principals, *(request.tools or ())):
+        valid_name(given, "Each name in a token")
     if role not in get_args(Role):
         raise BadArguments(f"A role is one of {', '.join(get_args(Role))}.")
     if not 0 < request.ttl_seconds <= MAX_SECONDS:

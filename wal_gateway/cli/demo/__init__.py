@@ -18,7 +18,7 @@ def demo(
         Path | None, o.option("FOLDER", "Keep the demo's log in this new folder.")
     ] = None,
     console: Annotated[
-        bool, typer.Option("--console", help="Then open the console on the demo's log.")
+        bool, o.flag("--console", "Then open the console on the demo's log.")
     ] = False,
     no_browser: NoBrowser = False,
     json: o.AsJson = False,
@@ -48,6 +48,9 @@ def demo(
 def _open_console(log: Path, *, opens_browser: bool) -> None:
     from wal_gateway.cli.demo import inbox
 
-    with o.open_store(str(log), str(log / "keys.json")) as store, inbox.filled(store, log):
+    with (
+        o.Common(str(log), keys=str(log / "keys.json")).open_store() as store,
+        inbox.filled(store, log),
+    ):
         say("Two more agents have read a poisoned invoice. One waits for you, and one was killed.")
         serve(store, port=0, by=o.operator(None), opens_browser=opens_browser)

@@ -32,37 +32,29 @@ def tell_customer(receipt: str) -> None:
 def work_with_gateway(
     order_id: str, amount: float, log: str, note: str | None = None, version: int = 1
 ) -> None:
-    from wal_gateway import (
-        Action,
-        Applied,
-        Denied,
-        Gateway,
-        NotApplied,
-        OutcomeUnknown,
-        current_call,
-    )
+    import wal_gateway as wg
     from wal_gateway.queries.describe import HOLD_REASONS
 
     logging.getLogger("wal_gateway.new_log").disabled = True  # every demo has one
     policy = Path(__file__).with_name("policy.yaml")
-    gateway = Gateway(
+    gateway = wg.Gateway(
         log, policy, Path(log, "keys.json"), providers={"bank": lambda: bank("/token")}
     )
 
     @gateway.tool("payments.refund", target="order/{order_id}", key="{order_id}")
     def refund(order_id: str, amount: float) -> Any:
-        call = current_call()
+        call = wg.current_call()
         return pay(order_id, amount, call.credential.secret, call.idempotency_key)
 
     @refund.reconcile
-    def find_refund(action: Action) -> Applied | NotApplied:
-        token = current_call().credential.secret
+    def find_refund(action: wg.Action) -> wg.Applied | wg.NotApplied:
+        token = wg.current_call().credential.secret
         receipt = bank("/lookup", token=token, request_id=action.idempotency_key)
-        return Applied(receipt) if receipt else NotApplied()
+        return wg.Applied(receipt) if receipt else wg.NotApplied()
 
     # A credit has no key and no hook, so nothing but its arguments can show a repeat.
     def credit_1(order_id: str, amount: float, note: str) -> Any:
-        call = current_call()
+        call = wg.current_call()
         return pay(order_id, amount, call.credential.secret, call.idempotency_key)
 
     def credit_2(order_id: str, amount: float, note: str, reason: str | None = None) -> Any:
@@ -77,9 +69,9 @@ def work_with_gateway(
     with gateway.run(f"ticket-{order_id}", principal="support:alice"):
         try:
             tell_customer(credit(order_id, amount, note) if note else refund(order_id, amount))
-        except Denied as denied:
+        except wg.Denied as denied:
             print(denied)
-        except OutcomeUnknown as held:
+        except wg.OutcomeUnknown as held:
             print(f"held by action {held.action_id}: {HOLD_REASONS[held.hold or '']}")
 
 

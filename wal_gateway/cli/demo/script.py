@@ -72,7 +72,7 @@ class _Stage:
 
     def _resolve(self, log: Path) -> None:
         """As an operator would: look each unknown action up at the bank, and say what was found."""
-        with o.open_queries(str(log), str(log / "keys.json")) as queries:
+        with o.Common(str(log), keys=str(log / "keys.json")).open_queries() as queries:
             for action in queries.ask(status).unknown:
                 key = action.idempotency_key
                 paid = any(row["request_id"] == key for row in self.bank.ledger)

@@ -9,7 +9,7 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.client.wire import Forbidden, Outlived
 from wal_gateway.errors import BadArguments
-from wal_gateway.gateway.names import MAX_TARGET_LENGTH
+from wal_gateway.gateway.names import MAX_TARGET_LENGTH, valid_name
 from wal_gateway.policy import ToolSettings
 from wal_gateway.policy.globs import is_literal
 from wal_gateway.queries import host_events
@@ -17,7 +17,7 @@ from wal_gateway.queries.events import EventJson
 from wal_gateway.queries.log_source import StoreSource
 from wal_gateway.service import enforcement, paths
 from wal_gateway.service.operations import CALLERS, Operations
-from wal_gateway.service.request_context import RequestContext, name, tree
+from wal_gateway.service.request_context import RequestContext, tree
 from wal_gateway.store import View
 
 MAX_LISTED = 10_000
@@ -26,43 +26,16 @@ OPERATIONS = Operations()
 
 
 @attrs.frozen
-class AboutTool:
-    tool: str
-
-
-@attrs.frozen
-class Renew:
-    owner: str
-
-
-@attrs.frozen
 class Renewed:
     # False before the owner's first request, and once it has been taken for lost.
     held: bool
 
 
-@attrs.frozen
-class Close:
-    owner: str
-    cut_off: bool = False
-
-
-@attrs.frozen
-class AddEvents:
-    events: list[dict[str, Any]]
-
-
-@attrs.frozen
-class EventsOf:
-    ids: list[int]
-    show_names: bool = False
-
-
 @OPERATIONS.add(*CALLERS)
-async def settings(context: RequestContext, request: AboutTool) -> ToolSettings:
+async def settings(context: RequestContext, tool: str) -> ToolSettings:
     """What the policy's `tools:` says about a tool, and the effect that the token binds it to."""
     await context.read(lambda view: None)
-    return enforcement.settings_for(context, name(request.tool, "A tool's name"))
+    return enforcement.settings_for(context, valid_name(tool, "A tool's name"))
 
 
 @OPERATIONS.add(*CALLERS, begins=True)
@@ -71,7 +44,7 @@ async def enter(context: RequestContext, request: m.Enter) -> m.Entered:
     grant = context.grant
     request.owner = context.owner(request.owner, request.request)
     for given in (request.run_id, request.principal, request.user, *(request.tools or ())):
-        name(given, "A run's id, a principal or a tool")
+        valid_name(given, "A run's id, a principal or a tool")
     if grant.role == "agent":
         if request.principal not in (None, *grant.principals):
             raise context.out_of_reach(f"the principal {request.principal!r}")
@@ -110,7 +83,7 @@ async def leave(context: RequestContext, request: m.Leave) -> None:
 @OPERATIONS.add(*CALLERS)
 async def add_context(context: RequestContext, request: m.AddContext) -> None:
     """Declare what entered the model's context. Giving its text declares it trusted."""
-    name(request.context_id, "A context's id")
+    valid_name(request.context_id, "A context's id")
     if not re.fullmatch("[0-9a-f]{64}", request.sha256):
         raise BadArguments("sha256 is 64 hexadecimal digits in lower case.")
     if len(request.source or "") > MAX_TARGET_LENGTH:
@@ -155,14 +128,13 @@ async def admit(
 @OPERATIONS.add(*CALLERS)
 async def preview(context: RequestContext, request: m.Preview) -> dict[str, list[str]]:
     """The rules' `verdicts` on these calls, or `needs_paths`. It permits and records nothing."""
-    name(request.tool, "A tool's name")
+    valid_name(request.tool, "A tool's name")
     if len(request.calls) > MAX_LISTED:
         raise BadArguments(f"A preview has at most {MAX_LISTED} calls.")
     paths.check_paths(request.paths)
     request.root = paths.root_of(context, request.root)
-    if "~" not in request.paths and context.service.authority.in_force.policy.reads_paths(
-        request.tool
-    ):
+    policy = context.service.authority.in_force.policy
+    if "~" not in request.paths and policy.reads_paths(request.tool):
         await context.read(lambda view: context.entry(view, request.entry))
         return {"needs_paths": paths.folders_of(context, request.tool, request.root)}
     authority = context.authority(lambda view: context.entry(view, request.entry))
@@ -188,7 +160,7 @@ async def report_on_attempt(context: RequestContext, report: m.Finish | m.Verdic
     if report.result is not None:
         tree(report.result.tree, "The result")
     if report.error is not None:
-        name(report.error[0], "An error's type")
+        valid_name(report.error[0], "An error's type")
 
     def check(view: View) -> None:
         action = context.action(view, report.action_id)
@@ -204,29 +176,27 @@ async def report_on_attempt(context: RequestContext, report: m.Finish | m.Verdic
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def renew(context: RequestContext, request: Renew) -> Renewed:
+async def renew(context: RequestContext, owner: str) -> Renewed:
     """Show that an owner lives. One that does not within `lease_seconds` is taken for lost."""
-    service, owner = context.service, context.owner(request.owner)
+    service, owner = context.service, context.owner(owner)
     await context.read(lambda view: None)
     return Renewed(await service.store.renew_lease(owner, service.lease_seconds, context.io_mode))
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def close(context: RequestContext, request: Close) -> None:
+async def close(context: RequestContext, owner: str, cut_off: bool = False) -> None:
     """End an owner."""
-    await context.authority().close_owner(
-        context.owner(request.owner), request.cut_off, context.io_mode
-    )
+    await context.authority().close_owner(context.owner(owner), cut_off, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS)
-async def add_events(context: RequestContext, request: AddEvents) -> None:
+async def add_events(context: RequestContext, events: list[dict[str, Any]]) -> None:
     """Record host events."""
-    _bound(request.events)
+    _bound(events)
 
     def attribute(view: View) -> None:
         """An agent's events are its own run's, whatever they say."""
-        for event in request.events if context.grant.role == "agent" else ():
+        for event in events if context.grant.role == "agent" else ():
             correlation = event["correlation"]
             claimed, correlation["session_id"] = correlation.get("session_id"), context.grant.run
             with contextlib.suppress(Forbidden):
@@ -235,9 +205,7 @@ async def add_events(context: RequestContext, request: AddEvents) -> None:
     try:
         await context.read(attribute)
         store = context.service.store
-        await context.io_mode.offload(
-            lambda: host_events.append_host_events(store, events=request.events)
-        )
+        await context.io_mode.offload(lambda: host_events.append_host_events(store, events=events))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         cause = (
             error if isinstance(error, ValueError) else "A member is missing or of another type."
@@ -246,21 +214,23 @@ async def add_events(context: RequestContext, request: AddEvents) -> None:
 
 
 @OPERATIONS.add(*CALLERS)
-async def events_of(context: RequestContext, request: EventsOf) -> dict[str, list[list[EventJson]]]:
+async def events_of(
+    context: RequestContext, ids: list[int], show_names: bool = False
+) -> dict[str, list[list[EventJson]]]:
     """The events of some of the caller's own actions, from which it makes their spans."""
-    _bound(request.ids)
+    _bound(ids)
 
     def in_reach(view: View) -> list[int]:
         found = []
-        for action_id in request.ids:
+        for action_id in ids:
             with contextlib.suppress(Forbidden):
                 found.append(context.action(view, action_id).id)
         return found
 
-    ids, source = await context.read(in_reach), StoreSource(context.service.store)
-    events = await context.io_mode.offload(lambda: source.events_of(ids, request.show_names))
-    by_id = dict(zip(ids, events, strict=True))
-    return {"events": [by_id.get(action_id, []) for action_id in request.ids]}
+    own, source = await context.read(in_reach), StoreSource(context.service.store)
+    events = await context.io_mode.offload(lambda: source.events_of(own, show_names))
+    by_id = dict(zip(own, events, strict=True))
+    return {"events": [by_id.get(action_id, []) for action_id in ids]}
 
 
 def _bound(listed: list[Any]) -> None:

@@ -8,7 +8,7 @@ import attrs
 from wal_gateway.queries import LocalQueries, catalog, events, host_events
 from wal_gateway.queries.catalog import Query
 from wal_gateway.queries.serialization import to_json
-from wal_gateway.service.operations import READERS, Operation, Operations
+from wal_gateway.service.operations import READERS, Operation, Operations, request_class
 from wal_gateway.service.request_context import RequestContext
 
 
@@ -36,15 +36,8 @@ async def answer(context: RequestContext, query: Query, arguments: dict[str, Any
 
 
 def _operation(query: Query) -> Operation:
-    fields = {
-        each.name: attrs.field(
-            type=each.annotation,
-            default=attrs.NOTHING if each.default is each.empty else each.default,
-        )
-        for each in query.parameters.values()
-        if each.name not in Query.NOT_SENT
-    }
-    request_type = attrs.make_class(query.name.title().replace("_", ""), fields, kw_only=True)
+    sent = [each for each in query.parameters.values() if each.name not in Query.NOT_SENT]
+    request_type = request_class(query.name, sent)
 
     async def handler(context: RequestContext, request: Any) -> Any:
         found = await answer(context, query, attrs.asdict(request, recurse=False))

@@ -5,41 +5,19 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Aftermath, StoredAction
 from wal_gateway.client.wire import Forbidden
+from wal_gateway.gateway.names import valid_name
 from wal_gateway.records import kinds, states
 from wal_gateway.service import enforcement
-from wal_gateway.service.operations import CALLERS, Nothing, Operations
-from wal_gateway.service.request_context import RequestContext, name
+from wal_gateway.service.operations import CALLERS, Operations
+from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.routes.calls import report_on_attempt
 
 OPERATIONS = Operations()
 
 
 @attrs.frozen
-class AboutAction:
-    action_id: int
-    with_values: bool = True
-
-
-@attrs.frozen
-class AboutRun:
-    run_id: str
-
-
-@attrs.frozen
-class Search:
-    run_id: str | None = None
-    state: states.State | None = None
-    disposition: states.Disposition | None = None
-
-
-@attrs.frozen
 class Ids:
     ids: list[int]
-
-
-@attrs.frozen
-class Entries:
-    entries: list[int]
 
 
 @OPERATIONS.add(*CALLERS, "operator")
@@ -50,7 +28,7 @@ async def survey(context: RequestContext, request: m.Survey) -> m.Surveyed:
 
 
 @OPERATIONS.add(*CALLERS, "operator")
-async def aftermath(context: RequestContext, request: Nothing) -> Aftermath:
+async def aftermath(context: RequestContext) -> Aftermath:
     """The cut-off entries and the actions that recovery has to report and to settle."""
     return await context.io_mode.offload(context.authority().aftermath)
 
@@ -84,7 +62,7 @@ async def undo(context: RequestContext, request: m.Undo) -> m.Permit | m.Refusal
 async def _current_name(context: RequestContext, request: m.Settle | m.Undo) -> str:
     """Of the action's tool. An agent's token is held to what the policy says of that."""
     tool = (await context.read(lambda view: context.action(view, request.action_id))).tool
-    claimed = None if context.grant.role == "agent" else name(request.tool, "A tool's name")
+    claimed = None if context.grant.role == "agent" else valid_name(request.tool, "A tool's name")
     request.tool = claimed or enforcement.settings_for(context, tool).renamed_to or tool
     return request.tool
 
@@ -97,38 +75,37 @@ async def verdict(context: RequestContext, request: m.Verdict) -> None:
 
 
 @OPERATIONS.add(*CALLERS)
-async def mark_reported(context: RequestContext, request: Entries) -> None:
+async def mark_reported(context: RequestContext, entries: list[int]) -> None:
     """Say that a recovery has finished with these entries."""
-    authority = context.authority(
-        lambda view: [context.entry(view, each) for each in request.entries]
-    )
-    await authority.mark_reported(request.entries, context.io_mode)
+    authority = context.authority(lambda view: [context.entry(view, each) for each in entries])
+    await authority.mark_reported(entries, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS, "operator")
-async def action(context: RequestContext, request: AboutAction) -> StoredAction:
+async def action(context: RequestContext, action_id: int, with_values: bool = True) -> StoredAction:
     """One action, with its arguments and result in their stored form."""
-    read = context.authority(lambda view: context.action(view, request.action_id)).action
-    found = await context.io_mode.offload(
-        lambda: read(request.action_id, with_values=request.with_values)
-    )
-    if request.with_values and context.grant.role == "operator":
-        reading = kinds.PayloadRead([request.action_id], context.grant.sub)
+    read = context.authority(lambda view: context.action(view, action_id)).action
+    found = await context.io_mode.offload(lambda: read(action_id, with_values=with_values))
+    if with_values and context.grant.role == "operator":
+        reading = kinds.PayloadRead([action_id], context.grant.sub)
         await context.transact(lambda transaction: transaction.append(reading))
     return found
 
 
 @OPERATIONS.add(*CALLERS, "operator")
-async def action_ids(context: RequestContext, request: Search) -> Ids:
+async def action_ids(
+    context: RequestContext,
+    run_id: str | None = None,
+    state: states.State | None = None,
+    disposition: states.Disposition | None = None,
+) -> Ids:
     """The actions within the token's reach that match, oldest first."""
-    search, run_id = context.authority().action_ids, name(request.run_id, "A run's id")
-    return Ids(
-        await context.io_mode.offload(lambda: search(run_id, request.state, request.disposition))
-    )
+    search, run_id = context.authority().action_ids, valid_name(run_id, "A run's id")
+    return Ids(await context.io_mode.offload(lambda: search(run_id, state, disposition)))
 
 
 @OPERATIONS.add("orchestrator")
-async def standing_writes(context: RequestContext, request: AboutRun) -> Ids:
+async def standing_writes(context: RequestContext, run_id: str) -> Ids:
     """The writes of a run and its child runs that took effect, or may have; newest first."""
-    authority = context.authority(lambda view: context.run(view, request.run_id))
-    return Ids(await context.io_mode.offload(lambda: authority.standing_writes(request.run_id)))
+    authority = context.authority(lambda view: context.run(view, run_id))
+    return Ids(await context.io_mode.offload(lambda: authority.standing_writes(run_id)))

@@ -4,17 +4,11 @@ from typing import get_args
 
 import attrs
 
-from wal_gateway.service.operations import Nothing, Operations
+from wal_gateway.service.operations import Operations
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.tokens import Grant, IssuedToken, Role, TokenRequest
 
 OPERATIONS = Operations()
-
-
-@attrs.frozen
-class Revoke:
-    # The token itself, or its id.
-    token: str
 
 
 @attrs.frozen
@@ -28,7 +22,7 @@ class Identity(Grant):
 
 
 @OPERATIONS.add(*get_args(Role))
-async def whoami(context: RequestContext, request: Nothing) -> Identity:
+async def whoami(context: RequestContext) -> Identity:
     """What the token says, and how long a lease lasts."""
     await context.read(lambda view: None)
     return Identity(**attrs.asdict(context.grant), lease_seconds=context.service.lease_seconds)
@@ -41,7 +35,7 @@ async def issue_token(context: RequestContext, request: TokenRequest) -> IssuedT
 
 
 @OPERATIONS.add("orchestrator", "operator")
-async def revoke_token(context: RequestContext, request: Revoke) -> Revoked:
-    """Revoke a token, and all that it issued, on every replica at once."""
+async def revoke_token(context: RequestContext, token: str) -> Revoked:
+    """Revoke a token, given in full or by id, and all that it issued, on every replica at once."""
     tokens = context.service.tokens
-    return Revoked(await context.transact(lambda t: tokens.revoke(t, request.token, context.grant)))
+    return Revoked(await context.transact(lambda t: tokens.revoke(t, token, context.grant)))
