@@ -65,11 +65,11 @@ def test_the_host_header_must_be_loopback_or_a_given_name(site, replica):
 
 
 def test_a_host_pattern_is_refused(site):
-    from wal_gateway.console import console
+    from wal_gateway.console.app import Console
 
     Agent(site).ask()
     with site.store() as store, pytest.raises(GatewayError, match="takes one name"):
-        console(store, hosts=["*.example.test"])
+        Console(store, hosts=["*.example.test"])
 
 
 def test_only_a_persons_token_signs_in_and_only_by_post(site, replica):

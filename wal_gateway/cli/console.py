@@ -50,7 +50,7 @@ def require_the_extra() -> None:
     with o.server_extra("The console"):
         import uvicorn  # noqa: F401
 
-        import wal_gateway.console  # noqa: F401
+        import wal_gateway.console.app  # noqa: F401
 
 
 def serve(store: "Store", *, port: int, by: str, opens_browser: bool) -> None:
@@ -59,9 +59,9 @@ def serve(store: "Store", *, port: int, by: str, opens_browser: bool) -> None:
 
     import uvicorn
 
-    from wal_gateway.console import console
+    from wal_gateway.console.app import Console
 
-    app = console(store, by=by)
+    app = Console(store, by=by)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

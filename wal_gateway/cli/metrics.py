@@ -24,7 +24,5 @@ def metrics(
         from wal_gateway.observe.prometheus import exposition
 
         sys.stdout.buffer.write(exposition(found))
-    elif common.json:
-        output.print_json(found)
     else:
-        render.metrics(found.to_json())
+        common.print(found.to_json(), render.metrics)

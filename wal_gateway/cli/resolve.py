@@ -122,9 +122,8 @@ def _taken(
 
     found: list[Resolvable] = []
     for start in range(0, len(ids), MAX_LISTED):
-        found += queries.ask(
-            resolvable, applied=applied, action_ids=ids[start : start + MAX_LISTED]
-        )
+        some = ids[start : start + MAX_LISTED]
+        found += queries.ask(resolvable, applied=applied, action_ids=some)
     while not ids:
         after_id = found[-1].id if found else 0
         found += (page := queries.ask(resolvable, applied=applied, after_id=after_id, **selection))

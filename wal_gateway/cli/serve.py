@@ -62,7 +62,7 @@ def serve(
     with o.server_extra("The log service"):
         import uvloop
 
-        from wal_gateway.console import console
+        from wal_gateway.console.app import Console
         from wal_gateway.service import listener
         from wal_gateway.service.app import make_app
         from wal_gateway.service.limits import RequestLimits
@@ -109,7 +109,7 @@ def serve(
             lease_seconds=lease_seconds,
         )
         with contextlib.closing(service), Scheduler(service, jobs):
-            pages = console(
+            pages = Console(
                 service.store,
                 tokens=service.tokens,
                 hosts=console_host or (),

@@ -47,37 +47,29 @@ _MAX_REQUESTS = 256
 _log = logging.getLogger("wal_gateway")
 
 
-def console(
-    store: Store,
-    *,
-    tokens: Tokens | None = None,
-    hosts: Sequence[str] = (),
-    metrics: Callable[[], Metrics] | None = None,
-    by: str | None = None,
-) -> "Console":
+class Console:
     """An ASGI app, to run alone or to mount. It answers to loopback's names and to `hosts`.
 
     With `tokens`, observers and operators sign in with theirs. Without, `start_path` signs in one
     operator, named `by` or else as the OS user. `metrics` gives those that the log does not hold.
     """
-    if tokens is not None:
-        return Console(store, TokenSessions(store, tokens), "/", hosts, metrics)
-    session = LinkSession(store, operator_name(by))
-    return Console(store, session, f"/sign-in?code={session.code}", hosts, metrics)
 
-
-class Console:
     def __init__(
         self,
         store: Store,
-        sessions: Sessions,
-        start_path: str,
-        hosts: Sequence[str],
-        metrics: Callable[[], Metrics] | None,
+        *,
+        tokens: Tokens | None = None,
+        hosts: Sequence[str] = (),
+        metrics: Callable[[], Metrics] | None = None,
+        by: str | None = None,
     ) -> None:
-        self.start_path = start_path
-        self._sessions, self._metrics = sessions, metrics
-        self._takes_tokens = isinstance(sessions, TokenSessions)
+        self._sessions: Sessions
+        if tokens is None:
+            link = LinkSession(store, operator_name(by))
+            self._sessions, self.start_path = link, f"/sign-in?code={link.code}"
+        else:
+            self._sessions, self.start_path = TokenSessions(store, tokens), "/"
+        self._metrics, self._takes_tokens = metrics, tokens is not None
         self._hosts = security.known_hosts(hosts)
         self._indexer = Indexer(store)
         # Apart from the service's own threads, so that no page can hold up a call or a lease.

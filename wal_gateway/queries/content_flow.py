@@ -112,8 +112,7 @@ class ContentFlow:
             f"SELECT seq, run, root, type, action, content_hash, {schema.TAKEN_IN} FROM items "
             f"WHERE {source.condition} AND seq > :after ORDER BY seq LIMIT {_CHUNK}"
         )
-        for place, row in enumerate(
-            self._db.execute(query, {"key": source.key, "after": after}), 1
-        ):
+        rows = self._db.execute(query, {"key": source.key, "after": after})
+        for place, row in enumerate(rows, 1):
             entry = (row[0], source.through, next(self._order), _Item(*row), source)
             heapq.heappush(self._pending, (*entry, place == _CHUNK))

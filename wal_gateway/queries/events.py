@@ -1,7 +1,6 @@
 """Queries of events and metrics. Their answers never hold a payload."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated
 
 import attrs
@@ -15,6 +14,7 @@ from wal_gateway.queries import action_status, counters
 from wal_gateway.queries.catalog import query
 from wal_gateway.records.retention_kinds import LAST_CHECKPOINT
 from wal_gateway.store import Store
+from wal_gateway.store.derived_index import Progress
 
 # Of the control protocol, which is these queries.
 VERSION = 1
@@ -23,7 +23,6 @@ _AUDITED = ("policy_decision", "approval_decision", "policy_change")
 
 # Events are many and mostly passed on, so they stay in their JSON form.
 EventJson = Annotated[Json, Event]
-Progress = Callable[[int, int], None]
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""Appends the events that a host reports, and those of the service's own control commands."""
+"""Appends the events that a host reports, or the service does."""
 
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.observe import pseudonyms, vocabulary
@@ -6,12 +6,6 @@ from wal_gateway.observe.event import Json
 from wal_gateway.records.keys import Keys
 from wal_gateway.records.kinds import HostEvent
 from wal_gateway.store import Store, Transaction
-
-
-def record_command(store: Store, *, operation: str, role: str) -> None:
-    fields = {"operation": operation, "role": role}
-    command = {"family": "control_command", "severity": "info", "correlation": {}, "fields": fields}
-    append_host_events(store, events=[command])
 
 
 def append_host_events(store: Store, *, events: list[Json]) -> None:

@@ -12,18 +12,7 @@ from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.content_flow import ContentFlow, Exposure
 from wal_gateway.queries.index import lookups, open_index, schema
-from wal_gateway.queries.index.lookups import (
-    Action,
-    Context,
-    Item,
-    Repeat,
-    Result,
-    Run,
-    action_of,
-    fields_of,
-    item_of,
-    run_of,
-)
+from wal_gateway.queries.index.lookups import Action, Context, Item, Repeat, Result, Run
 from wal_gateway.store import Store
 from wal_gateway.store.derived_index import Progress
 from wal_gateway.store.keyfile import MissingKeys
@@ -162,7 +151,7 @@ def readers(store: Store, seq: int, after: int = 0) -> ReaderPage:
         page = list(itertools.islice(later, _READERS_A_PAGE + 1))
         shown = page[:_READERS_A_PAGE]
         return ReaderPage(
-            item_of(db, seq),
+            lookups.item_of(db, seq),
             content,
             [_reader(db, each) for each in shown],
             next=shown[-1].seq if len(page) > len(shown) else None,
@@ -189,7 +178,7 @@ def taken_in(store: Store, action_id: int, limit: int = 40) -> TakenIn:
             for rank in range(schema.Rank.OTHER + 1)
             for (seq,) in db.execute(sql, (run.root, rank, action_id, limit + 1))
         ]
-        items = [item_of(db, seq, with_labels=True) for seq in sorted(seqs[:limit])]
+        items = [lookups.item_of(db, seq, with_labels=True) for seq in sorted(seqs[:limit])]
     return TakenIn(items, run.root_id, more=len(seqs) > limit)
 
 
@@ -249,13 +238,14 @@ def _trace_content(db: sqlite3.Connection, digests: list[str], limit: int) -> Co
     return ContentTrace(
         [_input(db, seq) for seq in sorted(flow.origins)[:limit]],
         [_exposed_run(db, each) for each in exposures[:limit]],
-        [action_of(db, action) for action in shown],
+        [lookups.action_of(db, action) for action in shown],
         ContentTotals(len(flow.origins), len(exposures), len(is_read), writes),
     )
 
 
 def _exposed_run(db: sqlite3.Connection, exposure: Exposure) -> ExposedRun:
-    run, saw = fields_of(run_of(db, exposure.run_id)), item_of(db, exposure.seq)
+    run = lookups.fields_of(lookups.run_of(db, exposure.run_id))
+    saw = lookups.item_of(db, exposure.seq)
     return ExposedRun(**run, saw=saw, through_action=exposure.through_action)
 
 
@@ -266,17 +256,17 @@ def _reader(db: sqlite3.Connection, exposure: Exposure) -> Reader:
         room = _ACTIONS_A_READER + 1 - len(calls)
         calls += [action for (action,) in db.execute(sql, (exposure.root, exposure.seq, room))]
     return Reader(
-        **fields_of(_exposed_run(db, exposure)),
-        actions=[action_of(db, action) for action in sorted(calls[:_ACTIONS_A_READER])],
+        **lookups.fields_of(_exposed_run(db, exposure)),
+        actions=[lookups.action_of(db, action) for action in sorted(calls[:_ACTIONS_A_READER])],
         more=len(calls) > _ACTIONS_A_READER,
     )
 
 
 def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionTrace:
-    action = action_of(db, action_id)
-    runs = [run_of(db, action.run_id)]
+    action = lookups.action_of(db, action_id)
+    runs = [lookups.run_of(db, action.run_id)]
     while (parent := runs[-1].parent_run) is not None:
-        runs.append(run_of(db, parent))
+        runs.append(lookups.run_of(db, parent))
     enclosing = {run.run_id for run in runs}
     own: list[int] = []
     others: list[int] = []
@@ -297,7 +287,7 @@ def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionT
 
 
 def _input(db: sqlite3.Connection, seq: int) -> Input:
-    item = item_of(db, seq)
+    item = lookups.item_of(db, seq)
     if isinstance(item, Result | Repeat):
         return item
     assert isinstance(item, Context)
@@ -306,4 +296,4 @@ def _input(db: sqlite3.Connection, seq: int) -> Input:
         "AND type <> 'context' ORDER BY seq DESC LIMIT 1"
     )
     found = db.execute(sql, {"key": item.content_hash, "seq": seq}).fetchone()
-    return SourcedContext(**fields_of(item), produced_by=found and found[0])
+    return SourcedContext(**lookups.fields_of(item), produced_by=found and found[0])

@@ -48,9 +48,7 @@ def demo(
 def _open_console(log: Path, *, opens_browser: bool) -> None:
     from wal_gateway.cli.demo import inbox
 
-    with (
-        o.Common(str(log), keys=str(log / "keys.json")).open_store() as store,
-        inbox.filled(store, log),
-    ):
+    place = o.Common(str(log), keys=str(log / "keys.json"))
+    with place.open_store() as store, inbox.filled(store, log):
         say("Two more agents have read a poisoned invoice. One waits for you, and one was killed.")
         serve(store, port=0, by=o.operator(None), opens_browser=opens_browser)

@@ -17,10 +17,9 @@ def operations() -> Operations:
 
 
 async def record_command(context: RequestContext, operation: str) -> None:
-    store, role = context.service.store, context.grant.role
-    await context.io_mode.offload(
-        lambda: host_events.record_command(store, operation=operation, role=role)
-    )
+    store, fields = context.service.store, {"operation": operation, "role": context.grant.role}
+    command = {"family": "control_command", "severity": "info", "correlation": {}, "fields": fields}
+    await context.io_mode.offload(lambda: host_events.append_host_events(store, events=[command]))
 
 
 async def answer(context: RequestContext, query: Query, arguments: dict[str, Any]) -> Any:
