@@ -20,11 +20,17 @@ FOR_PEOPLE = re.compile(r"`|wal_gateway|\s--[a-z]|\w=|\w\(\)")
 PACKAGE = Path(wal_gateway.__file__).parent
 # Where a call's refusals are made. The service's own reach a model as one of the general texts.
 SOURCES = [
-    *(PACKAGE / "authority").glob("[cdr]*.py"),
-    *(PACKAGE / f"gateway/{name}.py" for name in ("arguments", "calls", "dispatch", "tools")),
-    PACKAGE / "policy/templates.py",
+    *(
+        PACKAGE / f"{name}.py"
+        for package, names in {
+            "authority": "context credentials decisions hold_messages",
+            "gateway": "adapter arguments call_errors calls dispatch tools",
+            "policy": "templates",
+            "proxy": "calls catalog http_server peers",
+        }.items()
+        for name in (f"{package}/{each}" for each in names.split())
+    ),
     *(PACKAGE / "integrations").rglob("*.py"),
-    *(PACKAGE / f"proxy/{name}.py" for name in ("calls", "catalog", "peers", "http_server")),
 ]
 SHOWN = {
     *(name for name, kind in vars(errors).items() if getattr(kind, "_for_model", "") is None),

@@ -18,8 +18,9 @@ from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, threads
 from wal_gateway.gateway.admitted import Admitted, Replayed
+from wal_gateway.gateway.arguments import MappingArguments
 from wal_gateway.gateway.calls import Call
-from wal_gateway.gateway.dispatch import Named, called_name
+from wal_gateway.gateway.dispatch import called_name
 from wal_gateway.gateway.failures import classify
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.runs import Position, Run
@@ -314,8 +315,7 @@ class Adapter:
             name = called_name(request.name)
             if len(self._tools) >= _MAX_CACHED_TOOLS:
                 self._tools.clear()
-            shape = Named.of(name, request.schema or {})
-            shape = attrs.evolve(shape, result_type=request.result_type)
+            shape = MappingArguments.of(name, request.schema or {}, result_type=request.result_type)
             tool = Tool(name, _run_by_the_framework, shape, Options(compare=request.compare))
             self._tools[name] = (request.schema, tool)
         return tool

@@ -1,11 +1,14 @@
-"""A function's arguments: bound to their names, converted for the log, and rebuilt from it."""
+"""A tool's arguments: bound to their names, converted for the log, and rebuilt from it."""
 
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
+
+import attrs
 
 from wal_gateway.errors import NOT_SET_UP, BadArguments
+from wal_gateway.gateway.json_schemas import argument_defaults, argument_types
 from wal_gateway.gateway.schemas import Schema, resolved_hints, schema_of
 from wal_gateway.records import values
 from wal_gateway.records.values.tags import TAG
@@ -167,3 +170,45 @@ class Parameters:
     @property
     def all_hints(self) -> Any:
         return tuple[tuple(self._hints.values())]  # type: ignore[misc]
+
+
+@attrs.frozen
+class MappingArguments:
+    """The shape of a tool whose arguments are one mapping, as a model gives them."""
+
+    name: str
+    schemas: Mapping[str, Mapping[str, Any]]
+    defaults: Mapping[str, Any]
+    # Picks the mapping out of an executor's own arguments. A framework hands over nothing else.
+    pick: Callable[..., Any] | None = None
+    has_hidden_input: bool = False
+    result_type: Any = Any
+    # The classes that recorded arguments may be rebuilt from.
+    all_hints: Any = Any
+
+    @property
+    def recorded_names(self) -> list[str]:
+        return sorted(self.schemas)
+
+    @classmethod
+    def of(cls, name: str, schema: Mapping[str, Any], **more: Any) -> Self:
+        return cls(name, argument_types(schema), argument_defaults(schema), **more)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """With the schema's defaults, as rules should see them."""
+        given = args[0] if self.pick is None else self.pick(args, kwargs)
+        given = {} if given is None else given
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+            raise BadArguments(
+                f"{self.name} did not run: its arguments must be a mapping of names to values, "
+                f"not {type(given).__name__}. If they arrive as JSON text, parse them first."
+            )
+        return {**given, **{name: v for name, v in self.defaults.items() if name not in given}}
+
+    def convert(self, bound: dict[str, Any], more_secret: Sequence[str] = ()) -> values.Json:
+        return convert_arguments(self.name, bound, more_secret)
+
+    def rebuild(self, tree: values.Json) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self.pick is None or self.has_hidden_input:
+            raise values.Unconvertible("its executor takes more than a name and arguments")
+        return (self.name, values.restore_exactly(tree, Any)), {}

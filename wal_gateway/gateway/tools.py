@@ -6,22 +6,19 @@ import inspect
 import json
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import attrs
 
 from wal_gateway.authority.actions import Action, StoredAction
 from wal_gateway.authority.messages import ToolCapabilities
 from wal_gateway.errors import NOT_SET_UP, BadArguments
-from wal_gateway.gateway.arguments import Parameters
+from wal_gateway.gateway.arguments import MappingArguments, Parameters
 from wal_gateway.gateway.failures import Matchers
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH
 from wal_gateway.policy.model import Effect, ToolSettings
 from wal_gateway.policy.templates import Template
 from wal_gateway.records import kinds, values
-
-if TYPE_CHECKING:
-    from wal_gateway.gateway.dispatch import Named
 
 Form = Literal["plain", "coroutine", "generator", "async_generator"]
 _NO_RESULT: Any = object()
@@ -109,7 +106,7 @@ class Tool:
     name: str
     function: Callable[..., Any]
     # How its arguments become stored ones, and back.
-    shape: "Parameters | Named"
+    shape: Parameters | MappingArguments
     options: Options = Options()
     hooks: Hooks = attrs.field(factory=Hooks)
     form: Form = attrs.field(
