@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from wal_gateway import exits as _exits
+from wal_gateway import exit_status as _exits
 from wal_gateway.errors import (
     AlreadyDone,
     ApprovalRequired,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from wal_gateway.gateway.error_classes import never_sent
     from wal_gateway.gateway.failures import NoEffect
     from wal_gateway.gateway.gateway import Gateway
-    from wal_gateway.gateway.reports import RecoveryReport, RollbackReport
+    from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
     from wal_gateway.gateway.runs import Run
     from wal_gateway.gateway.tools import Applied, NotApplied
     from wal_gateway.observe.journal import Journal
@@ -70,8 +70,8 @@ _HOMES = {
     "Journal": "observe.journal",
     "NoEffect": "gateway.failures",
     "NotApplied": "gateway.tools",
-    "RecoveryReport": "gateway.reports",
-    "RollbackReport": "gateway.reports",
+    "RecoveryReport": "gateway.recovery_reports",
+    "RollbackReport": "gateway.recovery_reports",
     "Run": "gateway.runs",
     "again": "gateway.current",
     "call_id": "gateway.current",

@@ -8,7 +8,7 @@ from sites import Site
 
 from wal_gateway.audit.verify import verify
 from wal_gateway.queries.index import operations
-from wal_gateway.retention import erase, hold
+from wal_gateway.retention import erase, legal_hold
 from wal_gateway.store.archive.blob_store import BlobStore
 
 POLICY = """
@@ -66,7 +66,7 @@ class Shop(Site):
         return self.do(operations.archive, self.place, before or now(), "olga", **options)
 
     def hold(self, run_id, **options):
-        return self.do(hold.hold, run_id=run_id, by="olga", **options)
+        return self.do(legal_hold.hold, run_id=run_id, by="olga", **options)
 
     def verify(self, **options):
         return self.do(verify, **options)

@@ -7,7 +7,7 @@ from sites import die
 from wal_gateway import AlreadyDone, Applied, ApprovalRequired, GatewayError, NotApplied
 from wal_gateway.audit.problems import Problem
 from wal_gateway.queries.index import operations
-from wal_gateway.retention import batches, erase, hold
+from wal_gateway.retention import batches, erase, legal_hold
 from wal_gateway.store import vacuum
 
 
@@ -112,17 +112,17 @@ def test_a_hold_covers_inner_runs_until_it_is_released(shop):
         refund("A-1")
     gateway.close()
     assert shop.hold("case", dry_run=True).changed
-    assert shop.do(hold.list_holds) == []
+    assert shop.do(legal_hold.list_holds) == []
     assert shop.hold("case", reason="in court").changed
     assert not shop.hold("case").changed
     assert shop.hold("inner", release=True).held_through == ["case"]
     for selection in ({}, {"run": "inner"}):
         assert shop.erase(**selection)["payloads"] == 0
-    [listed] = shop.do(hold.list_holds)
+    [listed] = shop.do(legal_hold.list_holds)
     assert (listed.run_id, listed.by, listed.reason) == ("case", "olga", "in court")
 
     shop.hold("case", release=True)
-    assert (shop.erase()["payloads"], shop.do(hold.list_holds)) == (4, [])
+    assert (shop.erase()["payloads"], shop.do(legal_hold.list_holds)) == (4, [])
 
 
 @pytest.mark.parametrize("meanwhile", ["hold", "rollback"])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from wal_gateway.authority import approvals, owners, recovery, refusals
+from wal_gateway.authority import approvals, hold_messages, owners, recovery
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import require_action, stored_value
 from wal_gateway.authority.context import StepContext
@@ -246,7 +246,7 @@ class _Repeats:
             self._log(match, "result", is_granted=True)
             return m.Replay(action.id, result, deferral=action.deferral)
         self._log(match, "already_done", is_granted=is_granted)
-        error = refusals.held(match, self._request, is_granted=is_granted)
+        error = hold_messages.held(match, self._request, is_granted=is_granted)
         return m.Replay(action.id, result, m.Explanation(str(error), error.for_model, error.hold))
 
     def _reconcile(self, match: Match) -> Answer | None:
@@ -281,12 +281,12 @@ class _Repeats:
         elif action.id in request.reconciled and not recovery.needs_operator(action):
             quiet_from = recovery.quiet_from(action, request.abilities)
             wait = quiet_from and (quiet_from - self._transaction.now) / 1e6
-        return m.Refusal(refusals.held(match, request, rule=rule, wait_seconds=wait))
+        return m.Refusal(hold_messages.held(match, request, rule=rule, wait_seconds=wait))
 
     def _conflict(self, holder: ActionRow) -> m.Refusal:
         match = self._outright(holder, by_key=True)
         self._log(match, "key_conflict", is_granted=False)
-        return m.Refusal(refusals.key_conflict(holder, self._matcher.is_same_call(holder)))
+        return m.Refusal(hold_messages.key_conflict(holder, self._matcher.is_same_call(holder)))
 
     def _is_new_name(self, action: ActionRow) -> bool:
         """In a shared run, an id is proof, so it names only the action that it began."""

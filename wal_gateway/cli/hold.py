@@ -11,7 +11,7 @@ from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from wal_gateway.retention.hold import HoldChange, PlacedHold
+    from wal_gateway.retention.legal_hold import HoldChange, PlacedHold
 
 
 def hold(

@@ -11,7 +11,7 @@ from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
-from wal_gateway.exits import is_failure
+from wal_gateway.exit_status import is_failure
 from wal_gateway.gateway import signatures
 from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.dispatch import Dispatcher, Schemas
@@ -33,7 +33,7 @@ from wal_gateway.store.location import StrPath, key_file, log_location, pinned
 
 if TYPE_CHECKING:  # imported on first use, as a call needs none of them
     from wal_gateway.gateway.recovery import Recovery
-    from wal_gateway.gateway.reports import RecoveryReport, RollbackReport
+    from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
     from wal_gateway.observe.metrics import Metrics
 
 Names = str | Iterable[str]
@@ -284,7 +284,7 @@ class Gateway:
             one_of("disposition", disposition, *get_args(states.Disposition))
         if state is not None:
             one_of("state", state, *get_args(states.State))
-        from wal_gateway.gateway.reports import listed
+        from wal_gateway.gateway.recovery_reports import listed
 
         recovery = self._recovery(with_policy=False)
         ids = recovery.session.authority.action_ids(run_id, state, disposition)

@@ -13,7 +13,7 @@ from wal_gateway.errors import Denied, GatewayError, LogUnavailable, OutcomeNotR
 from wal_gateway.gateway.attempt import Attempt
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.gateway.reports import RecoveryReport, RollbackReport, listed
+from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport, listed
 from wal_gateway.gateway.runs import Run
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import NOT_SET_UP, BadArguments, Denied, GatewayError
-from wal_gateway.exits import is_failure
+from wal_gateway.exit_status import is_failure
 from wal_gateway.gateway import process_kind
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session

@@ -12,7 +12,7 @@ from typing import Literal
 
 import attrs
 
-from wal_gateway import exits
+from wal_gateway import exit_status
 from wal_gateway.authority import embedded
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.messages import Report
@@ -71,7 +71,7 @@ class Session:
         self.held: set[object] = set()
         self._calls_ended = threading.Event()
         _open.add(self)
-        exits.watch_worker(_close_all)
+        exit_status.watch_worker(_close_all)
 
     def new_request(self) -> str:
         return str(next(self._requests))
@@ -120,7 +120,7 @@ class Session:
 def _reach_log(setup: Setup, owner: str) -> tuple[Authority, Source]:
     if isinstance(setup.log, Endpoint):
         from wal_gateway.client.authority import RemoteAuthority
-        from wal_gateway.gateway.service_source import ServiceSource
+        from wal_gateway.gateway.service_telemetry import ServiceSource
 
         remote = RemoteAuthority(setup.log, owner, setup.root)
         return remote, ServiceSource(remote.connection)
@@ -175,7 +175,7 @@ class Opener:
         """Unless told, it cuts runs off if an exception or a failing exit is under way."""
         self.telemetry.drain()
         if session := self.current:
-            session.close(cut_off=exits.is_failing() if cut_off is None else cut_off)
+            session.close(cut_off=exit_status.is_failing() if cut_off is None else cut_off)
 
 
 _open: set[Session] = set()
@@ -184,7 +184,7 @@ _opening: weakref.WeakKeyDictionary[Opener, threading.Lock] = weakref.WeakKeyDic
 
 def _close_all() -> None:
     """A session in mid-call stays open, and is found dead."""
-    cut_off = exits.has_failed()
+    cut_off = exit_status.has_failed()
     for opener in list(_opening):
         opener.telemetry.drain()
     for session in list(_open):

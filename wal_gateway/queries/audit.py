@@ -12,7 +12,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index.operations import prove as make_bundle
 from wal_gateway.queries.serialization import from_json
-from wal_gateway.retention import hold as holds
+from wal_gateway.retention import legal_hold as holds
 from wal_gateway.store import Store
 
 _PAGE_BYTES = 4 * 2**20

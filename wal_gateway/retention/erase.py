@@ -19,7 +19,7 @@ from wal_gateway.records.record import Record
 from wal_gateway.records.retention_kinds import UNSCRUBBED, Erased, Scrubbed
 from wal_gateway.retention import archive_files, batches, claim, rewrite
 from wal_gateway.retention.exemptions import Exemptions, runs_of
-from wal_gateway.retention.hold import require_run
+from wal_gateway.retention.legal_hold import require_run
 from wal_gateway.store import ArchiveNeeded, Store, Transaction, View
 from wal_gateway.store.index import retention
 from wal_gateway.store.index.rows import SegmentRow

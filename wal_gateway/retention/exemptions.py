@@ -7,7 +7,7 @@ from wal_gateway.audit.scan import decoded
 from wal_gateway.authority.approvals import has_lapsed
 from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
-from wal_gateway.retention.hold import held_runs
+from wal_gateway.retention.legal_hold import held_runs
 from wal_gateway.store import View
 
 Reason = Literal["held", "unsettled"]

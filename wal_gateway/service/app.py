@@ -25,8 +25,8 @@ from wal_gateway.records.states import IllegalStep
 from wal_gateway.service import openapi
 from wal_gateway.service.limits import Refused, RequestLimits
 from wal_gateway.service.operations import READERS, Operation
-from wal_gateway.service.positions import Positions
 from wal_gateway.service.request_context import RequestContext
+from wal_gateway.service.rewind_check import Positions
 from wal_gateway.service.routes import calls, events, queries, recovery, tokens
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import BadToken, Role

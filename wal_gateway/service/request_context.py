@@ -15,7 +15,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import valid_name
 from wal_gateway.io_mode import IOMode
 from wal_gateway.records import values
-from wal_gateway.service.positions import ClaimedPositions
+from wal_gateway.service.rewind_check import ClaimedPositions
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import Grant
 from wal_gateway.store import Transaction, View

@@ -92,7 +92,7 @@ def _import_clients(plan: Plan) -> None:
     """Not at the start, as they would make each fork for a log in a folder slower."""
     if "url" in plan.address:
         importlib.import_module("wal_gateway.client.authority")
-        importlib.import_module("wal_gateway.gateway.service_source")
+        importlib.import_module("wal_gateway.gateway.service_telemetry")
     elif isinstance(plan.address["log"], str):
         importlib.import_module("wal_gateway.store.postgres.database")
     gc.freeze()

@@ -15,7 +15,7 @@ with needs_extra("claude"):
 
     from wal_gateway.integrations.claude import connections, startup
     from wal_gateway.integrations.claude.hooks import Hooks
-    from wal_gateway.integrations.claude.uses import Tools
+    from wal_gateway.integrations.claude.tool_uses import Tools
 
 __all__ = ["guard"]
 

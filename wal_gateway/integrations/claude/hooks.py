@@ -8,8 +8,8 @@ import claude_agent_sdk as sdk
 from wal_gateway.integrations.claude import rewrites, tools
 from wal_gateway.integrations.claude.connections import Connection
 from wal_gateway.integrations.claude.sessions import Sessions, agent_of
+from wal_gateway.integrations.claude.tool_uses import ToolUses
 from wal_gateway.integrations.claude.tools import Input
-from wal_gateway.integrations.claude.uses import ToolUses
 from wal_gateway.integrations.conversations import Conversations, new_run_id
 
 _FAIL_CLOSED = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")
