@@ -40,7 +40,12 @@ _PAGES: dict[str, Page] = {
     "/events": health.events,
     "/health": health.health,
 }
-_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "times.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _MAX_REQUESTS = 256
 
