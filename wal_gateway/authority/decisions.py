@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority import approvals
+from wal_gateway.authority import approvals, halts
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.decision_inputs import facts_of
@@ -105,6 +105,8 @@ class Starter:
     def start(self, action: ActionRow) -> Start:
         """Decide an action's next attempt under today's policy, and start it if it may."""
         context, transaction, request = self.context, self.context.transaction, self.call.request
+        if halted := halts.refusal(context, action, request, self.caller.run_id):
+            return halted
         is_new, is_first = action.phase == "proposed", action.state == "not_started"
         decision = self._decide(action, charge=is_first)
         approved = decision.verdict == "ask" and approvals.covers(

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from wal_gateway.authority import approvals
+from wal_gateway.authority import approvals, halts
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.callers import AccessScope
@@ -19,6 +19,8 @@ _Move = kinds.Hook | kinds.QuarantineReason | Literal["abandon", "run_again", "w
 MAX_CRASHES = 3
 # These say only that nothing could settle the action then. A hook that can is still asked.
 _PROVISIONAL_QUARANTINES = (None, "no_hook", "tool_gone", "may_be_running")
+# They wait for it to be lifted. An attempt that was denied may have been denied by the halt.
+_STOPPED_BY_A_HALT = ("run_again", "compensate", "denied")
 
 
 def survey(
@@ -54,6 +56,11 @@ def settle(context: StepContext, request: m.Settle) -> m.Permit | m.RunAgain | P
         move = "reconcile" if action.phase == "reconciling" else "compensate"
     elif action.phase in states.UNSETTLED and not needs_operator(action):
         move = _next_move(action, request, transaction.now)
+        if move in _STOPPED_BY_A_HALT and halts.covering(
+            transaction, action, request.tool, action.run_id
+        ):
+            can_ask = capabilities and capabilities.reconcile and action.phase == "unknown"
+            move = "reconcile" if can_ask else "wait"
     else:
         return None
     if move == "run_again":

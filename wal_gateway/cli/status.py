@@ -7,6 +7,7 @@ import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
+from wal_gateway.cli.halt import print_halt
 from wal_gateway.cli.output import count, say
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def _print_status(found: "LogStatus") -> None:
             "log back; or check with the other side what ran, and run `wal-gateway accept-loss`.",
             colour="red",
         )
+    for halt in found.halts:
+        print_halt(halt)
     if jump := found.clock_jump:
         way = "forward" if jump.seconds > 0 else "back"
         sequel = ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
+from wal_gateway.authority.embedded import Authority
 from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
 from wal_gateway.exit_status import is_failure
@@ -35,6 +37,8 @@ if TYPE_CHECKING:  # imported on first use, as a call needs none of them
     from wal_gateway.gateway.recovery import Recovery
     from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
     from wal_gateway.observe.metrics import Metrics
+    from wal_gateway.queries import QueryClient
+    from wal_gateway.queries.halts import Halt
 
 Names = str | Iterable[str]
 _Matcher = type[BaseException] | Callable[[Any], bool]
@@ -348,6 +352,47 @@ class Gateway:
         """Refuse a waiting call, or take back an approval that has not been used."""
         return self._answer(m.Answer(_action_id(id), "rejected", operator_name(by), reason))
 
+    def halt(
+        self,
+        reason: str,
+        *,
+        principal: str | None = None,
+        run_id: str | None = None,
+        tool: str | None = None,
+        by: str | None = None,
+    ) -> "Halt":
+        """Stop the calls that match from starting, in every process. Without a match, stop all."""
+        from wal_gateway.queries.halts import halt
+
+        scope = {"principal": principal, "run_id": run_id, "tool": tool}
+        with self._queries() as queries:
+            return queries.ask(halt, reason=reason, by=operator_name(by), **scope)
+
+    def lift_halt(self, id: int | None = None, *, by: str | None = None) -> "list[Halt]":
+        """Lift one halt, or else all of them, and give those that were lifted."""
+        from wal_gateway.queries.halts import lift_halt
+
+        halt_id = None if id is None else _action_id(id, "A halt's")
+        with self._queries() as queries:
+            return queries.ask(lift_halt, by=operator_name(by), halt_id=halt_id)
+
+    def halts(self) -> "list[Halt]":
+        """The halts that are in force, oldest first."""
+        from wal_gateway.queries.halts import list_halts
+
+        with self._queries() as queries:
+            return queries.ask(list_halts)
+
+    def _queries(self) -> "AbstractContextManager[QueryClient]":
+        """They need no policy, so they work whatever state the rule files are in."""
+        from wal_gateway.queries import LocalQueries, RemoteQueries
+
+        if isinstance(log := self._runs.opener.setup.log, Endpoint):
+            return closing(RemoteQueries(log))
+        authority = self._recovery(with_policy=False).session.authority
+        assert isinstance(authority, Authority)
+        return nullcontext(LocalQueries(authority.store))
+
     def _answer(self, request: m.Answer) -> Action:
         run_sync(self._recovery(with_policy=False).session.authority.answer(request, SYNC))
         return self.action(request.action_id)
@@ -374,10 +419,10 @@ def _names(given: Names) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _action_id(id: int) -> int:
+def _action_id(id: int, whose: str = "An action's") -> int:
     """Ids travel through forms and command lines, so one that arrives as digits is taken too."""
     if isinstance(id, str) and id.isdecimal():
         return int(id)
     if isinstance(id, bool) or not isinstance(id, int):
-        raise TypeError(f"An action's id is an integer, not {type(id).__name__}.")
+        raise TypeError(f"{whose} id is an integer, not {type(id).__name__}.")
     return id

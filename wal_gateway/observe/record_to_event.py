@@ -23,6 +23,7 @@ _POLICY_REASONS = {
     "unreadable": "unreadable",
     "limit": "limit_exceeded",
     "narrowed": "narrowed",
+    "halted": "halted",
 }
 _CODES = frozenset(
     {"closed", "died", "vanished", "finished", "exception", "owner_gone", "approved", "rejected"}
@@ -36,7 +37,7 @@ _CODES = frozenset(
 )
 _SEVERITIES = {
     **dict.fromkeys(("denied", "rejected", "failed", "died", "vanished", "lost"), "warning"),
-    **dict.fromkeys(("cut_off", "key_conflict", "settling"), "warning"),
+    **dict.fromkeys(("cut_off", "key_conflict", "settling", "placed", "halted"), "warning"),
     **dict.fromkeys(("unknown", "quarantined", "stale", "hook_failed"), "error"),
 }
 # By a kind, or else by its prefix: family, component, origin, and what the event leaves out.
@@ -50,6 +51,7 @@ _HEADS: dict[str, tuple[str, str, str, tuple[str, ...]]] = {
     "recovery.resolved": ("recovery", "recovery", "operator", ()),
     "recovery": ("recovery", "recovery", "gateway", ()),
     "operator": ("operator_remark", "control", "operator", ("operator_text",)),
+    "halt": ("halt", "control", "operator", ("operator_text",)),
     "run": ("run", "run", "host", ()),
     "context": ("context", "run", "host", ("context_content",)),
     "policy": ("policy_change", "policy", "gateway", ()),

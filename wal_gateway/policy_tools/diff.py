@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import attrs
 
+from wal_gateway.authority import halts
 from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
 from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
@@ -125,6 +126,8 @@ class _Policies:
 
 def _as_recorded(view: View, record: Record, policies: _Policies, found: PolicyDiff) -> None:
     assert isinstance(record.body, kinds.Decided)
+    if record.body.reason == halts.REASON:  # no rule was read
+        return
     recalled = recall(view, record)
     policy = policies.of(view, record.body, recalled.base_dir) if recalled else None
     if policy is None or recalled is None:
@@ -221,6 +224,8 @@ class _Candidate:
         return [charge for charge in started.charges or () if charge[0] in unchanged]
 
     def _decide(self, view: View, record: Record, decided: kinds.Decided) -> None:
+        if decided.reason == halts.REASON:
+            return
         recalled = recall(view, record)
         if recalled is None:
             self.found.give_up(record, _GONE)

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from wal_gateway.authority import halts
 from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.decision_inputs import recall
 from wal_gateway.errors import GatewayError
@@ -169,6 +170,8 @@ def _explanation(
 ) -> Explained | Unexplained:
     """The last decision, made again."""
     assert action.decision_seq is not None
+    if decided.reason == halts.REASON:
+        return Unexplained(f"Halt {decided.constraints['halt_id']} denied it, so no rule was read.")
     try:
         recalled = recall(view, view.record(action.decision_seq))
         policy = limit_usage.stored_policy(view, decided.policy_digest)

@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+from wal_gateway.authority import halts
 from wal_gateway.authority.actions import require_action
 from wal_gateway.authority.decision_inputs import policy_of, recall
 from wal_gateway.errors import GatewayError
@@ -52,6 +53,10 @@ def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
         assert action.decision_seq is not None
         record = view.record(action.decision_seq)
         assert isinstance(record.body, kinds.Decided)
+        if record.body.reason == halts.REASON:
+            message = f"Halt {record.body.constraints['halt_id']} denied it, so no rule was read."
+            head = action.tool, action.principal, "deny", None, halts.REASON, message
+            return DecisionDetail(*head, {}, [], action_id, record.body.policy_digest, {})
         recalled = recall(view, record)
         policy = policy_of(view, record.body, recalled.base_dir) if recalled else None
     if recalled is None or policy is None:

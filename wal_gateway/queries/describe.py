@@ -41,6 +41,7 @@ _SENTENCES = {
     "tool.digested": "its log was migrated while it was open",
     "tool.paused": "attempt {attempt} stopped to wait for a person",
     "tool.undelivered": "its caller was interrupted before it got the result",
+    "tool.halted": "halt {halt_id} kept it from starting",
     "tool.abandoned": "{reason}",
     "recovery.lost": "its process went away",
     "recovery.started": "{hook} hook",
@@ -108,6 +109,8 @@ def _decision(record: Fields) -> str:
     source = f"the {'limit' if reason == 'limit' else 'rule'} {rule}"
     if rule is None:
         source = "the run's tools=" if reason == "narrowed" else "default"
+    if reason == "halted":
+        source = f"halt {record['constraints']['halt_id']}"
     words = f"{record['decision']}, by {source}"
     if record.get("approved_by"):
         words += f"; approved by {record['approved_by']}"

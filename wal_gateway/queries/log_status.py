@@ -6,6 +6,7 @@ from wal_gateway.authority.actions import moment
 from wal_gateway.queries.action_status import GROUPS, Statuses
 from wal_gateway.queries.actions import ActionSummary, summary_fields
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.halts import Halt, halts_in
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Store, View, clock
 
@@ -45,11 +46,12 @@ class LogStatus:
     clock_jump: ClockJump | None
     stale_policy: bool
     signs_of_loss: list[str]
+    halts: list[Halt]
 
     @property
     def needs_attention(self) -> bool:
         waiting = self.unknown or self.holding or self.awaiting_approval
-        return bool(waiting or self.stale_policy or self.signs_of_loss)
+        return bool(waiting or self.stale_policy or self.signs_of_loss or self.halts)
 
 
 @query()
@@ -88,6 +90,7 @@ def status(store: Store) -> LogStatus:
             clock_jump=_clock_jump(view),
             stale_policy=statuses.is_policy_stale,
             signs_of_loss=signs_of_loss,
+            halts=halts_in(view),
         )
 
 

@@ -9,7 +9,7 @@ import attrs
 import orjson
 
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.records import retention_kinds  # noqa: F401 - it registers kinds
+from wal_gateway.records import halt_kinds, retention_kinds  # noqa: F401 - they register kinds
 from wal_gateway.records.fields import NotAllowed, exactly, from_fields, to_fields
 from wal_gateway.records.kinds import BODY_TYPES, Body
 
