@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wal_gateway.policy import language, templates
+from wal_gateway.policy import fact_builder, language, templates
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
@@ -48,6 +48,7 @@ class Builder:
         )
         if not self._problems:  # else the rule may be in a part that could not be read
             self._check_tested_rules(contents)
+            fact_builder.check_names(contents, self._problems)
         return contents
 
     def _default(self, files: Sequence[Entry]) -> Verdict:
@@ -153,7 +154,7 @@ class Builder:
 
         source: Scalar = entry[key]
         try:
-            return compiled(source.text, gives_number=key == "sum")
+            return compiled(source.text, "number" if key == "sum" else "boolean")
         except BadExpression as bad:
             self._problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
             return None
@@ -171,6 +172,10 @@ class Builder:
             compared=self._claims("`compare` list", compared),
             errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
             renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
+            facts={
+                name: self._claims(f"fact `{name}`", specs)
+                for name, specs in fact_builder.specs_in(entries, self._problems).items()
+            },
         )
 
     def _renamed(self, entries: Sequence[Entry]) -> dict[str, str]:

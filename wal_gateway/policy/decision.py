@@ -1,9 +1,11 @@
 """From the rules and limits for one tool to a decision."""
 
+import re
 from collections.abc import Sequence
 
 import attrs
 
+from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import in_scope
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.limits import Limit
@@ -66,7 +68,7 @@ class RuleSet:
     ) -> Decision:
         message = f"{_opening(self.default, call)}: no rule allows it."
         for rule, outcome in doubts[:3]:
-            message += f" The rule '{rule.id}' could not be evaluated: {outcome.cause}."
+            message += f" The rule '{rule.id}' could not be evaluated: {_for_model(outcome)}."
         terms = (_DEFAULT_TERMS, *(rule.terms for rule, _ in unreadable))
         return Decision(
             self.default, None, "default", message, terms=terms if self.default == "ask" else ()
@@ -79,7 +81,10 @@ class RuleSet:
         charges: list[Charge] = []
         hits: dict[Verdict, list[_Hit]] = {}
         for limit in self.limits:
-            outcome, spent = limit.test(call, facts)
+            try:
+                outcome, spent = limit.test(call, facts)
+            except FactPending:  # there may be room
+                continue
             charges += spent
             if outcome.cause:
                 errors[limit.id] = outcome.cause
@@ -116,7 +121,7 @@ def _refusal(verdict: Verdict, hits: list[_Hit], call: PolicyInput) -> Decision:
     named = f"the {'limit' if isinstance(decider, Limit) else 'rule'} '{decider.id}'"
     if outcome.status == "unevaluable" or outcome.status == "unreadable":
         decision.reason = outcome.status
-        decision.message += f", as {named} could not be evaluated: {outcome.cause}."
+        decision.message += f", as {named} could not be evaluated: {_for_model(outcome)}."
     elif isinstance(decider, Limit):
         decision.reason = "limit"
         decision.message += f": it would pass {named}."
@@ -125,6 +130,13 @@ def _refusal(verdict: Verdict, hits: list[_Hit], call: PolicyInput) -> Decision:
     if isinstance(decider, Rule) and decider.message:
         decision.message += f" {decider.message}"
     return decision
+
+
+def _for_model(outcome: RuleResult) -> str | None:
+    """That a fact lacks a field, or is null, is itself something that the model must not learn."""
+    if re.search(r"(?<![\w.])facts\b", outcome.cause or ""):
+        return "a fact that it needs is not available"
+    return outcome.cause
 
 
 def _stricter(first: Decision, second: Decision) -> Decision:

@@ -8,6 +8,7 @@ import attrs
 
 from wal_gateway.policy import model
 from wal_gateway.policy.decision import RuleSet
+from wal_gateway.policy.facts import NOT_LOOKED_UP, PENDING, Fact, FactSpec
 from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.history_reads import Facts, NotRecorded
 from wal_gateway.policy.limits import Limit
@@ -63,6 +64,7 @@ class _ForTool:
     settings: model.ToolSettings
     credential: model.CredentialSpec | None
     path_tests: tuple[ArgumentTest, ...]
+    facts: tuple[FactSpec, ...]
 
 
 class Policy:
@@ -80,6 +82,9 @@ class Policy:
 
     def credential(self, tool: str) -> model.CredentialSpec | None:
         return self._for_tool(tool).credential
+
+    def facts(self, tool: str) -> tuple[FactSpec, ...]:
+        return self._for_tool(tool).facts
 
     def reads_paths(self, tool: str) -> bool:
         return bool(self._for_tool(tool).path_tests)
@@ -112,16 +117,26 @@ class Policy:
 
     def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""
-        return self._for_tool(call.tool).rule_set.decide(call, Facts(history), charge=charge)
+        for_tool, read = self._for_tool(call.tool), Facts(history)
+        rule_set, specs = for_tool.rule_set, for_tool.facts
+        if not specs or all(spec.name in call.facts for spec in specs):
+            return rule_set.decide(call, read, charge=charge)
+        at_best = rule_set.decide(_filled(call, specs, PENDING), read, charge=charge)
+        if at_best.verdict == "deny":
+            return at_best
+        decision = rule_set.decide(_filled(call, specs, NOT_LOOKED_UP), read, charge=charge)
+        decision.wants_facts, decision.is_provisional = True, decision != at_best
+        return decision
 
     def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
         rule_set, facts = self._for_tool(call.tool).rule_set, Facts(history)
+        filled = _filled(call, self.facts(call.tool), NOT_LOOKED_UP)
         findings = [
-            _finding(rule, attrs.evolve(call, principal=principal), facts)
+            _finding(rule, attrs.evolve(filled, principal=principal), facts)
             for principal in dict.fromkeys((call.principal, *call.outer_principals))
             for rule in (*rule_set.denies, *rule_set.asks, *rule_set.allows)
         ]
-        findings += [_finding(limit, call, facts) for limit in rule_set.limits if charge]
+        findings += [_finding(limit, filled, facts) for limit in rule_set.limits if charge]
         return Explanation(self.decide(call, history, charge=charge), tuple(findings))
 
     def _gather(self, tool: str) -> _ForTool:
@@ -134,14 +149,19 @@ class Policy:
             contents.tools.settings(tool),
             contents.credentials.of(tool),
             tuple(test for rule in rules for test in rule.arguments if test.kind == "path"),
+            contents.tools.facts(tool),
         )
+
+
+def _filled(call: PolicyInput, specs: tuple[FactSpec, ...], stand_in: Fact) -> PolicyInput:
+    return attrs.evolve(call, facts={s.name: call.facts.get(s.name, stand_in) for s in specs})
 
 
 def _finding(tested: Rule | Limit, call: PolicyInput, facts: Facts) -> Finding:
     try:
         found = tested.test(call, facts)
     except NotRecorded:
-        found = RuleResult("unevaluable", None, "it needs a fact that the decision did not record")
+        found = RuleResult("unevaluable", None, "it reads history that the decision did not record")
     outcome = found if isinstance(found, RuleResult) else found[0]
     return Finding(
         tested.id,

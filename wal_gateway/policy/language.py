@@ -117,6 +117,27 @@ _LIMIT = Struct(
     },
     synonyms={"window": "per", "limit": "max", "count": "max", "name": "id"},
 )
+_FACT = Struct(
+    "a fact",
+    {
+        "lookup": Key(
+            _NAME,
+            "A function given to Gateway(lookups=), or a read tool behind the proxy.",
+            required=True,
+        ),
+        "with": Key(
+            shapes.ValueOrMap(MapOf("parameter names with CEL expressions", _NAME, _CEL)),
+            "A CEL expression for the lookup's argument, or one for each parameter by name.",
+        ),
+        "timeout": Key(shapes.DURATION, "How long the lookup may take. The default is 5s."),
+    },
+    synonyms={"tool": "lookup", "from": "lookup", "args": "with", "key": "with", "by": "with"},
+)
+_FACTS = MapOf(
+    "names with lookups, such as `order: {lookup: orders, with: args.order_id}`",
+    text("a fact's name", r"^[A-Za-z_][A-Za-z0-9_]*$", "Use letters, digits and `_`."),
+    _FACT,
+)
 _TOOL = Struct(
     "a `tools` entry",
     {
@@ -133,6 +154,7 @@ _TOOL = Struct(
         ),
         "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
         "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
+        "facts": Key(_FACTS, "What to look up for each call. Conditions read `facts.NAME`."),
     },
     synonyms={"name": "tools", **dict.fromkeys(("was", "alias", "renamed_from"), "formerly")},
 )
@@ -165,6 +187,7 @@ _CALL_KEYS = {
     "principal": Key(_NAME, "For whom the run acts."),
     "target": Key(text("a target", longest=16384), "The target that the tool itself declares."),
     "effect": Key(_EFFECT, "The effect that the tool itself declares. The default is write."),
+    "facts": Key(Data(), "What the tool's lookups find, by the name of the fact."),
 }
 _TEST = Struct(
     "a test",

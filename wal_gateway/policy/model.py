@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 
 import attrs
 
+from wal_gateway.policy.facts import Fact
+
 Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "ask", "deny"]
 Errors = Literal["failed", "unknown", "no_effect"]
@@ -87,6 +89,8 @@ class PolicyInput:
     # For a tool on another host: where relative patterns start there, or "" if nobody knows. A
     # pattern's `~` and links are then looked up in `paths`.
     root: str | None = None
+    # What has been looked up of the tool's `facts:`.
+    facts: Mapping[str, Fact] = attrs.field(factory=dict)
 
 
 class History(Protocol):
@@ -147,3 +151,7 @@ class Decision:
     charges: tuple[Charge, ...] = ()
     # Everything outside the policy and the arguments that the decision read, as JSON.
     facts: Mapping[str, Any] = attrs.field(factory=dict)
+    # The call lacks some of its tool's facts, and is not one that is denied whatever they are.
+    wants_facts: bool = False
+    # Those facts could change the decision, which took them as unevaluable.
+    is_provisional: bool = False

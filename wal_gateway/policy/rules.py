@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from wal_gateway.policy.diagnostics import Position, Unevaluable
+from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
@@ -138,6 +139,8 @@ class Rule:
             return so_far if self.when is None or self.when.holds(call, facts) else _FALSE
         except Unevaluable as error:
             return _both(so_far, RuleResult("unevaluable", "when", str(error)))
+        except FactPending:  # whichever answer is best for the call
+            return _FALSE if self.verb == "deny" else so_far
 
 
 def _both(first: RuleResult, second: RuleResult) -> RuleResult:

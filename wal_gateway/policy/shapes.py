@@ -189,6 +189,20 @@ class MapOf:
         }
 
 
+@attrs.frozen(eq=False, repr=False)
+class ValueOrMap:
+    """A mapping, or a single value that stands without a key."""
+
+    map: MapOf
+
+    def read(self, node: Node, name: str, problems: Problems) -> Any:
+        shape = self.map if isinstance(node, Pairs) else self.map.value
+        return shape.read(node, name, problems)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [self.map.value.schema(), self.map.schema()]}
+
+
 class Data:
     """A mapping of any values, typed as JSON would type them."""
 

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from wal_gateway.policy.diagnostics import Position
+from wal_gateway.policy.facts import FactSpec
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, ToolSettings
 
@@ -67,6 +68,11 @@ class Tools:
     _errors: Claims[Errors]
     # Former name -> present name.
     renamed: Mapping[str, str]
+    # By the fact's name.
+    _facts: Mapping[str, Claims[FactSpec]] = attrs.field(factory=dict)
+
+    def facts(self, tool: str) -> tuple[FactSpec, ...]:
+        return tuple(filter(None, (claims.of(tool) for claims in self._facts.values())))
 
     def settings(self, tool: str) -> ToolSettings:
         entries = self._entries.find(tool)

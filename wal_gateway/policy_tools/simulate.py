@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.policy import Policy
+from wal_gateway.policy.facts import Fact
 from wal_gateway.policy.model import Charge, Decision, Effect, PolicyInput
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy.trust import occurs_whole
@@ -64,6 +65,7 @@ def make_call(
     target: str | None = None,
     effect: Effect | None = None,
     schemas: Mapping[str, Mapping[str, Any]] | None = None,
+    facts: Mapping[str, Any] | None = None,
 ) -> PolicyInput:
     """`target` and `effect` are the tool's own claims, over which the policy's `tools:` wins.
 
@@ -85,4 +87,5 @@ def make_call(
         schemas or {},
         policy.resolve_paths(tool, visible, policy.base_dir),
         RUN_ID,
+        facts={name: Fact(value) for name, value in (facts or {}).items()},
     )

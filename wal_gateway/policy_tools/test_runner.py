@@ -101,6 +101,7 @@ class _Test:
             target=entry.text("target"),
             effect=entry.get("effect"),
             schemas=self.tools.get(entry["tool"].text),
+            facts=entry.get("facts"),
         )
 
     def _failure(self, explanation: Explanation) -> str | None:

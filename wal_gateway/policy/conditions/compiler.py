@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
@@ -18,7 +18,8 @@ from wal_gateway.policy.model import Effect
 from wal_gateway.text import did_you_mean
 
 _Type = cel.Type
-_NAMES = ("args", *CONTEXT, "run.calls", "run.trusts")
+Gives = Literal["boolean", "number", "any"]
+_NAMES = ("args", "facts", *CONTEXT, "run.calls", "run.trusts")
 _FUNCTIONS = (
     *("size", "has", "all", "exists", "exists_one", "map", "filter", "matches", "contains"),
     *("startsWith", "endsWith", "lowerAscii", "upperAscii", "split", "trim", "replace", "join"),
@@ -58,6 +59,7 @@ def environment() -> Any:
         variables={
             **dict.fromkeys(CONTEXT, _Type.STRING),
             "args": _Type.Map(_Type.STRING, _Type.DYN),
+            "facts": _Type.Map(_Type.STRING, _Type.DYN),
             "target": _Type.DYN,
             "now": _Type.TIMESTAMP,
             "run.depth": _Type.INT,
@@ -68,15 +70,15 @@ def environment() -> Any:
     )
 
 
-def parse(source: str, *, gives_number: bool) -> Expr:
+def parse(source: str, gives: Gives) -> Expr:
     try:
         result = environment().compile(source).return_type().name()
         tree = trees.decode(environment().compile(source, disable_check=True).serialize())
     except RuntimeError as error:
         raise _explained(source, str(error)) from None
-    if gives_number and result not in ("DYN", "INT", "UINT", "DOUBLE"):
+    if gives == "number" and result not in ("DYN", "INT", "UINT", "DOUBLE"):
         raise BadExpression(0, "`sum` must give a number", "Write something like `args.amount`.")
-    if not gives_number and result not in ("DYN", "BOOL"):
+    if gives == "boolean" and result not in ("DYN", "BOOL"):
         suggestion = "Compare it with something, and see that it is not quoted twice."
         raise BadExpression(0, f"`when` must give true or false, not {result.lower()}", suggestion)
     for part in tree.walk():

@@ -8,9 +8,10 @@ from typing import Any
 from cel_expr_python import cel
 
 from wal_gateway.policy.conditions import compiler, functions, schemas, values
-from wal_gateway.policy.conditions.inputs import ArgumentInput
-from wal_gateway.policy.conditions.rewriter import Rewriter, argument_path
+from wal_gateway.policy.conditions.inputs import FactInput, PathInput
+from wal_gateway.policy.conditions.rewriter import Rewriter, path_input
 from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import PolicyInput
 
@@ -30,9 +31,9 @@ _KNOWN_ERRORS = (
 class Expression:
     """Raises BadExpression when it is made, and Unevaluable when it is evaluated."""
 
-    def __init__(self, source: str, *, gives_number: bool = False) -> None:
+    def __init__(self, source: str, gives: compiler.Gives = "boolean") -> None:
         self.source = source
-        self.tree = compiler.parse(source, gives_number=gives_number)
+        self.tree = compiler.parse(source, gives)
         rewriter = Rewriter()
         rewritten = rewriter.rewrite(self.tree)
         self.variables = rewriter.variables
@@ -41,8 +42,10 @@ class Expression:
         self._run_functions = {p.name for p in parts if p.kind == "call"} & functions.RUN_NAMES
         numbers = (part.value for part in parts if values.is_number(part.value))
         self._long_types = {type(n) for n in numbers if abs(n) >= values.LARGEST_EXACT}
-        path = argument_path(self.tree)
-        self._sole_argument = ArgumentInput(path) if path else None
+        sole = path_input(self.tree)
+        self._sole_argument = sole if sole and sole.path else None
+        reads = (read for read in self.variables if isinstance(read, FactInput))
+        self.fact_names = frozenset(name for read in reads for name in read.path[:1])
 
     def constant(self) -> bool | None:
         """What it gives whatever the call, or None if that depends."""
@@ -71,18 +74,32 @@ class Expression:
             raise Unevaluable(f"{name} is {schemas.noun(result)}, not a number")
         return values.exact(result)
 
+    def value(self, call: PolicyInput, facts: Facts) -> Any:
+        """Of any type. An argument or a fact that stands alone is given as it is."""
+        if self._sole_argument is None:
+            return self._evaluate(call, facts)
+        try:
+            return self._sole_argument.exactly(call)
+        except Unevaluable as error:
+            raise Unevaluable(f"{self._sole_argument.name} {error}") from None
+
     def _evaluate(self, call: PolicyInput, facts: Facts) -> Any:
         data, causes, converter = {}, {}, values.Converter()
+        is_pending = False
         for read, variable in self.variables.items():
             try:
                 data[variable] = read.read(call, facts, converter)
             except Unevaluable as error:
                 causes[variable] = f"{read.name} {error}"
+            except FactPending:
+                is_pending = True
         if converter.long_types and len(converter.long_types | self._long_types) > 1:
             raise Unevaluable("an integer is too large to be compared exactly with a double")
         result = self._run(data, facts)
         value = result.plain_value()
         if isinstance(value, str) and result.type() == cel.Type.ERROR:
+            if is_pending:
+                raise FactPending
             raise Unevaluable(self._cause(value, causes, data))
         return value
 
@@ -106,21 +123,21 @@ class Expression:
             given = (
                 f"{read.name} is {_noun(data[variable])}"
                 for read, variable in self.variables.items()
-                if isinstance(read, ArgumentInput) and variable in data and not read.presence
+                if isinstance(read, PathInput) and variable in data and not read.presence
             )
             return "; ".join(dict.fromkeys([_misapplied(*overload.groups("")), *given]))
         known = (why for sign, why in _KNOWN_ERRORS if re.match(rf'(?i)[^"]*?(?:{sign})', error))
         return next(known, "a function was given a value that it cannot take")
 
 
-_in_use = weakref.WeakValueDictionary[tuple[str, bool], Expression]()
+_in_use = weakref.WeakValueDictionary[tuple[str, str], Expression]()
 
 
-def compiled(source: str, *, gives_number: bool) -> Expression:
+def compiled(source: str, gives: compiler.Gives) -> Expression:
     """Shared with any policy that is still in use, so a reload compiles only what was edited."""
-    found = _in_use.get((source, gives_number))
+    found = _in_use.get((source, gives))
     if found is None:
-        found = _in_use[source, gives_number] = Expression(source, gives_number=gives_number)
+        found = _in_use[source, gives] = Expression(source, gives)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -10,6 +10,7 @@ from wal_gateway.policy.conditions import schemas
 from wal_gateway.policy.conditions.schemas import Schema
 from wal_gateway.policy.conditions.values import Converter
 from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.facts import PENDING, Fact, FactPending
 from wal_gateway.policy.history_reads import Facts
 from wal_gateway.policy.model import PolicyInput
 
@@ -36,9 +37,10 @@ class ContextInput:
 
 
 @attrs.frozen
-class ArgumentInput:
-    """An argument, or a field of one. With no `path`, all the arguments."""
+class PathInput:
+    """A member of the mapping `root`, or a field of one. With no `path`, the whole mapping."""
 
+    root: ClassVar[str]
     path: tuple[str, ...]
     # Whether only its presence is asked.
     presence: bool = False
@@ -48,15 +50,15 @@ class ArgumentInput:
 
     @property
     def name(self) -> str:
-        return ".".join(("args", *self.path[: -1 if self.presence else None]))
+        return ".".join((self.root, *self.path[: -1 if self.presence else None]))
 
     def read(self, call: PolicyInput, facts: Facts, converter: Converter) -> Any:
         if self.presence:
-            holder, _ = _find(call, self.path[:-1])
+            holder, _ = self._find(call, self.path[:-1])
             if not isinstance(holder, Mapping):
                 raise Unevaluable(f"is {schemas.noun(holder)}, which has no fields")
             return self.path[-1] in holder
-        value, schema = _find(call, self.path)
+        value, schema = self._find(call, self.path)
         converted = converter.convert(value, schema)
         if self.compared_with and value is not None:
             self._check_comparable(value, schema)
@@ -64,7 +66,7 @@ class ArgumentInput:
 
     def exactly(self, call: PolicyInput) -> Any:
         """The value as it was given, if it is of the declared type."""
-        value, schema = _find(call, self.path)
+        value, schema = self._find(call, self.path)
         if schema:
             schemas.narrowed(schema, value)
         return value
@@ -77,8 +79,47 @@ class ArgumentInput:
             wanted = " or a ".join(sorted(self.compared_with))
             raise Unevaluable(f"is {schemas.noun(value)}, and is compared with a {wanted}")
 
+    def _find(self, call: PolicyInput, path: tuple[str, ...]) -> tuple[Any, Schema | None]:
+        raise NotImplementedError
 
-Input = ContextInput | ArgumentInput
+
+@attrs.frozen
+class ArgumentInput(PathInput):
+    root = "args"
+
+    def _find(self, call: PolicyInput, path: tuple[str, ...]) -> tuple[Any, Schema | None]:
+        return _find(call, path)
+
+
+@attrs.frozen
+class FactInput(PathInput):
+    root = "facts"
+
+    def _find(self, call: PolicyInput, path: tuple[str, ...]) -> tuple[Any, Schema | None]:
+        if not path:
+            # `has(facts.x)` is no way to take a failed lookup for an answer.
+            names = [name for name in call.facts if self.path[:1] in ((), (name,))]
+            return {name: self._value(name, call.facts[name]) for name in names}, None
+        if path[0] not in call.facts:
+            raise Unevaluable("is not among the `facts:` of this tool")
+        value = self._value(path[0], call.facts[path[0]])
+        for name in path[1:]:
+            if not isinstance(value, Mapping) or name not in value:
+                raise Unevaluable("is missing")
+            value = value[name]
+        return value, None
+
+    def _value(self, name: str, fact: Fact) -> Any:
+        if fact is PENDING:
+            raise FactPending
+        if fact.failure is None:
+            return fact.value
+        is_whole = self.name == f"facts.{name}"
+        raise Unevaluable(fact.failure if is_whole else f"is unknown: {name} {fact.failure}")
+
+
+PATH_INPUTS: tuple[type[PathInput], ...] = (ArgumentInput, FactInput)
+Input = ContextInput | PathInput
 
 
 def family(json_type: str) -> str:

@@ -7,7 +7,14 @@ the clauses that need it. Arithmetic on doubles becomes a call of ours, which is
 import attrs
 
 from wal_gateway.policy.conditions import schemas
-from wal_gateway.policy.conditions.inputs import CONTEXT, ArgumentInput, ContextInput, Input, family
+from wal_gateway.policy.conditions.inputs import (
+    CONTEXT,
+    PATH_INPUTS,
+    ContextInput,
+    Input,
+    PathInput,
+    family,
+)
 from wal_gateway.policy.conditions.tree import Expr
 
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide"}
@@ -16,18 +23,28 @@ RUN_FUNCTIONS = {"calls": "@calls", "trusts": "@trusts"}
 _FALSE = Expr("constant", value=False, encoded_constant=b"\x10\x00")
 
 
-def argument_path(tree: Expr, bound: frozenset[str] = frozenset()) -> tuple[str, ...] | None:
+def argument_path(
+    tree: Expr, bound: frozenset[str] = frozenset(), root: str = "args"
+) -> tuple[str, ...] | None:
     """("a", "b") for `args.a.b` or `args["a"].b`. `bound` are the loop variables in scope."""
     if tree.kind == "name":
-        return () if tree.name.lstrip(".") == "args" and tree.name not in bound else None
+        return () if tree.name.lstrip(".") == root and tree.name not in bound else None
     if tree.kind == "select":
         field = tree.name
     elif tree.name == "_[_]" and _is_text(tree.children[1]):
         field = tree.children[1].value
     else:
         return None
-    holder = argument_path(tree.children[0], bound)
+    holder = argument_path(tree.children[0], bound, root)
     return None if holder is None else (*holder, field)
+
+
+def path_input(tree: Expr, bound: frozenset[str] = frozenset()) -> PathInput | None:
+    """What `args.a.b` or `facts.a.b` reads."""
+    for kind in PATH_INPUTS:
+        if (path := argument_path(tree, bound, kind.root)) is not None:
+            return kind(path, offset=start_of(tree))
+    return None
 
 
 def start_of(tree: Expr) -> int:
@@ -61,21 +78,20 @@ class Rewriter:
         return attrs.evolve(tree, children=children)
 
     def _operand(self, parent: Expr, child: Expr, bound: frozenset[str]) -> Expr:
-        if (path := argument_path(child, bound)) and (types := _compared_types(parent, child)):
-            return self._variable(ArgumentInput(path, False, types, start_of(child)))
+        read = path_input(child, bound)
+        if read and read.path and (types := _compared_types(parent, child)):
+            return self._variable(attrs.evolve(read, compared_with=types))
         return self.rewrite(child, bound)
 
     def _input(self, tree: Expr, bound: frozenset[str]) -> Input | None:
-        if (path := argument_path(tree, bound)) is not None:
-            return ArgumentInput(path, offset=start_of(tree))
-        if tree.kind == "has" and (path := argument_path(tree.children[0], bound)) is not None:
-            return ArgumentInput(
-                (*path, tree.name), presence=True, offset=start_of(tree.children[0])
-            )
+        if read := path_input(tree, bound):
+            return read
+        if tree.kind == "has" and (read := path_input(tree.children[0], bound)):
+            return attrs.evolve(read, path=(*read.path, tree.name), presence=True)
         if tree.name == "@in" and _is_text(tree.children[0]):
             key, holder = tree.children
-            if argument_path(holder, bound) == ():
-                return ArgumentInput((key.value,), presence=True, offset=key.offset)
+            if (read := path_input(holder, bound)) and not read.path:
+                return attrs.evolve(read, path=(key.value,), presence=True, offset=key.offset)
         if tree.kind == "name" and tree.name.lstrip(".") in CONTEXT and tree.name not in bound:
             return ContextInput(tree.name.lstrip("."))
         if tree.kind == "select" and _is_name(tree.children[0], "run", bound):
