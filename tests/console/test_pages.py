@@ -28,7 +28,7 @@ def test_a_refused_answer_changes_nothing_and_keeps_what_was_typed(site, console
     for action, verb, fields, cause in (
         (waiting, "approve", {"reason": " "}, "Give a reason"),
         (waiting, "approve", {"reason": "x" * 2001}, "2,000 characters"),
-        (waiting, "approve", {"version": "old"}, "decided or tried again"),
+        (waiting, "approve", {"version": "old"}, "has changed since you saw it"),
         (waiting, "", {}, "what to do"),
         (waiting, "applied", {}, "cannot be resolved"),
         (own, "approve", {}, "wants a second person"),

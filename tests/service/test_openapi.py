@@ -79,7 +79,7 @@ def reads(site):
         "console_cases": [{"action_ids": ids}, {"action_ids": ids, "brief": True, "max_bytes": 1}],
         "console_events": [{"action_ids": ids}],
         "console_standings": [{"action_ids": ids}],
-        "console_version": [{"action_id": paid}],
+        "answer_state": [{"action_id": paid}],
         "console_context": [{"action_id": paid}],
         "console_readers": [{"seq": context["seq"]}],
         "console_find": [{"text": "ticket-1"}],

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from wal_gateway.authority import answers
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.messages import Answer
 from wal_gateway.errors import GatewayError
@@ -50,12 +51,18 @@ def covers(transaction: Transaction, action: ActionRow, terms: Sequence[Approval
 def answer(transaction: Transaction, request: Answer) -> None:
     action_id, given, by = request.action_id, request.given, request.by
     action = require_action(transaction, action_id)
-    if action.phase == given and not has_lapsed(action, transaction.now):
-        return
 
     def refusal(why: str) -> GatewayError:
         return GatewayError(f"Action {action_id} cannot be {given}: {why}", action_id=action_id)
 
+    is_given = action.phase == given and not has_lapsed(action, transaction.now)
+    if request.version is not None and (is_given or request.version != answers.version(action)):
+        standing = answers.standing_answer(transaction, action)
+        if answers.is_resent(standing, given, by, request.reason):
+            return
+        raise refusal(answers.what_changed(action, standing))
+    if is_given:
+        return
     if not states.can_take(action.phase, "approve" if given == "approved" else "reject"):
         raise refusal(f"it is not waiting for approval ({action.state}, {action.disposition}).")
     if action.phase == "rejected" and not request.overturn:

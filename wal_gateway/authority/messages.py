@@ -307,6 +307,8 @@ class Resolve:
     reason: str | None = None
     # Without this, an action that has succeeded meanwhile is left as it is.
     corrects_success: bool = False
+    # Of the action as its giver saw it. With this, the answer is either recorded or refused.
+    version: str | None = None
 
 
 @attrs.define
@@ -319,6 +321,8 @@ class Answer:
     reason: str | None = None
     # Only with this does an approval undo a rejection: its giver may not have seen that.
     overturn: bool = False
+    # As for `Resolve`. Without it, an answer that someone else has given already changes nothing.
+    version: str | None = None
 
 
 @attrs.define

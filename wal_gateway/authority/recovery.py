@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from wal_gateway.authority import approvals, halts
+from wal_gateway.authority import answers, approvals, halts
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.callers import AccessScope
@@ -153,12 +153,21 @@ def resolve(transaction: Transaction, request: m.Resolve) -> GatewayError | None
     result_hash = None if result is None else transaction.keys.digest(values.canonical(result.tree))
     verdict: Literal["applied", "not_applied"] = "applied" if request.applied else "not_applied"
     resolved = kinds.Resolved(action.attempt, verdict, by, result_hash)
+    if request.version not in (None, answers.version(action)):
+        standing = answers.standing_answer(transaction, action)
+        is_recorded = any(record.body == resolved for record in transaction.records_of(action_id))
+        if is_recorded and answers.is_resent(standing, verdict, by, request.reason):
+            return None
+        why = answers.what_changed(action, standing)
+        return GatewayError(f"Action {action_id} cannot be resolved: {why}", action_id=action_id)
     is_correction = request.corrects_success and not request.applied and action.phase == "succeeded"
     if not (is_correction or states.can_take(action.phase, "resolve_applied")):
         if any(record.body == resolved for record in transaction.records_of(action_id)):
             return None  # its first reply was lost
         why = f"it is {action.state}, and only an unknown or failed action can be"
-        if action.phase in states.OWNED:
+        if action.disposition == "resolved":
+            why = f"{answers.standing_answer(transaction, action)} already"
+        elif action.phase in states.OWNED:
             why = "a live process is at work on it. Wait for that process, or end it"
         return GatewayError(f"Action {action_id} cannot be resolved: {why}.", action_id=action_id)
     transaction.note(action, resolved, None if result is None else values.dump(result.tree))

@@ -1,14 +1,19 @@
 """`wal-gateway approvals`, `approve` and `reject`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import as_text, say
-from wal_gateway.cli.recover import open_gateway
 
 if TYPE_CHECKING:
-    from wal_gateway.gateway.gateway import Gateway
+    from wal_gateway.queries.actions import ActionSummary
+
+IfVersion = Annotated[
+    str | None, o.option("VERSION", "Only if the request is still as `approvals` listed it.")
+]
+_TAKES_BACK = "takes back the approval"
 
 
 def approvals(common: o.Common) -> None:
@@ -27,6 +32,7 @@ def approvals(common: o.Common) -> None:
         approvers = " and ".join(map(" or ".join, request.approvers)) or "any operator"
         say(f"  approver   {approvers}{'' if request.self_approval else ', not the requester'}")
         say(f"  expires    {output.short_time(request.expires_at)} UTC")
+        say(f"  version    {request.version}")
         say()
     if waiting:
         say("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
@@ -35,26 +41,51 @@ def approvals(common: o.Common) -> None:
 
 
 def approve(
-    action_id: o.ActionId, by: o.By = None, reason: o.Reason = None, *, common: o.Common
+    action_id: o.ActionId,
+    by: o.By = None,
+    reason: o.Reason = None,
+    if_version: IfVersion = None,
+    *,
+    common: o.Common,
 ) -> None:
     """Let a waiting or a rejected call run once. This runs nothing itself."""
-    with open_gateway(None, common) as gateway:
-        gateway.approve(action_id, by=o.operator(by), reason=reason)
-        sequel = "is approved. It runs when the agent makes the call again, or resumes it."
-        _confirm(gateway, action_id, sequel, common)
+    from wal_gateway.queries.approvals import approve as send
+
+    sequel = "is approved. It runs when the agent makes the call again, or resumes it."
+    answer = {"by": o.operator(by), "reason": reason, "overturn": True}
+    _answer(send, action_id, if_version, answer, sequel, common)
 
 
 def reject(
-    action_id: o.ActionId, by: o.By = None, reason: o.Reason = None, *, common: o.Common
+    action_id: o.ActionId,
+    by: o.By = None,
+    reason: o.Reason = None,
+    if_version: IfVersion = None,
+    *,
+    common: o.Common,
 ) -> None:
     """Refuse a waiting call, or take back an unused approval."""
-    with open_gateway(None, common) as gateway:
-        gateway.reject(action_id, by=o.operator(by), reason=reason)
-        _confirm(gateway, action_id, "is rejected.", common)
+    from wal_gateway.queries.approvals import reject as send
+
+    answer = {"by": o.operator(by), "reason": reason}
+    _answer(send, action_id, if_version, answer, "is rejected.", common)
 
 
-def _confirm(gateway: "Gateway", action_id: int, sequel: str, common: o.Common) -> None:
-    from wal_gateway.gateway.adapter import Adapter
+def _answer(
+    send: Callable[..., "ActionSummary"],
+    action_id: int,
+    version: str | None,
+    answer: dict[str, Any],
+    sequel: str,
+    common: o.Common,
+) -> None:
+    """It always names a state, so that it cannot report an answer that was not recorded."""
+    from wal_gateway.queries.approvals import answer_state
 
-    action = Adapter(gateway).summary(action_id)
+    with common.open_queries() as queries:
+        found = queries.ask(answer_state, action_id=action_id)
+        action = queries.ask(send, action_id=action_id, version=version or found.version, **answer)
+    if found.answered_by and (found.standing == "rejected") != (action.standing == "rejected"):
+        undone = "overturns the rejection" if found.standing == "rejected" else _TAKES_BACK
+        sequel += f" This {undone} by {found.answered_by}."
     common.print(action, lambda _: say(f"Action {action_id} ({action.tool}) {sequel}"))

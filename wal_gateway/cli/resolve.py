@@ -144,7 +144,8 @@ def _resolved(
     # Not for one that succeeds while this command runs: nobody has looked at that success.
     corrects = is_typed and plan == "correct"
     try:
-        now = queries.ask(resolve_action, action_id=action.id, corrects_success=corrects, **answer)
+        answer = answer | {"corrects_success": corrects, "version": action.version}
+        now = queries.ask(resolve_action, action_id=action.id, **answer)
     except LogUnavailable:
         raise
     except GatewayError as error:

@@ -126,6 +126,7 @@ class RemoteAuthority:
     async def answer(self, request: m.Answer, io_mode: IOMode) -> None:
         verb = "approve" if request.given == "approved" else "reject"
         body = {"action_id": request.action_id, "reason": request.reason}
+        body |= {"version": request.version} if request.version else {}
         await self._ask(verb, body | ({"overturn": True} if request.overturn else {}), io_mode)
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:

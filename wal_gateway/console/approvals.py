@@ -1,6 +1,7 @@
 """The forms that approve, reject and resolve: the only requests that change an action."""
 
 import json
+from typing import Any
 
 from starlette.responses import Response
 
@@ -8,7 +9,6 @@ from wal_gateway.authority import messages as m
 from wal_gateway.console import details
 from wal_gateway.console.request import PageRequest
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.queries.action_status import current_version
 from wal_gateway.queries.approvals import approve, reject
 from wal_gateway.queries.resolve import resolve
 from wal_gateway.records import values
@@ -41,19 +41,19 @@ def _record(request: PageRequest, action_id: int) -> None:
         raise GatewayError(f"Give a reason, of at most {MAX_REASON:,} characters.")
     is_resolution = verb in ("applied", "not_applied")
     result = _value(text) if is_resolution and (text := request.text("result")) else None
-    if request.viewer.ask(current_version, action_id=action_id) != request.text("version"):
-        raise GatewayError(
-            "The action has been decided or tried again since that page was drawn. Look at it as "
-            "it is now, and answer again if it still needs you."
-        )
-    ask, by = request.viewer.ask, request.viewer.name
+    ask = request.viewer.ask
+    given: dict[str, Any] = {
+        "by": request.viewer.name,
+        "reason": reason,
+        "version": request.text("version"),
+    }
     if is_resolution:
         applied = verb == "applied"
-        ask(resolve, action_id=action_id, applied=applied, by=by, result=result, reason=reason)
+        ask(resolve, action_id=action_id, applied=applied, result=result, **given)
     elif verb == "reject":
-        ask(reject, action_id=action_id, by=by, reason=reason)
+        ask(reject, action_id=action_id, **given)
     else:
-        ask(approve, action_id=action_id, by=by, reason=reason, overturn=verb == "overturn")
+        ask(approve, action_id=action_id, overturn=verb == "overturn", **given)
 
 
 def _value(text: str) -> m.Value:

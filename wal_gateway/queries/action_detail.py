@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority import halts
+from wal_gateway.authority import answers, halts
 from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.decision_inputs import recall
 from wal_gateway.errors import GatewayError
@@ -116,7 +116,7 @@ def action_details(
             decided = asked(view, action)
             detail = ActionDetail(
                 **summary_fields(action, statuses.of(action)),
-                version=action_status.version(action),
+                version=answers.version(action),
                 args=_value(view, action.id, max_bytes),
                 decision=decided,
                 explanation=_explanation(view, action, decided, statuses.now, brief),

@@ -8,6 +8,7 @@ import functools
 import attrs
 
 from wal_gateway.authority import approvals
+from wal_gateway.authority.answers import version
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries.catalog import query
@@ -106,11 +107,6 @@ def action_in(view: View, action_id: int) -> ActionRow:
     return action
 
 
-def version(action: ActionRow) -> str:
-    """It changes with what an answer would mean: a new attempt, or a new decision."""
-    return f"{action.id}-{action.attempt}-{action.decision_seq}"
-
-
 @query(name="console_standings")
 def standings(store: Store, action_ids: list[int]) -> list[str]:
     """One word for where each action stands now."""
@@ -118,13 +114,6 @@ def standings(store: Store, action_ids: list[int]) -> list[str]:
     with store.read() as view:
         statuses = Statuses(store, view)
         return [statuses.of(action_in(view, each)) for each in action_ids]
-
-
-@query(name="console_version")
-def current_version(store: Store, *, action_id: int) -> str:
-    """Text that changes when an action is decided or tried again."""
-    with store.read() as view:
-        return version(action_in(view, action_id))
 
 
 def require_ids(action_ids: list[int], most: int = MAX_IDS) -> None:

@@ -1,15 +1,16 @@
 """Queries that list the calls that wait for approval, and that answer them."""
 
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
+from wal_gateway.authority import answers
 from wal_gateway.authority.actions import moment
 from wal_gateway.authority.approvals import asked
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
-from wal_gateway.queries.action_status import Statuses
+from wal_gateway.queries.action_status import Statuses, action_in
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds
@@ -26,6 +27,16 @@ class ApprovalRequest(ActionSummary):
     self_approval: bool
     expires_at: str
     args: Any
+    # `approve` and `reject` take it, and refuse an answer if the request has changed since.
+    version: str
+
+
+@attrs.frozen
+class AnswerState:
+    version: str
+    standing: str
+    # Who approved or rejected it, if that is where it stands.
+    answered_by: str | None
 
 
 @query(reveals=lambda waiting: [request.id for request in waiting])
@@ -36,17 +47,40 @@ def approvals(store: Store) -> list[ApprovalRequest]:
 
 
 @query()
-def approve(
-    store: Store, *, action_id: int, by: str, reason: str | None = None, overturn: bool = False
-) -> ActionSummary:
-    """Let a waiting call run once, or with `overturn` a rejected one. This runs nothing."""
-    return _answer(store, action_id, "approved", by, reason, overturn)
+def answer_state(store: Store, *, action_id: int) -> AnswerState:
+    """Where an action stands, and the `version` by which an answer names that state."""
+    with store.read() as view:
+        action = action_in(view, action_id)
+        by = action.approver if action.phase in ("approved", "rejected") else None
+        return AnswerState(answers.version(action), Statuses(store, view).of(action), by)
 
 
 @query()
-def reject(store: Store, *, action_id: int, by: str, reason: str | None = None) -> ActionSummary:
-    """Refuse a waiting call, or take back an approval that has not been used."""
-    return _answer(store, action_id, "rejected", by, reason)
+def approve(
+    store: Store,
+    *,
+    action_id: int,
+    by: str,
+    reason: str | None = None,
+    overturn: bool = False,
+    version: str | None = None,
+) -> ActionSummary:
+    """Let a waiting call run once, or with `overturn` a rejected one. This runs nothing.
+
+    With a `version`, it is refused if the action has changed since, or has been approved already.
+    """
+    return _answer(store, Answer(action_id, "approved", by, reason, overturn, version))
+
+
+@query()
+def reject(
+    store: Store, *, action_id: int, by: str, reason: str | None = None, version: str | None = None
+) -> ActionSummary:
+    """Refuse a waiting call, or take back an approval that has not been used.
+
+    With a `version`, it is refused if the action has changed since, or has been rejected already.
+    """
+    return _answer(store, Answer(action_id, "rejected", by, reason, version=version))
 
 
 def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> dict[str, Any]:
@@ -68,16 +102,10 @@ def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
         rule=decided.policy_rule,
         reason=decided.reason,
         args=shown_value(view, action.id),
+        version=answers.version(action),
     )
 
 
-def _answer(
-    store: Store,
-    action_id: int,
-    answer: Literal["approved", "rejected"],
-    by: str,
-    reason: str | None,
-    overturn: bool = False,
-) -> ActionSummary:
-    run_sync(Authority(store).answer(Answer(action_id, answer, by, reason, overturn), SYNC))
-    return summary(store, action_id)
+def _answer(store: Store, answer: Answer) -> ActionSummary:
+    run_sync(Authority(store).answer(answer, SYNC))
+    return summary(store, answer.action_id)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
+from wal_gateway.authority import answers
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.errors import BadArguments
@@ -23,6 +24,7 @@ Plan = Literal["resolve", "correct", "leave", "refuse"]
 class Resolvable(ActionSummary):
     may_be_running: bool
     plan: Plan
+    version: str
 
 
 @query()
@@ -62,6 +64,7 @@ def resolvable(
             **summary_fields(action, standing),
             may_be_running=action.may_be_running,
             plan=_plan(action, standing, applied),
+            version=answers.version(action),
         )
         for action, standing in found[:MAX_LISTED]
     ]
@@ -77,8 +80,12 @@ def resolve(
     result: m.Value | None = None,
     reason: str | None = None,
     corrects_success: bool = False,
+    version: str | None = None,
 ) -> ActionSummary:
-    """Say what became of an unknown or failed action, or that a success was undone elsewhere."""
+    """Say what became of an unknown or failed action, or that a success was undone elsewhere.
+
+    With the `version` that `resolvable` gave, it is refused if the action has changed since.
+    """
     if result is not None:
         if not applied:
             raise BadArguments("An action without effect has no result. Leave it out.")
@@ -86,7 +93,7 @@ def resolve(
             values.check_tree(result.tree)
         except values.Unconvertible as error:
             raise BadArguments(f"The result cannot be recorded: {error}.") from None
-    request = m.Resolve(action_id, applied, by, result, reason, corrects_success)
+    request = m.Resolve(action_id, applied, by, result, reason, corrects_success, version)
     run_sync(Authority(store).resolve(request, SYNC))
     return summary(store, action_id)
 
