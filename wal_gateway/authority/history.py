@@ -1,5 +1,6 @@
 """The log's answers to what a rule may ask."""
 
+import hmac
 from collections.abc import Mapping
 from decimal import Decimal
 
@@ -44,6 +45,10 @@ class LogHistory:
 
     def root_run(self) -> str:
         return self.run.root
+
+    def bucket(self, limit: str, value: str) -> str:
+        key = self.view.derived_key(f"buckets of the limit {limit}")
+        return hmac.digest(key, value.encode(), "sha256").hex()[:32]
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         return limit_totals.used(self.index, limit, bucket, since and since + self.lead)

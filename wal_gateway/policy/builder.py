@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wal_gateway.policy import fact_builder, language, templates
+from wal_gateway.policy.buckets import Grouping
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
@@ -16,10 +17,12 @@ from wal_gateway.policy.tools import Claim, Claims, Tools
 from wal_gateway.text import did_you_mean
 
 if TYPE_CHECKING:
+    from wal_gateway.policy.conditions.compiler import Gives
     from wal_gateway.policy.conditions.expression import Expression
 
 T = TypeVar("T")
 
+_GIVES: dict[str, "Gives"] = {"when": "boolean", "sum": "number", "max": "number", "by": "bucket"}
 _LISTS = ("rules", "limits", "tools", "credentials", "tests")
 
 
@@ -100,6 +103,8 @@ class Builder:
 
     def _limit(self, entry: Entry) -> Limit | None:
         verb, amount = entry.get("then", "deny"), self._expression(entry, "sum")
+        most = self._compiled(entry.get("max"), "max")
+        parts = tuple(self._compiled(part, "by") for part in entry.get("by", ("all",)))
         if not entry.sound:
             return None
         return Limit(
@@ -107,9 +112,9 @@ class Builder:
             verb,
             Globs(entry.texts("tools"), broad=True),
             amount,
-            entry["max"],
+            most,
             entry.get("per"),
-            entry.get("by", "all"),
+            Grouping(parts),
             self._terms(entry, verb, "Remove it, or add `then: ask`."),
             entry,
         )
@@ -147,14 +152,18 @@ class Builder:
         return ArgumentTest(paths, kind, matcher, names.position)
 
     def _expression(self, entry: Entry, key: str) -> "Expression | None":
-        if key not in entry:
-            return None
+        expression: Expression | None = self._compiled(entry.get(key), key)
+        return expression
+
+    def _compiled(self, source: Any, key: str) -> Any:
+        """An expression for what was read as text. Any other value stays as it is."""
+        if not isinstance(source, Scalar):
+            return source
         from wal_gateway.policy.conditions.compiler import BadExpression
         from wal_gateway.policy.conditions.expression import compiled
 
-        source: Scalar = entry[key]
         try:
-            return compiled(source.text, "number" if key == "sum" else "boolean")
+            return compiled(source.text, _GIVES[key])
         except BadExpression as bad:
             self._problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
             return None

@@ -46,7 +46,7 @@ class Finding:
     position: str
     principal: str
     status: Status
-    # What did not match: `principals`, `targets`, `args.NAME`, `when`, `sum` or `max`.
+    # What did not match: `principals`, `targets`, `args.NAME`, `when`, `sum`, `by` or `max`.
     part: str | None
     # Why it could not be evaluated or read.
     cause: str | None

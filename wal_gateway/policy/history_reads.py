@@ -53,10 +53,19 @@ class Facts:
     def root_run(self) -> str:
         return str(self.read.setdefault("root_run", self._history.root_run()))
 
+    def bucket(self, limit: str, value: str) -> str:
+        bucket = self._history.bucket(limit, value)
+        self.read.setdefault("buckets", {}).setdefault(limit, {})[_shortened(value)] = bucket
+        return bucket
+
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         used = self._history.used(limit, bucket, since)
         self.read.setdefault("used", {}).setdefault(limit, {})[bucket] = str(used)
         return used
+
+
+def _shortened(value: str) -> str:
+    return value if len(value) <= 200 else f"{value[:200]}… {_trust_key(value)}"
 
 
 def _trust_key(value: str) -> str:
@@ -93,6 +102,9 @@ class RecordedHistory:
 
     def root_run(self) -> str:
         return str(self.answer("root_run"))
+
+    def bucket(self, limit: str, value: str) -> str:
+        return str(self.answer("buckets", limit, _shortened(value)))
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         return Decimal(self.answer("used", limit, bucket))

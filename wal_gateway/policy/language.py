@@ -1,6 +1,6 @@
 """Every key of a rule file. The loader and the JSON Schema for editors both come from here."""
 
-from wal_gateway.policy import shapes
+from wal_gateway.policy import buckets, shapes
 from wal_gateway.policy.shapes import Data, Key, ListOf, MapOf, Schema, Shape, Struct, choice, text
 
 VERBS = ("allow", "ask", "deny")
@@ -17,6 +17,8 @@ NOT_IN_TOOL_GLOBS = r"\[\]{}(),;|^\x24+!'\x22`\\\x00-\x20\u2010-\u201f\uff01-\uf
 
 _ALLOW_ALL = 'Use `deny` or `ask`. To allow everything else, write a rule with `allow: "*"`.'
 _ONE_LINE = r"^[^\x00-\x20]([^\x00-\x1f]*[^\x00-\x20])?$"
+# What tells an expression from a mistyped number or name, such as `500 EUR` or `by: user`.
+_READS_A_NAME = r"[A-Za-z_]\w*\s*(\.\s*[A-Za-z_]|[(\[])|\b(tool|effect)\b|[=!]=|\?.*:"
 _ARGUMENT_NAME = r"[^|.,*\s]+(\.[^|.,*\s]+)*"
 
 
@@ -106,11 +108,17 @@ _LIMIT = Struct(
     {
         "id": _ID,
         "tools": _FOR_TOOLS,
-        "max": Key(shapes.AMOUNT, "The most calls, or the largest sum.", required=True),
+        "max": Key(
+            shapes.or_expression(shapes.AMOUNT, _CEL, _READS_A_NAME),
+            "The most calls, or the largest sum: a number or a CEL expression.",
+            required=True,
+        ),
         "sum": Key(_CEL, "A CEL expression for what a call spends. Leave it out to count calls."),
         "per": Key(shapes.DURATION, "A sliding window. Leave it out for no expiry."),
         "by": Key(
-            choice("run", "principal", "target", "all"), "Who shares it. The default is all."
+            _some(shapes.or_expression(choice(*buckets.NAMES), _CEL, _READS_A_NAME)),
+            "Which calls share a total: `run`, `principal`, `target`, `all` (the default), a CEL "
+            "expression such as `args.order_id`, or a list of these.",
         ),
         "then": Key(choice("deny", "ask"), "What happens past the limit. The default is deny."),
         **APPROVAL_KEYS,

@@ -2,10 +2,11 @@
 
 import decimal
 from decimal import Decimal
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
+from wal_gateway.policy.buckets import Grouping
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.globs import Globs
 from wal_gateway.policy.history_reads import Facts
@@ -14,6 +15,7 @@ from wal_gateway.policy.rules import MATCHED, RuleResult
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.expression import Expression
+    from wal_gateway.policy.document import Scalar
     from wal_gateway.policy.shapes import Entry
 
 # On either side of the point. Exact totals would otherwise grow as long as a caller liked.
@@ -30,41 +32,59 @@ class Limit:
     verb: Literal["ask", "deny"]
     tools: Globs
     sum: "Expression | None"
-    max: Decimal
+    max: "Decimal | Expression"
     per_seconds: float | None
-    by: Literal["run", "principal", "target", "all"]
+    by: Grouping
     terms: ApprovalTerms
     # As it was written, with positions.
     entry: "Entry"
 
+    @property
+    def expressions(self) -> list[tuple["Expression", "Scalar"]]:
+        """Those of `sum`, `max` and `by`, each with its place in the file."""
+        entry = self.entry
+        found: list[tuple[Any, Any]] = [(self.sum, entry.get("sum")), (self.max, entry["max"])]
+        found += zip(self.by.parts, entry.get("by", ()), strict=False)
+        return [pair for pair in found if not isinstance(pair[0], str | Decimal | None)]
+
     def test(self, call: PolicyInput, facts: Facts) -> tuple[RuleResult, list[Charge]]:
         """A limit matches a call that would pass it."""
+        part = "sum"
+        charges: list[Charge] = []
         try:
             amount = self._amount(call, facts)
+            part = "by"
+            buckets = self.by.buckets(self.id, call, facts)
+            # An approved call spends these even if the maximum turns out to be unknown.
+            charges = [Charge(self.id, bucket, f"{amount:f}") for bucket in buckets]
+            per = self.per_seconds
+            since = None if per is None else facts.now() - round(per * 1e6)
+            used = max(facts.used(self.id, bucket, since) for bucket in buckets)
+            part = "max"
+            most = self._maximum(call, facts)
         except Unevaluable as error:
-            return RuleResult("unevaluable", "sum", str(error)), []
-        since = None if self.per_seconds is None else facts.now() - round(self.per_seconds * 1e6)
-        buckets = self._buckets(call, facts)
-        used = max(facts.used(self.id, bucket, since) for bucket in buckets)
-        charges = [Charge(self.id, bucket, f"{amount:f}") for bucket in buckets]
-        return MATCHED if _EXACT.add(used, amount) > self.max else _WITHIN, charges
+            cause = str(error)
+            if "facts" not in cause and any(each.fact_names for each, _ in self.expressions):
+                cause += ", and the limit reads facts"  # which keeps the cause from the model
+            return RuleResult("unevaluable", part, cause), charges
+        return MATCHED if _EXACT.add(used, amount) > most else _WITHIN, charges
 
     def _amount(self, call: PolicyInput, facts: Facts) -> Decimal:
-        if self.sum is None:
-            return _ONE
-        amount = self.sum.number(call, facts)
-        if not amount.is_finite():
-            raise Unevaluable("the amount is not a finite number")
-        if amount < 0:
-            raise Unevaluable("the amount is negative")
-        if amount.adjusted() >= MAX_DIGITS or int(amount.as_tuple().exponent) < -MAX_DIGITS:
-            raise Unevaluable(f"the amount has more than {MAX_DIGITS} digits")
-        return amount.copy_abs()
+        return _ONE if self.sum is None else _checked(self.sum.number(call, facts), "the amount")
 
-    def _buckets(self, call: PolicyInput, facts: Facts) -> list[str]:
-        if self.by == "principal":
-            # A child run under another name also spends what its parents have.
-            return sorted({call.principal, *call.outer_principals})
-        if self.by == "target":
-            return [call.target or ""]
-        return [facts.root_run() if self.by == "run" else ""]
+    def _maximum(self, call: PolicyInput, facts: Facts) -> Decimal:
+        if isinstance(self.max, Decimal):
+            return self.max
+        most = _checked(self.max.number(call, facts), "the maximum")
+        facts.read.setdefault("max", {})[self.id] = f"{most:f}"
+        return most
+
+
+def _checked(number: Decimal, what: str) -> Decimal:
+    if not number.is_finite():
+        raise Unevaluable(f"{what} is not a finite number")
+    if number < 0:
+        raise Unevaluable(f"{what} is negative")
+    if number.adjusted() >= MAX_DIGITS or int(number.as_tuple().exponent) < -MAX_DIGITS:
+        raise Unevaluable(f"{what} has more than {MAX_DIGITS} digits")
+    return number.copy_abs()

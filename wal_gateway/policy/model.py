@@ -112,6 +112,9 @@ class History(Protocol):
     def root_run(self) -> str:
         """The id of the outermost run, which `by: run` counts by."""
 
+    def bucket(self, limit: str, value: str) -> str:
+        """The name under which a limit's total for a value is stored. It hides the value."""
+
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         """The sum charged to one bucket of a limit after `since` (microseconds), or ever."""
 

@@ -287,6 +287,16 @@ def _moment(node: Scalar) -> datetime.datetime:
     )
 
 
+def or_expression(plain: Value, expression: Value, sign: str) -> Value:
+    """Text in which the pattern `sign` is found is an expression. Any other must be `plain`."""
+
+    def convert(node: Scalar) -> Any:
+        return (expression if re.search(sign, node.text) else plain).convert(node)
+
+    json = {"anyOf": [plain.json, {**expression.json, "type": "string", "pattern": sign}]}
+    return Value(f"{plain.what}, or {expression.what}", json, convert)
+
+
 MOMENT = Value("a time", {"type": "string", "format": "date-time"}, _moment)
 DURATION = Value("a duration", {"type": "string", "pattern": durations.PATTERN}, _seconds)
 AMOUNT = Value("a number", {"type": "number", "minimum": 0}, _amount)

@@ -46,9 +46,10 @@ def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
             problems.add(node.position, f"`{node.text}` would be read as text", _PLAIN_DIGITS)
         elif node.style is None and _LEADING_ZERO.fullmatch(node.text):
             problems.add(node.position, f"`{node.text}` would lose its first zero", _PLAIN_DIGITS)
-    elif isinstance(node, Scalar) and keys[-1:] in (("when",), ("sum",)):
+    elif isinstance(node, Scalar) and keys[-1:] in (("when",), ("sum",), ("max",), ("by",)):
         code = _STRING.sub(lambda string: " " * len(string[0]), node.text)
-        if found := _SPLIT.search(code):
+        is_amount = keys[-1] == "max" and not re.search("[(.][A-Za-z]", code)
+        if not is_amount and (found := _SPLIT.search(code)):
             message = f"the comma in `{found[0]}` makes two numbers of it"
             problems.add(node.position_of(found.start()), message, "Leave the comma out.")
 

@@ -151,8 +151,8 @@ def _expressions(policy: Policy) -> Iterator[tuple[Globs, Expression, Scalar]]:
         if rule.when is not None:
             yield rule.tools, rule.when, rule.entry["when"]
     for limit in policy.contents.limits:
-        if limit.sum is not None:
-            yield limit.tools, limit.sum, limit.entry["sum"]
+        for expression, source in limit.expressions:
+            yield limit.tools, expression, source
 
 
 def _in_patterns(policy: Policy) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Deciding a log's history again. No tool runs, and the log is only read."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 
 import attrs
@@ -141,7 +141,7 @@ def _measures(policy: Policy | None, tool: str) -> set[tuple[str, str | None, st
     """The id of each limit on the tool, with what it adds up and by whom."""
     limits = policy.contents.limits if policy else ()
     return {
-        (each.id, each.sum.source if each.sum else None, each.by)
+        (each.id, each.sum.source if each.sum else None, str(each.by))
         for each in limits
         if each.tools.match(tool)
     }
@@ -151,13 +151,15 @@ def _measures(policy: Policy | None, tool: str) -> set[tuple[str, str | None, st
 class _PartialHistory(LogHistory):
     """Notes when an answer lacks something that has been erased."""
 
-    # By limit and bucket, when a call last started that spent an unknown amount.
-    gaps: Mapping[tuple[str, str], int]
+    # By limit and bucket, when a call last started that spent an unknown amount. None stands for
+    # a bucket that is unknown too.
+    gaps: Mapping[tuple[str, str | None], int]
     lacks_spending: bool = False
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
-        if (at := self.gaps.get((limit, bucket))) is not None and (since is None or at > since):
-            self.lacks_spending = True
+        for at in (self.gaps.get((limit, bucket)), self.gaps.get((limit, None))):
+            if at is not None and (since is None or at > since):
+                self.lacks_spending = True
         return super().used(limit, bucket, since)
 
     def lacks_context(self) -> bool:
@@ -186,7 +188,7 @@ class _Candidate:
     _charges: dict[int | None, list[list[str]]] = attrs.field(factory=dict)
     # The decision of each action whose payloads are gone, until it starts.
     _erased: dict[int | None, kinds.Decided] = attrs.field(factory=dict)
-    _gaps: dict[tuple[str, str], int] = attrs.field(factory=dict)
+    _gaps: dict[tuple[str, str | None], int] = attrs.field(factory=dict)
 
     def take(self, view: View, record: Record) -> None:
         body, index = record.body, self.rebuilt.index
@@ -212,14 +214,14 @@ class _Candidate:
         run = self.rebuilt.index.run(action.run_id)
         now = _measures(self.policy, action.tool)
         then = _measures(self.recorded.of(view, decided, None), action.tool)
-        buckets = {
+        buckets: dict[str, Sequence[str | None]] = {
             "all": [""],
             "run": [run.root],
             "principal": [action.principal, *run.outer_principals],
             "target": [action.target or ""],
         }
         for limit, _, by in now - then if action.state == "not_started" else ():
-            self._gaps.update({(limit, bucket): record.wall for bucket in buckets[by]})
+            self._gaps.update({(limit, bucket): record.wall for bucket in buckets.get(by, [None])})
         unchanged = {limit for limit, _, _ in now & then}
         return [charge for charge in started.charges or () if charge[0] in unchanged]
 

@@ -41,9 +41,9 @@ def compare(policy: Policy, tools: KnownTools) -> Iterator[Problem]:
             yield from _unknown_tools(_counted_globs(rule.when, rule.entry["when"]), tools)
     for limit in contents.limits:
         yield from _unknown_tools(limit.entry["tools"], tools, broad=True)
-        if limit.sum is not None:
+        for expression, source in limit.expressions:
             covered = _Covered.by(limit.tools, tools, fails_closed=True)
-            yield from covered.check_expression(limit.sum, limit.entry["sum"])
+            yield from covered.check_expression(expression, source)
     for entry in (*contents.entries["tools"], *contents.entries["credentials"]):
         yield from _unknown_tools(entry["tools"], tools)
     for entry in contents.entries["tools"]:

@@ -46,6 +46,9 @@ class MemoryHistory:
     def root_run(self) -> str:
         return RUN_ID
 
+    def bucket(self, limit: str, value: str) -> str:
+        return value
+
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         amounts = (
             Decimal(charge.amount)

@@ -66,6 +66,8 @@ class QuotedFinding(Finding):
 class LimitCharge(limit_usage.LimitUse):
     amount: str
     used_then: str
+    # What a bucket that is a digest stands for.
+    value: str | None = None
 
 
 @attrs.frozen
@@ -184,6 +186,11 @@ def _explanation(
     limits = {limit.id: limit for limit in policy.contents.limits}
     entries = {"rule": {rule.id: rule.entry for rule in policy.contents.rules}}
     entries["limit"] = {limit.id: limit.entry for limit in limits.values()}
+    values = {
+        bucket: value
+        for buckets in recalled.read.get("buckets", {}).values()
+        for value, bucket in buckets.items()
+    }
     return Explained(
         facts=dict(explanation.decision.facts),
         findings=[
@@ -195,9 +202,14 @@ def _explanation(
         ],
         limits=[
             LimitCharge(
-                **attrs.asdict(limit_usage.use_of(view, limits[charge.limit], charge.bucket, now)),
+                **attrs.asdict(
+                    limit_usage.use_of(
+                        view, limits[charge.limit], charge.bucket, now, recalled.read
+                    )
+                ),
                 amount=charge.amount,
                 used_then=recalled.read["used"][charge.limit][charge.bucket],
+                value=values.get(charge.bucket),
             )
             for charge in explanation.decision.charges
         ],

@@ -4,7 +4,6 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Iterable
-from decimal import Decimal
 
 import attrs
 
@@ -16,7 +15,6 @@ from wal_gateway.queries import limit_usage
 from wal_gateway.queries.action_status import GROUPS, Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
-from wal_gateway.queries.index.lookups import charged_buckets
 from wal_gateway.queries.index.schema import BUCKET_SECONDS
 from wal_gateway.records.kinds import Decided, Ended, Intent
 from wal_gateway.store import Store, View
@@ -130,7 +128,6 @@ def _limit_use(db: sqlite3.Connection, view: View, statuses: Statuses) -> float 
             policy = limit_usage.stored_policy(view, digest)
             shares += [0.0] if policy else []
             for limit in policy.contents.limits if policy else ():
-                for bucket in charged_buckets(db, limit.id):
-                    used = Decimal(limit_usage.use_of(view, limit, bucket, statuses.now).used)
-                    shares.append(float(used / limit.max) if limit.max else 1.0)
+                uses = limit_usage.recent_uses(db, view, limit, statuses.now)
+                shares += [use.share for use in uses if use.share is not None]
     return max(shares, default=None)

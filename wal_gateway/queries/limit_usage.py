@@ -1,10 +1,15 @@
 """The query of how much of each limit is spent, under the policies that the log has kept."""
 
+import contextlib
 import json
+import sqlite3
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
 import attrs
 
+from wal_gateway.errors import GatewayError
 from wal_gateway.policy import Policy
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.loader import compile_stored_cached
@@ -27,8 +32,18 @@ class LimitUse:
     bucket: str
     per_seconds: float | None
     counts_calls: bool
-    max: str
+    # None if it is an expression whose value is not known.
+    max: str | None
     used: str
+    # Whether `bucket` is a keyed digest, and then the action that last spent of it.
+    is_digest: bool = attrs.field(default=False, kw_only=True)
+    last_action: int | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def share(self) -> float | None:
+        if self.max is None:
+            return None
+        return float(Decimal(self.used) / most) if (most := Decimal(self.max)) else 1.0
 
 
 @attrs.frozen
@@ -59,17 +74,35 @@ def stored_policy(view: View, digest: str) -> Policy | None:
     return None if text is None else compile_stored_cached(text)
 
 
-def use_of(view: View, limit: Limit, bucket: str, now: int) -> LimitUse:
+def use_of(view: View, limit: Limit, bucket: str, now: int, read: Mapping[str, Any]) -> LimitUse:
+    """`read` is what a decision read, which has the value of a `max` that is an expression."""
+    most = limit.max
     since = None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
     return LimitUse(
         id=limit.id,
-        by=limit.by,
+        by=str(limit.by),
         bucket=bucket,
         per_seconds=limit.per_seconds,
         counts_calls=limit.sum is None,
-        max=f"{limit.max:f}",
+        max=f"{most:f}" if isinstance(most, Decimal) else read.get("max", {}).get(limit.id),
         used=f"{limit_totals.used(view.index, limit.id, bucket, since):f}",
+        is_digest=limit.by.name is None,
     )
+
+
+def recent_uses(db: sqlite3.Connection, view: View, limit: Limit, now: int) -> list[LimitUse]:
+    """Of the buckets that were charged last. Each has the maximum that its last call found."""
+    is_fixed, uses = isinstance(limit.max, Decimal), []
+    for bucket, seq in charged_buckets(db, limit.id).items():
+        action_id, stored = None, None
+        if not (is_fixed and limit.by.name):
+            with contextlib.suppress(GatewayError):  # it may be in an archive that is out of reach
+                action_id = view.record(seq).action_id
+                if action_id and not is_fixed:
+                    stored = view.payload(view.index.action(action_id).decision_seq)
+        use = use_of(view, limit, bucket, now, json.loads(stored or "{}").get("read", {}))
+        uses.append(attrs.evolve(use, last_action=action_id))
+    return uses
 
 
 def _fullest(store: Store) -> list[LimitUse]:
@@ -81,9 +114,9 @@ def _fullest(store: Store) -> list[LimitUse]:
         for digest in sorted(digests) or filter(None, [view.index.newest_policy()]):
             policy = stored_policy(view, digest)
             for limit in policy.contents.limits if policy else ():
-                buckets = charged_buckets(db, limit.id) or [""]
-                uses = [use_of(view, limit, bucket, statuses.now) for bucket in buckets]
-                uses.sort(key=lambda use: Decimal(use.used), reverse=True)
+                uses = recent_uses(db, view, limit, statuses.now)
+                uses = uses or [use_of(view, limit, "", statuses.now, {})]
+                uses.sort(key=lambda use: (use.share or 0, Decimal(use.used)), reverse=True)
                 found += [use for use in uses[:_SHOWN_PER_LIMIT] if use not in found]
     return found
 

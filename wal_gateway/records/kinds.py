@@ -243,7 +243,7 @@ class Started(Body):
     entry: int | None = None
     call_hash: str | None = None
     labels: list[str] | None = None
-    # Each is [limit id, bucket, amount].
+    # Each is [limit id, bucket, amount]. The bucket of an expression is a keyed digest.
     charges: list[list[str]] | None = None
     # The tool's name and the call's key, where a deploy has changed them since the intent.
     tool: str | None = None

@@ -116,6 +116,9 @@ class View:
         sealed = found[0][0] if found else self._archived_payload(seq)
         return None if sealed is None else self._keys().unseal(seq, sealed)
 
+    def derived_key(self, purpose: str) -> bytes:
+        return self._keys().derive(purpose)
+
     def payload_size(self, seq: int) -> int:
         """About as many bytes as `payload` would give, without decrypting them."""
         found = self._query("SELECT length(data) FROM payloads WHERE seq = ?", seq)

@@ -18,7 +18,7 @@ from wal_gateway.policy.model import Effect
 from wal_gateway.text import did_you_mean
 
 _Type = cel.Type
-Gives = Literal["boolean", "number", "any"]
+Gives = Literal["boolean", "number", "bucket", "any"]
 _NAMES = ("args", "facts", *CONTEXT, "run.calls", "run.trusts")
 _FUNCTIONS = (
     *("size", "has", "all", "exists", "exists_one", "map", "filter", "matches", "contains"),
@@ -44,6 +44,7 @@ _FROM_PYTHON = {
     "float": "double",
     "str": "string",
 }
+_NUMBERS = ("DYN", "INT", "UINT", "DOUBLE")
 _ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 
 
@@ -76,8 +77,11 @@ def parse(source: str, gives: Gives) -> Expr:
         tree = trees.decode(environment().compile(source, disable_check=True).serialize())
     except RuntimeError as error:
         raise _explained(source, str(error)) from None
-    if gives == "number" and result not in ("DYN", "INT", "UINT", "DOUBLE"):
-        raise BadExpression(0, "`sum` must give a number", "Write something like `args.amount`.")
+    if gives == "number" and result not in _NUMBERS:
+        raise BadExpression(0, "this must give a number", "Write something like `args.amount`.")
+    if gives == "bucket" and not result.startswith((*_NUMBERS, "STRING", "BOOL", "LIST")):
+        message = f"`by` must give text or a number, not {result.lower()}"
+        raise BadExpression(0, message, "Write something like `args.order_id`.")
     if gives == "boolean" and result not in ("DYN", "BOOL"):
         suggestion = "Compare it with something, and see that it is not quoted twice."
         raise BadExpression(0, f"`when` must give true or false, not {result.lower()}", suggestion)

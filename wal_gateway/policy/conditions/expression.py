@@ -1,4 +1,4 @@
-"""A compiled `when` or `sum`, and its evaluation."""
+"""A compiled expression, and its evaluation."""
 
 import re
 import weakref
@@ -62,15 +62,9 @@ class Expression:
         return result
 
     def number(self, call: PolicyInput, facts: Facts) -> Decimal:
-        if self._sole_argument is None:
-            name, result = "the sum", self._evaluate(call, facts)
-        else:  # money need not pass through a double
-            name = self._sole_argument.name
-            try:
-                result = self._sole_argument.exactly(call)
-            except Unevaluable as error:
-                raise Unevaluable(f"{name} {error}") from None
+        result = self.value(call, facts)  # money need not pass through a double
         if not values.is_number(result):
+            name = self._sole_argument.name if self._sole_argument else "the result"
             raise Unevaluable(f"{name} is {schemas.noun(result)}, not a number")
         return values.exact(result)
 

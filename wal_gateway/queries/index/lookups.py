@@ -231,8 +231,8 @@ def item_of(db: sqlite3.Connection, seq: int, *, with_labels: bool = False) -> I
     return Result(**item, outcome=code, content_hash=content)
 
 
-def charged_buckets(db: sqlite3.Connection, limit_id: str) -> list[str]:
-    """The buckets of a limit that were charged last."""
-    query = "SELECT bucket FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"
+def charged_buckets(db: sqlite3.Connection, limit_id: str) -> dict[str, int]:
+    """The buckets of a limit that were charged last, each with the record that did so."""
+    query = "SELECT bucket, seq FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"
     found = db.execute(query, (json.dumps(limit_id), _WEIGHED_PER_LIMIT))
-    return [json.loads(bucket) for (bucket,) in found]
+    return {json.loads(bucket): seq for bucket, seq in found}
