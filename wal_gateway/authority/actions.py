@@ -9,6 +9,7 @@ import attrs
 from wal_gateway.authority.callers import EVERYTHING, AccessScope
 from wal_gateway.authority.messages import Value
 from wal_gateway.errors import GatewayError
+from wal_gateway.policy.globs import cached
 from wal_gateway.records import kinds, states, values
 from wal_gateway.store import Transaction, View
 from wal_gateway.store.index import rows
@@ -84,6 +85,26 @@ class Summary:
             row.quarantine,
             row.phase in (*states.COMPENSATING, "undo_unknown"),
         )
+
+
+@attrs.define
+class Terms:
+    """Which rule asked for approval, who may give it, and until when."""
+
+    rule: str | None
+    # Empty if any operator may.
+    approvers: list[str]
+    expires_at: str
+
+    @classmethod
+    def of(cls, view: View, decided: kinds.Decided, expires: int | None = None) -> "Terms | None":
+        if "approvals" not in decided.constraints:
+            return None
+        lists = [tuple(each["approvers"]) for each in decided.constraints["approvals"]]
+        named = list(dict.fromkeys(name for names in lists for name in names))
+        in_all = [name for name in named if all(cached(it).match(name) for it in lists if it)]
+        expiry = (expires or decided.constraints["expires"]) - view.reading().lead
+        return cls(decided.policy_rule, in_all or named, timestamp(expiry))
 
 
 @attrs.define

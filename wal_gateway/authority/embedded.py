@@ -7,7 +7,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from wal_gateway.authority import actions, admission, approvals, decisions, recovery, reports, runs
 from wal_gateway.authority import messages as m
@@ -22,6 +22,9 @@ from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.policy import Policy, ToolSettings
 from wal_gateway.records import kinds
 from wal_gateway.store import Prerequisite, Store, Transaction, View
+
+if TYPE_CHECKING:
+    from wal_gateway.authority.deliveries import Recipients
 
 T = TypeVar("T")
 
@@ -115,6 +118,42 @@ class Authority:
 
     async def mark_reported(self, entries: list[int], io_mode: IOMode) -> None:
         await self._transact(lambda t: t.append(kinds.Reported(entries)), io_mode)
+
+    # Consumers. Their module is imported on first use, as a call does not need it.
+
+    async def take(
+        self, request: m.Take, io_mode: IOMode, recipients: "Recipients | None" = None
+    ) -> m.Taken:
+        from wal_gateway.authority import deliveries
+
+        def look() -> deliveries.Plan:
+            with self._read() as view:
+                return deliveries.plan(self.store, view, request, self._access, recipients)
+
+        def take(transaction: Transaction) -> m.Taken:
+            self._announce(transaction, request.owner)
+            self._owners.notice_losses(transaction, request.owner)
+            return deliveries.take(transaction, request, plan)
+
+        if (plan := await io_mode.offload(look)).is_idle:
+            return m.Taken([], plan.read_through, plan.is_behind)
+        return await self._transact(take, io_mode)
+
+    async def owe(self, request: m.Owe, io_mode: IOMode) -> None:
+        from wal_gateway.authority import deliveries
+
+        await self._transact(lambda t: deliveries.owe(t, request), io_mode)
+
+    async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
+        from wal_gateway.authority import deliveries
+
+        await self._transact(lambda t: deliveries.record_attempt(t, report), io_mode)
+
+    def _announce(self, transaction: Transaction, owner: str) -> None:
+        """As `_attend`, for an owner that needs no policy."""
+        if self._remote_caller is None:
+            self._own.add(owner)
+        self._owners.announce(transaction, owner, self._remote_caller and self._remote_caller.lease)
 
     # Reading. These block.
 

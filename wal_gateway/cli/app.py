@@ -47,7 +47,7 @@ def _add(*commands: str, name: str | None = None, help: str | None = None, **mor
 
 
 _add("init", "demo", "status", "log", "show", "approvals", "recover", "resolve", "recover:rollback")
-_add("approvals:approve", "approvals:reject", "halt", "console")
+_add("approvals:approve", "approvals:reject", "halt", "console", "notify")
 _add(
     *(f"policy:{each}" for each in ("check", "test", "explain", "diff", "suggest", "schema")),
     name="policy",

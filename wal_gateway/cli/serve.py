@@ -13,6 +13,7 @@ import typer
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
+from wal_gateway.cli.notify import URLS_HELP
 from wal_gateway.errors import GatewayError
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
@@ -54,6 +55,7 @@ def serve(
     ] = None,
     archive_to: Annotated[str | None, o.option("PLACE", "A folder or fsspec URL.")] = None,
     retention_every: Annotated[str, o.option("TIME", "How often to erase and archive.")] = "1h",
+    notify: Annotated[list[str] | None, o.option("URL", URLS_HELP)] = None,
     log: o.Log = None,
     policies: o.Policies = None,
     keys: o.KeyFile = None,
@@ -69,6 +71,8 @@ def serve(
         from wal_gateway.service.scheduler import Job, Scheduler
         from wal_gateway.service.server import Server
         from wal_gateway.service.state import Service
+    from wal_gateway.notify.notifier import Notifier
+    from wal_gateway.notify.receivers import receivers, urls_in_environment
     from wal_gateway.store.location import key_file, pinned
 
     if socket and (listen or tls_cert):
@@ -82,6 +86,7 @@ def serve(
     drain_seconds = o.parse_seconds(drain, "--drain")
     places = {"WAL_GATEWAY_LOG": log, "WAL_GATEWAY_KEYS": keys}
     environment = {name: place for name, place in places.items() if place}
+    to_notify = receivers(notify or urls_in_environment())
     jobs, retention = [], []
     if seconds := o.parse_seconds(checkpoint_every, "--checkpoint-every"):
         copy_to = [f"--copy-to={checkpoint_to}"] if checkpoint_to else []
@@ -108,7 +113,8 @@ def serve(
             enforcing=mode is Mode.enforce,
             lease_seconds=lease_seconds,
         )
-        with contextlib.closing(service), Scheduler(service, jobs):
+        notifier = Notifier(service.authority, service.owner, to_notify)
+        with contextlib.closing(service), Scheduler(service, jobs), notifier:
             pages = Console(
                 service.store,
                 tokens=service.tokens,

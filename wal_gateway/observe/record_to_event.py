@@ -56,6 +56,7 @@ _HEADS: dict[str, tuple[str, str, str, tuple[str, ...]]] = {
     "context": ("context", "run", "host", ("context_content",)),
     "policy": ("policy_change", "policy", "gateway", ()),
     **dict.fromkeys(("log", "owner", "clock"), ("gateway", "log", "gateway", ())),
+    **dict.fromkeys(("consumer", "delivery"), ("gateway", "log", "gateway", ())),
     **dict.fromkeys(("retention", "checkpoint", "key"), ("retention", "log", "operator", ())),
     **dict.fromkeys(("token", "payload"), ("access", "control", "operator", ())),
 }

@@ -9,7 +9,11 @@ import attrs
 import orjson
 
 from wal_gateway.errors import GatewayError, LogUnavailable
-from wal_gateway.records import halt_kinds, retention_kinds  # noqa: F401 - they register kinds
+from wal_gateway.records import (  # noqa: F401 - they register kinds
+    delivery_kinds,
+    halt_kinds,
+    retention_kinds,
+)
 from wal_gateway.records.fields import NotAllowed, exactly, from_fields, to_fields
 from wal_gateway.records.kinds import BODY_TYPES, Body
 

@@ -1,0 +1,48 @@
+"""`wal-gateway notify`."""
+
+import contextlib
+import os
+import signal
+import threading
+from typing import Annotated
+
+from wal_gateway.cli import options as o
+from wal_gateway.cli.output import say
+from wal_gateway.errors import GatewayError
+
+URLS_HELP = "A webhook, an Apprise URL or env:NAME. [default: $WAL_GATEWAY_NOTIFY]"
+
+
+def notify(
+    common: o.Common,
+    urls: Annotated[list[str] | None, o.argument("[URL]...", URLS_HELP)] = None,
+    forget: Annotated[
+        str | None, o.option("NAME", "Drop a consumer that `status` lists, with all that it owes.")
+    ] = None,
+    by: o.By = None,
+) -> None:
+    """Send notices of requests, stuck actions, a stale policy and halts, until it is stopped."""
+    from wal_gateway.authority.embedded import Authority
+    from wal_gateway.notify.notifier import Notifier
+    from wal_gateway.notify.receivers import receivers, urls_in_environment
+    from wal_gateway.queries import consumers
+
+    if forget is not None:
+        if urls:
+            raise GatewayError("--forget goes without a URL. Give the name that `status` shows.")
+        dropped = common.ask(consumers.forget_consumer, name=forget, by=o.operator(by))
+        common.print(dropped, lambda it: say(f"Forgot {it.name}, which owed {it.owed}."))
+        return
+    found = receivers(urls or urls_in_environment())
+    if not found:
+        raise GatewayError("Give a URL to notify, or put some in WAL_GATEWAY_NOTIFY.")
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    owner = f"notify-{os.urandom(8).hex()}"
+    with (
+        contextlib.closing(Authority(common.open_store())) as authority,
+        Notifier(authority, owner, found) as notifier,
+    ):
+        say(f"Notifying {', '.join(each.subscription.name for each in notifier.consumers)}")
+        stopping.wait()

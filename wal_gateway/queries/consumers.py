@@ -1,0 +1,68 @@
+"""Queries about consumers: how far each has come, and dropping one."""
+
+import attrs
+
+from wal_gateway.authority import deliveries, triggers
+from wal_gateway.authority.actions import timestamp
+from wal_gateway.errors import GatewayError
+from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.queries.catalog import query
+from wal_gateway.records import delivery_kinds
+from wal_gateway.store import Store, View
+
+# A consumer that has left something alone for so long is taken to have no process.
+STALLED_MICROS = 120 * 10**6
+
+
+@attrs.frozen
+class ConsumerStatus:
+    name: str
+    # The last record that its cursor has passed.
+    through: int
+    # Deliveries that have yet to succeed, and how many of them have failed.
+    owed: int
+    failing: int
+    error: str | None
+    # When the oldest thing happened that it has yet to deliver.
+    waiting_since: str | None
+    # Something has waited for it, and no process has taken that up.
+    stalled: bool
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.failing or self.stalled)
+
+
+def consumer_statuses(store: Store, view: View) -> list[ConsumerStatus]:
+    found = [_status(store, view, cursor) for cursor in deliveries.cursors(view)]
+    return sorted(found, key=lambda each: each.name)
+
+
+def _status(store: Store, view: View, cursor: delivery_kinds.Cursor) -> ConsumerStatus:
+    owed, now = deliveries.owed(view, cursor.consumer), view.reading()
+    standing = triggers.standing(view, cursor.topic, deliveries.reach(cursor))
+    unread = [view.record(each.number).time for each in standing if each.number > cursor.through]
+    idle = [each for each in owed if each.owner is None or not store.is_alive(each.owner)]
+    due = [*unread, *(max(each.since, each.retry_at) for each in idle)]
+    failing = [each for each in owed if each.failures]
+    since = min([*unread, *(each.since for each in owed)], default=None)
+    return ConsumerStatus(
+        cursor.consumer,
+        cursor.through,
+        len(owed),
+        len(failing),
+        max(failing, key=lambda each: each.retry_at).error if failing else None,
+        None if since is None else timestamp(since - now.lead),
+        now.time - min(due, default=now.time) > STALLED_MICROS,
+    )
+
+
+@query()
+def forget_consumer(store: Store, *, name: str, by: str) -> ConsumerStatus:
+    """Drop a consumer's cursor and all that it owes. One that still runs begins afresh."""
+    with store.read() as view:
+        found = [each for each in consumer_statuses(store, view) if each.name == name]
+    if not found:
+        raise GatewayError("This log has no such consumer. `wal-gateway status` lists them.")
+    run_sync(store.transact(lambda t: deliveries.forget(t, name, by), SYNC))
+    return found[0]
