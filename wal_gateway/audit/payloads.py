@@ -70,6 +70,8 @@ def _digest_in(record: Record) -> str | None:
     body = record.body
     if isinstance(body, kinds.Decided):
         return body.facts_hash
+    if isinstance(body, kinds.RunEntered):
+        return body.attributes_hash
     return getattr(body, "args_hash", None) or getattr(body, "result_hash", None)
 
 

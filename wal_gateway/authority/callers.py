@@ -57,3 +57,5 @@ class RemoteCaller:
     lease: Lease
     # Raises if the request may not be made. It runs in the request's own transaction.
     check: Callable[[View], None]
+    # Whether rules may read the results that it reports.
+    is_trusted: bool = False

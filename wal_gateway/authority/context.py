@@ -6,9 +6,9 @@ import attrs
 
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.credentials import CredentialFetcher
+from wal_gateway.authority.history import Searches
 from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
-from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied
 from wal_gateway.policy import Policy
 from wal_gateway.records import kinds
@@ -25,7 +25,7 @@ class StepContext:
     owners: Owners
     secrets: CredentialFetcher
     access: AccessScope
-    trust: TrustSearch
+    searches: Searches
 
     def is_same_tool(self, action: ActionRow, tool: str, formerly: Sequence[str]) -> bool:
         """An agent's token cannot rename a tool, or one tool could spend another's approval."""

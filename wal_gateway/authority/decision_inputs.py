@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from wal_gateway.authority import result_search
+from wal_gateway.authority.history import attributes_in
 from wal_gateway.policy import Decision, Policy, PolicyInput, compile_stored
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record, ascii_json
@@ -51,6 +53,8 @@ def recall(view: View, record: Record) -> Recalled | None:
     if stored_facts is None or stored_args is None:
         return None
     facts, action = json.loads(stored_facts), view.index.action(record.action_id)
+    if (read := _with_values(view, facts.get("read", {}))) is None:
+        return None
     outer = tuple(facts.get("outer_principals", ()))
     call = PolicyInput(
         facts.get("tool", action.tool),
@@ -67,7 +71,20 @@ def recall(view: View, record: Record) -> Recalled | None:
         facts.get("root"),
     )
     charge = not facts.get("further_attempt")
-    return Recalled(call, facts.get("read", {}), charge, facts.get("base_dir"))
+    return Recalled(call, read, charge, facts.get("base_dir"))
+
+
+def _with_values(view: View, read: dict[str, Any]) -> dict[str, Any] | None:
+    """With the results and attributes that it names by their records. None if any is gone."""
+    found: dict[str, Any] = {}
+    for sources in read.get("results", {}).values():
+        for action_id, seq in sources if isinstance(sources, list) else ():
+            found[str(action_id)] = result_search.load(view, view.index.action(action_id), seq)
+    if isinstance(seq := read.get("attributes", {}).get("record"), int):
+        found[str(seq)] = attributes_in(view, seq)
+    if None in found.values():
+        return None
+    return {**read, "values": found} if found else read
 
 
 def policy_of(view: View, decided: kinds.Decided, base_dir: str | None = None) -> Policy | None:

@@ -11,10 +11,9 @@ from wal_gateway.authority import approvals, halts
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.decision_inputs import facts_of
-from wal_gateway.authority.history import LogHistory
+from wal_gateway.authority.history import LogHistory, Searches
 from wal_gateway.authority.matching import Prepared, Release
 from wal_gateway.authority.messages import Credential, Pending, Permit, Preview, Refusal
-from wal_gateway.authority.trust_search import TrustSearch
 from wal_gateway.errors import Denied, LimitExceeded
 from wal_gateway.policy import Decision, Policy, PolicyInput
 from wal_gateway.records import kinds
@@ -25,7 +24,7 @@ Start = Permit | Pending | Refusal | Prerequisite
 
 
 def preview(
-    view: View, policy: Policy, request: Preview, access: AccessScope, search: TrustSearch
+    view: View, policy: Policy, request: Preview, access: AccessScope, search: Searches
 ) -> list[str]:
     """What rules would say of calls that nobody is making. Nothing is spent of any limit."""
     entry, now = view.index.entry(request.entry), view.reading()
@@ -43,7 +42,7 @@ def _place(call: PolicyInput, run: RunRow, scopes: list[Sequence[str]], root: st
     call.outer_principals, call.scopes = tuple(run.outer_principals), tuple(map(tuple, scopes))
 
 
-def _search_in_view(store: Store, policy: Policy, search: TrustSearch, call: PolicyInput) -> None:
+def _search_in_view(store: Store, policy: Policy, search: Searches, call: PolicyInput) -> None:
     """Make a decision that was too slow under the lock, so that `search` has its answers."""
     with store.read() as view:
         now, run = view.reading(), view.index.run(call.run_id)
@@ -132,6 +131,7 @@ class Starter:
             [[c.limit, c.bucket, c.amount] for c in decision.charges] or None,
             None if request.tool == action.tool else request.tool,
             None if is_new or self.call.key_hash == action.key_hash else self.call.key_hash,
+            remembered=bool(context.policy.result_fields.of(request.tool)),
         )
         context.start(action, credential, started)
         return context.permit(action, credential, action.deadline)
@@ -146,7 +146,7 @@ class Starter:
         call.effect, call.target = request.abilities.effect, action.target
         call.schemas, call.paths = request.schemas, self.call.paths
         _place(call, run, scopes, request.root)
-        lead, search = transaction.now - transaction.wall, self.context.trust
+        lead, search = transaction.now - transaction.wall, self.context.searches
         history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)
         search.begin_under_lock()
         decision = self.context.policy.decide(call, history, charge=charge)

@@ -14,10 +14,10 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.callers import EVERYTHING, RemoteCaller
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.credentials import CredentialFetcher, Provider
+from wal_gateway.authority.history import SearchIndexes
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.policy_reload import InForce, PolicyWatcher
-from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.policy import Policy, ToolSettings
 from wal_gateway.records import kinds
@@ -41,7 +41,7 @@ class Authority:
         self._enforcing = enforcing
         self._owners = Owners(store.owner_locks)
         self._watcher: PolicyWatcher | None = None
-        self._words = WordIndexes()
+        self._indexes = SearchIndexes()
         self._own: set[str] = set()
         self._remote_caller: RemoteCaller | None = None
         self._access = EVERYTHING
@@ -95,13 +95,14 @@ class Authority:
     async def preview(self, request: m.Preview, io_mode: IOMode) -> list[str]:
         def look() -> list[str]:
             with self._read() as view:
-                policy, search = self.in_force.policy, TrustSearch(self._words)
+                policy, search = self.in_force.policy, self._indexes.searches()
                 return decisions.preview(view, policy, request, self._access, search)
 
         return await io_mode.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
     async def report(self, report: m.Report, io_mode: IOMode) -> None:
-        await self._transact(reports.recorder(report, self.store.keys()), io_mode)
+        is_trusted = self._remote_caller is None or self._remote_caller.is_trusted
+        await self._transact(reports.recorder(report, self.store.keys(), is_trusted), io_mode)
 
     # Recovery
 
@@ -229,7 +230,7 @@ class Authority:
         self, owner: str, step: Callable[[StepContext], T | Prerequisite], io_mode: IOMode
     ) -> Coroutine[Any, Any, T]:
         """Take a step under the policy. What its prerequisites fetch is kept from run to run."""
-        secrets, trust = CredentialFetcher(self._providers), TrustSearch(self._words)
+        secrets, trust = CredentialFetcher(self._providers), self._indexes.searches()
         store, owners, access, enforcing = self.store, self._owners, self._access, self._enforcing
 
         def job(t: Transaction) -> T | Prerequisite:

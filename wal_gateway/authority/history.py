@@ -1,16 +1,50 @@
 """The log's answers to what a rule may ask."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Any
 
 import attrs
 
-from wal_gateway.authority.trust_search import OverBudget, TrustSearch
+from wal_gateway.authority.result_search import ResultIndexes, ResultSearch
+from wal_gateway.authority.trust_search import OverBudget, TrustSearch, WordIndexes
+from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.history_reads import ATTRIBUTES_GONE
+from wal_gateway.policy.model import ResultQuery
+from wal_gateway.policy.result_fields import ResultFields, Success
+from wal_gateway.records import values
 from wal_gateway.store import View
 from wal_gateway.store.index import limit_totals
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import RunRow
+
+
+@attrs.define
+class Searches:
+    """What one request has found out, which lasts from one try at its decision to the next."""
+
+    context: TrustSearch
+    results: ResultSearch
+
+    def begin_under_lock(self) -> None:
+        self.context.begin_under_lock()
+        self.results.begin_under_lock()
+
+    def begin_in_view(self, view: View, runs: Sequence[str]) -> None:
+        self.context.begin_in_view(view, runs)
+        self.results.begin_in_view()
+
+
+@attrs.frozen
+class SearchIndexes:
+    """What a process keeps in memory, so that a long run is not searched from its start."""
+
+    _words: WordIndexes = attrs.field(factory=WordIndexes)
+    _results: ResultIndexes = attrs.field(factory=ResultIndexes)
+
+    def searches(self) -> Searches:
+        return Searches(TrustSearch(self._words), ResultSearch(self._results))
 
 
 @attrs.define
@@ -22,7 +56,7 @@ class LogHistory:
     # On the wall clock, and how far the log's time is ahead of that.
     now: int
     lead: int
-    search: TrustSearch
+    search: Searches
     # An answer would have taken too long under the log's lock, so the decision does not count.
     is_incomplete: bool = attrs.field(default=False, init=False)
 
@@ -36,9 +70,34 @@ class LogHistory:
     def calls(self) -> Mapping[str, int]:
         return dict(self.index.run(self.run.root).calls)
 
+    def succeeded(self) -> Mapping[str, int]:
+        return self.index.run(self.run.root).succeeded
+
+    def results(self, query: ResultQuery, fields: ResultFields) -> Sequence[Success]:
+        root = self.index.run(self.run.root)
+        try:
+            return self.search.results.results(self.view, self.index, root, query, fields)
+        except OverBudget:
+            self.is_incomplete = True
+            return []
+
+    def attributes(self) -> tuple[int, Mapping[str, Any]]:
+        seq = self.index.run(self.run.root).attributes_seq
+        if (found := attributes_in(self.view, seq)) is None:
+            raise Unevaluable(ATTRIBUTES_GONE)
+        return seq, found
+
+    def is_trusted_field(self, value: str, fields: ResultFields) -> bool:
+        root = self.index.run(self.run.root)
+        try:
+            return self.search.results.trusts(self.view, self.index, root, value, fields)
+        except OverBudget:
+            self.is_incomplete = True
+            return False
+
     def trusts(self, value: str) -> bool:
         try:
-            return self.search.trusts(self.view, self.index, self.runs, value)
+            return self.search.context.trusts(self.view, self.index, self.runs, value)
         except OverBudget:
             self.is_incomplete = True
             return False
@@ -52,3 +111,9 @@ class LogHistory:
 
     def used(self, limit: str, bucket: str, since: int | None) -> Decimal:
         return limit_totals.used(self.index, limit, bucket, since and since + self.lead)
+
+
+def attributes_in(view: View, seq: int) -> Mapping[str, Any] | None:
+    """Those that an entry gave, if `seq` is not 0. None if they are gone."""
+    payload = view.payload(seq) if seq else b"{}"
+    return None if payload is None else dict(values.plain(values.load(payload)))

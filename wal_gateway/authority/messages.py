@@ -54,6 +54,8 @@ class Enter:
     script: Literal["first", "later"] | None = None
     # A digest of a script's command line.
     command: str | None = None
+    # For `run.attributes`. None keeps those that the run has.
+    attributes: Json = None
 
 
 @attrs.define

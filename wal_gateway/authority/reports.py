@@ -14,7 +14,7 @@ from wal_gateway.store.high_water_mark import LogRewound
 from wal_gateway.store.index import rows
 
 
-def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
+def recorder(report: Report, keys: Keys, is_trusted: bool) -> Callable[[Transaction], None]:
     """The job that records a report. Large results are hashed here, outside the log's lock."""
     if isinstance(report, Withdraw):
         return lambda transaction: _withdraw(transaction, report)
@@ -34,6 +34,7 @@ def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
         verdict = kinds.HookEnded(
             report.attempt, report.finding, result_hash, error_type, content_hash
         )
+        verdict.untrusted = report.finding == "applied" and not is_trusted
         return lambda transaction: _conclude(transaction, report, verdict, payload)
     ended = kinds.Ended(
         report.attempt,
@@ -48,6 +49,7 @@ def recorder(report: Report, keys: Keys) -> Callable[[Transaction], None]:
         content_hash,
         report.keeps_key,
         report.deferral,
+        untrusted=report.outcome == "succeeded" and not is_trusted,
     )
     return lambda transaction: _finish(transaction, report, ended, payload)
 

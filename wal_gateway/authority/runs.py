@@ -5,7 +5,7 @@ import json
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import NOT_SET_UP, Denied
-from wal_gateway.records import kinds
+from wal_gateway.records import kinds, values
 from wal_gateway.records.digests import short
 from wal_gateway.store import Transaction
 
@@ -36,6 +36,16 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         ).telling_model(NOT_SET_UP)
     else:
         principal = run.principal
+    attributes_hash = payload = None
+    if request.attributes is not None:
+        attributes_hash = transaction.keys.digest(values.canonical(request.attributes))
+        root = index.run(known.root) if (known := run or outer) else None
+        is_outermost = root is None or (root is run and outer is None)
+        allowed = (attributes_hash, None) if is_outermost else (attributes_hash,)
+        if root and root.attributes_hash not in allowed:
+            return _fixed_attributes(root.id, is_outermost=is_outermost)
+        if is_outermost:
+            payload = values.dump(request.attributes)
     entered = kinds.RunEntered(
         request.owner,
         request.request,
@@ -48,8 +58,24 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         run.naming if run else request.naming,
         request.script,
         request.command and short(transaction.keys.digest(ascii(request.command).encode())),
+        attributes_hash if payload else None,
     )
-    return Entered(transaction.append(entered, request.run_id), request.run_id, principal)
+    entry = transaction.append(entered, request.run_id, payload=payload)
+    return Entered(entry, request.run_id, principal)
+
+
+def _fixed_attributes(root: str, *, is_outermost: bool) -> Denied:
+    if is_outermost:
+        message = (
+            f"The run {root!r} has other attributes, and they cannot be changed. Give the same "
+            "ones or none, or start a run with an id of its own."
+        )
+    else:
+        message = (
+            f"A run inside {root!r} has the attributes of {root!r}, and cannot be given others. "
+            "Give them to the outermost run."
+        )
+    return Denied(message).telling_model(NOT_SET_UP)
 
 
 def leave(transaction: Transaction, request: Leave) -> None:

@@ -37,8 +37,12 @@ def token(
         str | None, o.option("NAME", "Whom approvals are recorded under. [default: the OS user]")
     ] = None,
     trust_context: Annotated[
-        bool, o.flag("--trust-context", "Let an agent declare context trusted.")
+        bool,
+        o.flag("--trust-context", "Let rules believe an agent's context, results and attributes."),
     ] = False,
+    attributes: Annotated[
+        str | None, o.option("JSON", "The attributes of an agent's run, for rules.")
+    ] = None,
     *,
     common: o.Common,
 ) -> None:
@@ -53,6 +57,7 @@ def token(
         "principals": principal or [],
         "tools": tools,
         "trust_context": trust_context,
+        "attributes": attributes and o.parse_json(attributes, "--attributes"),
         "root": root and os.path.abspath(os.path.expanduser(root)),
         "ttl_seconds": o.parse_seconds(ttl, "--ttl"),
     }

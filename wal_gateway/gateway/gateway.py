@@ -242,9 +242,10 @@ class Gateway:
         *,
         rerun: bool = False,
         tools: str | Sequence[str] | None = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> Run:
         """A run to enter with `with` or `async with`. The same id enters the same run again."""
-        return Run(self._runs, id, principal, tools, rerun=rerun)
+        return Run(self._runs, id, principal, tools, rerun=rerun, attributes=attributes)
 
     # Recovering
 

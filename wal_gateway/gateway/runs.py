@@ -7,7 +7,7 @@ import inspect
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
@@ -15,6 +15,7 @@ from wal_gateway.authority.messages import AddContext, Enter, Entered, Leave
 from wal_gateway.errors import NOT_SET_UP, BadArguments, Denied, GatewayError
 from wal_gateway.exit_status import is_failure
 from wal_gateway.gateway import process_kind
+from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
@@ -72,6 +73,7 @@ class Run:
         anonymous: bool = False,
         kind: Literal["own", "request", "recovery"] = "own",
         is_turn: bool = False,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """`anonymous` says that the id was made up. A `request` is a server's run.
 
@@ -82,6 +84,7 @@ class Run:
         self._naming: kinds.Naming = "anonymous" if anonymous or id is None else "named"
         self._kind, self._is_turn = kind, is_turn
         self._principal = None if principal is None else checked_name(principal, "A principal")
+        self._attributes = attributes_tree(attributes)
         self._tools = None
         if tools is not None:
             globs = [tools] if isinstance(tools, str) else tools
@@ -205,6 +208,7 @@ class Run:
                 rerun=self._rerun,
                 unnamed=self._unnamed,
                 naming=self._naming,
+                attributes=self._attributes,
             )
             if outer := self._outer:
                 request.parent_entry = await outer.run._entry(session, io_mode)

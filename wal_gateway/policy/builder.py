@@ -11,6 +11,7 @@ from wal_gateway.policy.engine import Contents
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
+from wal_gateway.policy.result_fields import Fields, ResultFields, path_of
 from wal_gateway.policy.rules import ArgumentTest, Rule
 from wal_gateway.policy.shapes import Entry
 from wal_gateway.policy.tools import Claim, Claims, Tools
@@ -181,6 +182,7 @@ class Builder:
             compared=self._claims("`compare` list", compared),
             errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
             renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
+            result_fields=ResultFields((e.texts("tools"), _result_fields(e)) for e in entries),
             facts={
                 name: self._claims(f"fact `{name}`", specs)
                 for name, specs in fact_builder.specs_in(entries, self._problems).items()
@@ -260,6 +262,11 @@ def _settings(entry: Entry) -> ToolSettings:
         secret=entry.texts("secret"),
         errors=entry.get("errors", "failed"),
     )
+
+
+def _result_fields(entry: Entry) -> Fields:
+    remember, trusts = (tuple(map(path_of, entry.texts(key))) for key in ("remember", "trusts"))
+    return Fields(remember if "remember" in entry else None, trusts)
 
 
 def _credential(entry: Entry) -> CredentialSpec:

@@ -73,6 +73,7 @@ class Policy:
     def __init__(self, sources: tuple[Source, ...], base_dir: str, contents: Contents) -> None:
         self.sources, self.base_dir, self.contents = sources, base_dir, contents
         self.digest = digest_of(sources)
+        self.result_fields = contents.tools.result_fields
         self._rules = GlobIndex((rule.tools, rule) for rule in contents.rules)
         self._limits = GlobIndex((limit.tools, limit) for limit in contents.limits)
         self._for_tool = functools.lru_cache(maxsize=_CACHED_TOOLS)(self._gather)
@@ -117,7 +118,7 @@ class Policy:
 
     def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""
-        for_tool, read = self._for_tool(call.tool), Facts(history)
+        for_tool, read = self._for_tool(call.tool), Facts(history, self.result_fields)
         rule_set, specs = for_tool.rule_set, for_tool.facts
         if not specs or all(spec.name in call.facts for spec in specs):
             return rule_set.decide(call, read, charge=charge)
@@ -129,7 +130,7 @@ class Policy:
         return decision
 
     def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
-        rule_set, facts = self._for_tool(call.tool).rule_set, Facts(history)
+        rule_set, facts = self._for_tool(call.tool).rule_set, Facts(history, self.result_fields)
         filled = _filled(call, self.facts(call.tool), NOT_LOOKED_UP)
         findings = [
             _finding(rule, attrs.evolve(filled, principal=principal), facts)

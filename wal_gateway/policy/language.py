@@ -1,6 +1,6 @@
 """Every key of a rule file. The loader and the JSON Schema for editors both come from here."""
 
-from wal_gateway.policy import buckets, shapes
+from wal_gateway.policy import buckets, result_fields, shapes
 from wal_gateway.policy.shapes import Data, Key, ListOf, MapOf, Schema, Shape, Struct, choice, text
 
 VERBS = ("allow", "ask", "deny")
@@ -47,6 +47,12 @@ _TOOL_NAME = text(
 _PEOPLE = _globs("a name or glob", r"^(?!.*(\{.*,.*\}|\[.*\*))" + _ONE_LINE[1:])
 _CEL = text("a CEL expression", longest=10_000)
 _TEMPLATE = text("a template")
+_FIELD = text(
+    "a field of a result",
+    result_fields.PATTERN,
+    'Write `status`, `order.total`, `"[].email"`, `"cards.*.id"`, or `.` for the whole result.',
+    is_name=True,
+)
 _EFFECT = choice("read", "idempotent", "write")
 
 _ID = Key(_NAME, "A name that is unique in the policy.", required=True)
@@ -162,6 +168,11 @@ _TOOL = Struct(
         ),
         "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
         "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
+        "remember": Key(
+            ListOf(_FIELD, or_one=True),
+            "The fields of its results that `run.results` gives. `[]` gives only the arguments.",
+        ),
+        "trusts": Key(_some(_FIELD), "The fields of its results that `run.trusts` accepts."),
         "facts": Key(_FACTS, "What to look up for each call. Conditions read `facts.NAME`."),
     },
     synonyms={"name": "tools", **dict.fromkeys(("was", "alias", "renamed_from"), "formerly")},
@@ -197,6 +208,17 @@ _CALL_KEYS = {
     "effect": Key(_EFFECT, "The effect that the tool itself declares. The default is write."),
     "facts": Key(Data(), "What the tool's lookups find, by the name of the fact."),
 }
+_EARLIER_CALL = Struct(
+    "an earlier call",
+    {
+        **_CALL_KEYS,
+        "result": Key(shapes.AnyData(), "What it returned."),
+        "outcome": Key(
+            choice("succeeded", "failed", "unknown"), "How it ended. The default is succeeded."
+        ),
+    },
+    synonyms={"returns": "result"},
+)
 _TEST = Struct(
     "a test",
     {
@@ -207,7 +229,8 @@ _TEST = Struct(
         "labels": Key(_NAMES, "Labels that are on the run."),
         "trusted": Key(ListOf(_PROSE, or_one=True), "Context that was declared trusted."),
         "now": Key(shapes.MOMENT, "The time of the call. The default is the present."),
-        "after": Key(ListOf(Struct("an earlier call", _CALL_KEYS)), "Calls that ran before."),
+        "after": Key(ListOf(_EARLIER_CALL), "Calls that ran before."),
+        "attributes": Key(Data(), "The run's attributes."),
     },
     synonyms={"id": "name", "arguments": "args", "decision": "expect"},
 )

@@ -1,13 +1,14 @@
 """What goes into a decision and what comes out of it."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 import attrs
 
 from wal_gateway.policy.facts import Fact
+from wal_gateway.policy.result_fields import ResultFields, Success
 
 Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "ask", "deny"]
@@ -93,6 +94,18 @@ class PolicyInput:
     facts: Mapping[str, Fact] = attrs.field(factory=dict)
 
 
+@attrs.frozen
+class ResultQuery:
+    """The successes that a condition needs. An answer may hold others of the same tools too."""
+
+    glob: str
+    # Only items whose `field` equals `value`, or is missing, can matter. Empty if any can.
+    field: tuple[str, ...] = ()
+    value: str | float | None = None
+    # Of equal items, one is enough.
+    distinct: bool = False
+
+
 class History(Protocol):
     """What the log knows at the moment of a decision. Only what a rule needs is asked for."""
 
@@ -105,6 +118,19 @@ class History(Protocol):
 
     def calls(self) -> Mapping[str, int]:
         """How many actions of each tool have started in the call's tree of runs."""
+
+    def succeeded(self) -> Mapping[str, int]:
+        """How many successes of each tool stand in the call's tree of runs."""
+
+    def results(self, query: ResultQuery, fields: ResultFields) -> Sequence[Success]:
+        """The tree's remembered successes, oldest first. This and the next two may raise
+        Unevaluable."""
+
+    def attributes(self) -> tuple[int, Mapping[str, Any]]:
+        """The record that has the tree's attributes, or 0, and what they are."""
+
+    def is_trusted_field(self, value: str, fields: ResultFields) -> bool:
+        """Whether it is all of a trusted field of a success in the call's tree of runs."""
 
     def trusts(self, value: str) -> bool:
         """Whether it occurs whole in the trusted context of the call's run or one around it."""

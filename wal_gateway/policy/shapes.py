@@ -215,6 +215,16 @@ class Data:
         return {"type": "object"}
 
 
+class AnyData:
+    """Any value, typed as JSON would type it. It is read into a tuple of one, as it may be null."""
+
+    def read(self, node: Node, name: str, problems: Problems) -> Any:
+        return (_data(node),)
+
+    def schema(self) -> Schema:
+        return {}
+
+
 def text(
     what: str,
     pattern: str = r"\S",

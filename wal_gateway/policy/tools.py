@@ -9,6 +9,7 @@ from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.facts import FactSpec
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, ToolSettings
+from wal_gateway.policy.result_fields import ResultFields
 
 T = TypeVar("T")
 
@@ -68,6 +69,7 @@ class Tools:
     _errors: Claims[Errors]
     # Former name -> present name.
     renamed: Mapping[str, str]
+    result_fields: ResultFields
     # By the fact's name.
     _facts: Mapping[str, Claims[FactSpec]] = attrs.field(factory=dict)
 

@@ -8,10 +8,10 @@ import attrs
 
 from wal_gateway.authority import halts
 from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
-from wal_gateway.authority.history import LogHistory
-from wal_gateway.authority.trust_search import TrustSearch, WordIndexes
+from wal_gateway.authority.history import LogHistory, SearchIndexes
 from wal_gateway.errors import BadArguments
 from wal_gateway.policy import Policy, RecordedHistory, compile_policy
+from wal_gateway.policy.history_reads import ATTRIBUTES_GONE, RESULT_GONE
 from wal_gateway.policy.model import Decision, PolicyInput, Source
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy_tools.history import Progress, records_of
@@ -137,6 +137,10 @@ def _as_recorded(view: View, record: Record, policies: _Policies, found: PolicyD
     found.compare(record, recalled.call, decision)
 
 
+def _is_gone(cause: str) -> bool:
+    return cause.endswith((RESULT_GONE, ATTRIBUTES_GONE))
+
+
 def _measures(policy: Policy | None, tool: str) -> set[tuple[str, str | None, str]]:
     """The id of each limit on the tool, with what it adds up and by whom."""
     limits = policy.contents.limits if policy else ()
@@ -189,6 +193,7 @@ class _Candidate:
     # The decision of each action whose payloads are gone, until it starts.
     _erased: dict[int | None, kinds.Decided] = attrs.field(factory=dict)
     _gaps: dict[tuple[str, str | None], int] = attrs.field(factory=dict)
+    _indexes: SearchIndexes = attrs.field(factory=SearchIndexes)
 
     def take(self, view: View, record: Record) -> None:
         body, index = record.body, self.rebuilt.index
@@ -197,6 +202,7 @@ class _Candidate:
         elif isinstance(body, kinds.Started | kinds.Repeated):
             tool = index.action(record.action_id or 0).tool
             if isinstance(body, kinds.Started):
+                body.remembered = bool(self.policy.result_fields.of(body.tool or tool))
                 if erased := self._erased.pop(record.action_id, None):
                     body.charges = self._spent_unseen(view, record, body, erased)
                 else:
@@ -241,13 +247,15 @@ class _Candidate:
             return
         run = self.rebuilt.index.run(call.run_id)
         now, lead = record.wall, record.time - record.wall
-        search = TrustSearch(WordIndexes())
+        search = self._indexes.searches()
         history = _PartialHistory(self.rebuilt.index, view, run, now, lead, search, self._gaps)
         decision = self.policy_at(recalled.base_dir).decide(call, history, charge=recalled.charge)
         if history.lacks_spending and decision.verdict != "deny":  # more would be denied too
             self.found.give_up(record, "a new or changed limit counts erased calls")
         elif not all(decision.facts.get("trusts", {}).values()) and history.lacks_context():
             self.found.give_up(record, "trusted context is gone")
+        elif any(map(_is_gone, decision.errors.values())) and decision.errors != decided.errors:
+            self.found.give_up(record, "results or attributes are gone")
         else:
             self.found.compare(record, call, decision)
         goes_on = decided.decision == "allow" or decided.approved_by or not decided.enforced

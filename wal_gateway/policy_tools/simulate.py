@@ -2,15 +2,16 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
 
 import attrs
 
-from wal_gateway.policy import Policy
+from wal_gateway.policy import Policy, globs
 from wal_gateway.policy.facts import Fact
-from wal_gateway.policy.model import Charge, Decision, Effect, PolicyInput
+from wal_gateway.policy.model import Charge, Decision, Effect, PolicyInput, ResultQuery
+from wal_gateway.policy.result_fields import ResultFields, Success
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy.trust import occurs_whole
 
@@ -25,6 +26,8 @@ class MemoryHistory:
     now: int = attrs.field(factory=lambda: time.time_ns() // 1000)
     run_labels: set[str] = attrs.field(factory=set)
     trusted: tuple[str, ...] = ()
+    run_attributes: Mapping[str, Any] = attrs.field(factory=dict)
+    _successes: list[Success] = attrs.field(factory=list, init=False)
     _calls: Counter[str] = attrs.field(factory=Counter, init=False)
     _charges: list[tuple[int, Charge]] = attrs.field(factory=list, init=False)
 
@@ -33,6 +36,25 @@ class MemoryHistory:
         self.run_labels.update(policy.settings(call.tool).labels)
         self._calls[call.tool] += 1
         self._charges += [(self.now, charge) for charge in decision.charges]
+
+    def succeed(self, call: PolicyInput, *result: Any) -> None:
+        """Note that a call has succeeded, with a result or with none."""
+        self._successes.append(Success((len(self._successes), 0), call.tool, call.args, *result))
+
+    def succeeded(self) -> Mapping[str, int]:
+        return Counter(each.tool for each in self._successes)
+
+    def results(self, query: ResultQuery, fields: ResultFields) -> Sequence[Success]:
+        matching = (
+            each for each in self._successes if globs.cached((query.glob,)).match(each.tool)
+        )
+        return [each for each in matching if fields.of(each.tool).remember is not None]
+
+    def attributes(self) -> tuple[int, Mapping[str, Any]]:
+        return 0, self.run_attributes
+
+    def is_trusted_field(self, value: str, fields: ResultFields) -> bool:
+        return any(value in fields.of(each.tool).trusted(each) for each in self._successes)
 
     def labels(self) -> frozenset[str]:
         return frozenset(self.run_labels)

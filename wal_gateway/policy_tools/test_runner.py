@@ -70,6 +70,7 @@ class _Test:
         history = MemoryHistory(
             run_labels=set(entry.texts("labels")), trusted=entry.texts("trusted")
         )
+        history.run_attributes = entry.get("attributes", {})
         if "now" in entry:
             history.now = round(entry["now"].timestamp() * 1e6)
         try:
@@ -90,6 +91,8 @@ class _Test:
                 notes.append(f"Earlier call {number} did not count. {decision.message}")
             else:
                 history.start(self.policy, call, decision)
+                if earlier.get("outcome", "succeeded") == "succeeded":
+                    history.succeed(call, *earlier.get("result", ()))
         return notes
 
     def _call(self, entry: Entry) -> PolicyInput:

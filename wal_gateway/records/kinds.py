@@ -139,6 +139,8 @@ class RunEntered(Body):
     script: Literal["first", "later"] | None = None
     # Of a script's command line.
     command_hash: str | None = None
+    # Of the run's attributes, which are the payload.
+    attributes_hash: str | None = None
 
 
 @attrs.define
@@ -248,6 +250,8 @@ class Started(Body):
     # The tool's name and the call's key, where a deploy has changed them since the intent.
     tool: str | None = None
     key_hash: str | None = None
+    # The policy has `remember` or `trusts` for the tool, so its success is indexed for rules.
+    remembered: bool = False
 
 
 @attrs.define
@@ -266,6 +270,8 @@ class Ended(Body):
     # A failure to connect or a 429, after which an equal call gets the same idempotency key.
     keeps_key: bool = False
     deferral: Deferral | None = None
+    # A token that may not declare context trusted reported this success, so rules do not read it.
+    untrusted: bool = False
 
 
 @attrs.define
@@ -336,6 +342,8 @@ class HookEnded(Body):
     result_hash: str | None = None
     error_type: str | None = None
     content_hash: str | None = None
+    # As in `tool.outcome`.
+    untrusted: bool = False
 
 
 @attrs.define

@@ -59,6 +59,8 @@ class Eviction:
         if record.action_id is None:
             return exemptions.of(record) or ("in_use" if _is_in_use(view, row) else None)
         reason = self._staying.get(record.action_id) or exemptions.of(record)
+        if reason is None and record.action_id == row.seq and _is_remembered(view, row.seq):
+            reason = "in_use"
         if reason and record.action_id == row.seq:
             self._staying[row.seq] = reason
         return reason
@@ -94,6 +96,12 @@ class Eviction:
                     raise bad_record(row.seq, "the archive lacks the payload that the store has")
 
 
+def _is_remembered(view: View, action_id: int) -> bool:
+    """Whether rules may read the action's values, as its run is open."""
+    action = view.index.action(action_id)
+    return action.remembered and view.index.has_open_entry(view.index.entry(action.entry).root)
+
+
 def _is_in_use(view: View, row: Row) -> bool:
     """Whether opening the log, a call or a check of the archives reads this record."""
     body = row.record.body
@@ -105,5 +113,5 @@ def _is_in_use(view: View, row: Row) -> bool:
         return False
     if row.record.run_id is None:
         return True
-    # A trusted context, which rules may read while its run is open.
+    # A trusted context or attributes, which rules may read while its run is open.
     return view.index.has_open_entry(view.index.run(row.record.run_id).root)

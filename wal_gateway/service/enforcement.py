@@ -5,8 +5,9 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.client.wire import ConsentRefused
+from wal_gateway.client.wire import ConsentRefused, Forbidden
 from wal_gateway.errors import BadArguments
+from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.json_schemas import argument_types
 from wal_gateway.gateway.names import MAX_FORMER_NAMES, MAX_TARGET_LENGTH, valid_name
 from wal_gateway.gateway.tools import policy_template
@@ -34,6 +35,26 @@ def enforced_capabilities(
         raise BadArguments(f"timeout and settle_after are at most {MAX_SECONDS:g} seconds.")
     timeout = min(filter(None, (claimed.timeout, settings.timeout)), default=claimed.timeout)
     return attrs.evolve(claimed, effect=settings.effect or claimed.effect, timeout=timeout)
+
+
+def enforced_attributes(context: RequestContext, request: m.Enter) -> values.Json:
+    """A token's attributes are its run's. Only a bearer who is trusted may give its own."""
+    grant, given = context.grant, request.attributes
+    if given is not None:
+        tree(given, "The attributes")
+        try:
+            attributes_tree(values.plain(given))
+        except (TypeError, ValueError) as error:
+            raise BadArguments(str(error)) from None
+    if grant.attributes is None and grant.trust_context:
+        return given or None
+    own = attributes_tree(grant.attributes)
+    if given and values.canonical(given) != values.canonical(own):
+        remedy = "Leave them out, since the token has its own."
+        if own is None:
+            remedy = "Issue it with --attributes, or with --trust-context."
+        raise Forbidden(f"This token may not give a run these attributes. {remedy}")
+    return own if request.run_id == grant.run and request.parent_entry is None else None
 
 
 def enforced_call(context: RequestContext, request: m.Admit) -> m.Admit:

@@ -47,7 +47,8 @@ class RequestContext:
         found = _PROCESS.fullmatch(self.process)
         pid, host = (int(found[1]), found[2]) if found else (0, "unknown")
         lease = Lease(self.service.lease_seconds, pid, host)
-        return self.service.authority.acting_for(RemoteCaller(self.grant.access, lease, checks))
+        caller = RemoteCaller(self.grant.access, lease, checks, self.grant.trust_context)
+        return self.service.authority.acting_for(caller)
 
     async def transact(self, job: Callable[[Transaction], T]) -> T:
         def checked(transaction: Transaction) -> T:

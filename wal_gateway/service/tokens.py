@@ -5,7 +5,7 @@ import math
 import os
 import time
 import zlib
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import attrs
 import cattrs
@@ -14,9 +14,10 @@ import jwt
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments, LogUnavailable
+from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.names import valid_name
 from wal_gateway.policy.globs import covers
-from wal_gateway.records import kinds
+from wal_gateway.records import kinds, values
 from wal_gateway.store import Store, Transaction, View
 
 Role = Literal["agent", "orchestrator", "observer", "operator"]
@@ -54,6 +55,8 @@ class Grant:
     # Where relative path patterns start, on the bearer's host.
     root: str | None = None
     iat: int | None = None
+    # Of an agent's run.
+    attributes: dict[str, Any] | None = attrs.field(default=None, hash=False)
 
     @property
     def access(self) -> AccessScope:
@@ -96,6 +99,7 @@ class TokenRequest:
     trust_context: bool = False
     ttl_seconds: float = 3600
     root: str | None = None
+    attributes: dict[str, Any] | None = None
 
 
 @attrs.frozen
@@ -144,10 +148,19 @@ class Tokens:
                 f"The run {run.id!r} exists, as a child run or with another principal. Give the "
                 "token a run of its own."
             )
+        if run is not None and grant.attributes is not None:
+            digest = transaction.keys.digest(values.canonical(attributes_tree(grant.attributes)))
+            if run.attributes_hash not in (None, digest):
+                raise Forbidden(
+                    f"The run {run.id!r} has other attributes, and they cannot be changed. Give "
+                    "the same ones or none, or give the token a run of its own."
+                )
         claims = attrs.asdict(grant, filter=lambda _, value: value is not None)
         token = jwt.encode({**claims, "aud": self._log_id}, self._key, _ALGORITHM)
         if len(token) > MAX_TOKEN_LENGTH:
-            raise BadArguments("The token would not fit in a header. Use globs for fewer names.")
+            raise BadArguments(
+                "The token would not fit in a header. Use globs, or fewer attributes."
+            )
         issuer = by.sub if isinstance(by, Grant) else by
         expires = grant.exp * 10**6
         transaction.append(kinds.TokenIssued(grant.jti, grant.role, grant.sub, issuer, expires))
@@ -199,6 +212,12 @@ def _granted(request: TokenRequest, by: Grant | str) -> Grant:
         raise BadArguments("--root is a folder's full path, for an agent or an orchestrator.")
     if not makes_calls and (len(principals) > 1 or (principals and request.name)):
         raise BadArguments(f"An {role} has one name. Give it with --name.")
+    if request.attributes and role != "agent":
+        raise BadArguments("Only an agent's token has attributes. Leave --attributes out.")
+    try:
+        attributes_tree(request.attributes)
+    except (TypeError, ValueError) as error:
+        raise BadArguments(str(error)) from None
     # A person's principal is their name, which rules compare with `approvers`.
     name = request.name or (principals[0] if principals and role != "orchestrator" else None)
     return Grant(
@@ -212,6 +231,7 @@ def _granted(request: TokenRequest, by: Grant | str) -> Grant:
         request.trust_context or role == "orchestrator",
         root=request.root,
         iat=int(time.time()),
+        attributes=request.attributes or None,
     )
 
 

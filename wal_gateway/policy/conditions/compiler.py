@@ -19,7 +19,7 @@ from wal_gateway.text import did_you_mean
 
 _Type = cel.Type
 Gives = Literal["boolean", "number", "bucket", "any"]
-_NAMES = ("args", "facts", *CONTEXT, "run.calls", "run.trusts")
+_NAMES = ("args", "facts", *CONTEXT, *(f"run.{name}" for name in RUN_FUNCTIONS))
 _FUNCTIONS = (
     *("size", "has", "all", "exists", "exists_one", "map", "filter", "matches", "contains"),
     *("startsWith", "endsWith", "lowerAscii", "upperAscii", "split", "trim", "replace", "join"),
@@ -65,6 +65,7 @@ def environment() -> Any:
             "now": _Type.TIMESTAMP,
             "run.depth": _Type.INT,
             "run.labels": _Type.List(_Type.STRING),
+            "run.attributes": _Type.Map(_Type.STRING, _Type.DYN),
         },
         functions=functions.declarations(),
         extensions=[ext_strings.ExtStrings()],

@@ -3,16 +3,18 @@
 import decimal
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
 from cel_expr_python import cel
 
 from wal_gateway import durations
-from wal_gateway.policy.conditions.values import exact, to_double
+from wal_gateway.policy import history_reads
+from wal_gateway.policy.conditions.values import Converter, exact, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.model import ResultQuery
 
 _Type = cel.Type
 _SCALARS = (_Type.STRING, _Type.INT, _Type.UINT, _Type.DOUBLE)
@@ -22,11 +24,25 @@ _WIDE = decimal.Context(prec=1000, traps=[])
 _SHORT = decimal.Context(prec=15)
 _BAD_DOUBLE = "the value given to double() is not a finite number, or has too many digits"
 _BAD_RESULT = "its arithmetic overflows or divides by zero"
+_BAD_ITEM = "a remembered call holds a value that conditions cannot read"
 # Our exceptions reach us again only as text within the evaluator's errors.
-CAUSES = (_BAD_DOUBLE, _BAD_RESULT)
+_OF_HISTORY = (
+    history_reads.RESULT_GONE,
+    history_reads.NOT_REMEMBERED,
+    history_reads.TOO_MANY_RESULTS,
+    _BAD_ITEM,
+)
+CAUSES = (_BAD_DOUBLE, _BAD_RESULT, *_OF_HISTORY)
 
-# Name -> the types that its one argument may have, and its result's.
-_OF_THE_RUN = {"@calls": ((_Type.STRING,), _Type.INT), "@trusts": (_SCALARS, _Type.BOOL)}
+_LIST = _Type.List(_Type.DYN)
+# Name -> the types that its arguments may have, and its result's.
+_OF_THE_RUN: dict[str, tuple[list[list[Any]], Any]] = {
+    "@calls": ([[_Type.STRING]], _Type.INT),
+    "@succeeded": ([[_Type.STRING]], _Type.INT),
+    "@trusts": ([[each] for each in _SCALARS], _Type.BOOL),
+    "@results": ([[_Type.STRING]], _LIST),
+    "@results_for": ([[_Type.STRING, _LIST]], _LIST),
+}
 RUN_NAMES = frozenset(_OF_THE_RUN)
 
 
@@ -53,15 +69,16 @@ def declarations() -> list[Any]:
             for name, how in arithmetic.items()
         ),
         *(
-            declared(spelling, result, ([each] for each in types))
+            declared(spelling, result, types)
             for name, (types, result) in _OF_THE_RUN.items()
             for spelling in (name, name.replace("@", "run."))
+            if spelling != "run.results_for"
         ),
     ]
 
 
 class RunFunctions:
-    """`run.calls` and `run.trusts`, for one evaluation."""
+    """`run.calls` and its like, for one evaluation."""
 
     def __init__(self, names: Iterable[str], facts: Facts) -> None:
         self._facts = facts
@@ -71,19 +88,32 @@ class RunFunctions:
 
     def bound(self) -> list[Any]:
         return [
-            cel.Function(name, [each], False, functools.partial(self._ask, name), result)
+            cel.Function(name, each, False, functools.partial(self._ask, name), result)
             for name in self._names
             for types, result in [_OF_THE_RUN[name]]
             for each in types
         ]
 
-    def _ask(self, name: str, value: str | int | float) -> int | bool:
+    def _ask(self, name: str, value: str | int | float, hints: Sequence[Any] = (0,)) -> Any:
         text = value if isinstance(value, str) else f"{exact(value).normalize(_WIDE):f}"
         try:
-            return self._facts.calls(text) if name == "@calls" else self._facts.trusts(text)
+            if name.startswith("@results"):
+                return self._results(text, *hints)
+            return getattr(self._facts, name.removeprefix("@"))(text)
+        except Unevaluable as error:  # another clause may yet settle the condition
+            raise ValueError(str(error)) from None
         except BaseException as error:
             self.failure = error
             raise
+
+    def _results(self, glob: str, distinct: int, value: Any = None, *field: str) -> Any:
+        if not isinstance(value, str | int | float):
+            value, field = None, ()
+        items = self._facts.results(ResultQuery(glob, field, value, bool(distinct)))
+        try:
+            return Converter().convert(items, None)
+        except Unevaluable:
+            raise Unevaluable(_BAD_ITEM) from None
 
 
 def _double(value: str | int | float) -> float:

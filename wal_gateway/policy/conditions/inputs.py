@@ -25,6 +25,7 @@ CONTEXT: dict[str, Callable[[PolicyInput, Facts], Any]] = {
     "run.id": lambda call, _: call.run_id,
     "run.depth": lambda call, _: call.depth,
     "run.labels": lambda _, facts: facts.labels(),
+    "run.attributes": lambda _, facts: facts.attributes(),
 }
 
 

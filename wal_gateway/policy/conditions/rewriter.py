@@ -6,7 +6,7 @@ the clauses that need it. Arithmetic on doubles becomes a call of ours, which is
 
 import attrs
 
-from wal_gateway.policy.conditions import schemas
+from wal_gateway.policy.conditions import result_filters, schemas
 from wal_gateway.policy.conditions.inputs import (
     CONTEXT,
     PATH_INPUTS,
@@ -15,10 +15,15 @@ from wal_gateway.policy.conditions.inputs import (
     PathInput,
     family,
 )
-from wal_gateway.policy.conditions.tree import Expr
+from wal_gateway.policy.conditions.tree import Expr, text_constant
 
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide"}
-RUN_FUNCTIONS = {"calls": "@calls", "trusts": "@trusts"}
+RUN_FUNCTIONS = {
+    "calls": "@calls",
+    "trusts": "@trusts",
+    "succeeded": "@succeeded",
+    "results": "@results",
+}
 
 _FALSE = Expr("constant", value=False, encoded_constant=b"\x10\x00")
 
@@ -63,7 +68,8 @@ class Rewriter:
         if tree.kind == "loop":
             inside = bound | {tree.name, tree.value}
             parts = (
-                self.rewrite(c, inside if n > 1 else bound) for n, c in enumerate(tree.children)
+                self.rewrite(c, inside if n > 1 else bound) if n else self._range(tree, bound)
+                for n, c in enumerate(tree.children)
             )
             return attrs.evolve(tree, children=tuple(parts))
         if tree.kind == "method" and _is_name(tree.children[0], "run", bound):
@@ -76,6 +82,16 @@ class Rewriter:
         if (tree.kind, tree.name) == ("call", "duration") and all(map(_is_text, children)):
             return _call("duration", _call("@seconds", *children))
         return attrs.evolve(tree, children=children)
+
+    def _range(self, loop: Expr, bound: frozenset[str]) -> Expr:
+        """What a loop goes over. `run.results` is told which of its items can matter."""
+        items = self.rewrite(loop.children[0], bound)
+        if items.name != "@results":
+            return items
+        hints = [_small_integer(result_filters.is_exists(loop))]
+        if found := result_filters.equality(loop):
+            hints += [self.rewrite(found[1], bound), *map(_text, found[0])]
+        return _call("@results_for", *items.children, Expr("list", children=tuple(hints)))
 
     def _operand(self, parent: Expr, child: Expr, bound: frozenset[str]) -> Expr:
         read = path_input(child, bound)
@@ -136,6 +152,10 @@ def _call(function: str, *arguments: Expr) -> Expr:
 
 def _small_integer(value: int) -> Expr:
     return Expr("constant", value=value, encoded_constant=bytes([3 << 3, value]))
+
+
+def _text(value: str) -> Expr:
+    return Expr("constant", value=value, encoded_constant=text_constant(value))
 
 
 def _is_name(tree: Expr, name: str, bound: frozenset[str]) -> bool:

@@ -49,6 +49,10 @@ def encode(tree: Expr) -> bytes:
     return _field(1, _TYPE_URL) + _field(2, _field(2, _encode(tree, count(1))))
 
 
+def text_constant(text: str) -> bytes:
+    return _field(6, text.encode())
+
+
 def _decode(data: bytes, offsets: dict[int, int]) -> Expr:
     fields = _fields(data)
     offset = offsets.get(sum(fields.pop(2, ())), 0)

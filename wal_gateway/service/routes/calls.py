@@ -53,6 +53,7 @@ async def enter(context: RequestContext, request: m.Enter) -> m.Entered:
             request.run_id, request.naming = grant.run or "", "named"
     elif len(grant.principals) == 1 and is_literal(grant.principals[0]):
         request.user = grant.principals[0]
+    request.attributes = enforcement.enforced_attributes(context, request)
 
     def check(view: View) -> None:
         principal = request.principal or request.user

@@ -29,6 +29,7 @@ def derive(index: Index, now: int) -> None:
     for tool, first in index.db.execute(query).fetchall():
         index.note_tool(tool, None, first)
     _name_runs(index)
+    _count_successes(index)
     filed = _mark_entries(index)
     for ids in _batches(index, "actions"):
         for action in index.actions_between(ids[0], ids[-1]):
@@ -73,6 +74,25 @@ def _name_runs(index: Index) -> None:
         if _IMPLICIT.fullmatch(run_id) or _PROXY.fullmatch(run_id):
             _name_lone_run(index, run_id, entry_id)
             index.flush()
+
+
+def _count_successes(index: Index) -> None:
+    query = (
+        "SELECT e.root, a.tool, count(*) FROM runs r JOIN actions a ON a.run_id = r.id "
+        "JOIN entries e ON e.id = a.entry WHERE r.id BETWEEN ? AND ? AND a.phase = 'succeeded' "
+        "GROUP BY e.root, a.tool"
+    )
+    for ids in _batches(index, "runs", ""):
+        for run in index.runs_between(ids[0], ids[-1]):
+            if run.succeeded:
+                run.succeeded = {}
+                index.save_run(run)
+    for ids in _batches(index, "runs", ""):
+        for root_id, tool, count in index.db.execute(query, (ids[0], ids[-1])).fetchall():
+            root = index.run(root_id)
+            counts = {**root.succeeded, tool: root.succeeded.get(tool, 0) + count}
+            root.succeeded = dict(sorted(counts.items()))
+            index.save_run(root)
 
 
 def _naming(run_id: str) -> kinds.Naming:

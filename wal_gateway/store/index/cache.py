@@ -1,7 +1,7 @@
 """Index rows by their keys, in a cache that writes changed rows back."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wal_gateway.records.holds import version_digest
@@ -167,6 +167,10 @@ class RowCache:
         """The marks whose names go on from `prefix`, oldest first, by the rest of their names."""
         found = self._marks.between((prefix,), (prefix + chr(0x10FFFF),))
         return {link.key[0][len(prefix) :]: link.value for link in sorted(found, key=_value)}
+
+    def marks_after(self, prefix: str, rest: str) -> Iterator[int]:
+        """From the last name back, the marks whose names go on from `prefix` beyond `rest`."""
+        return map(_value, self._marks.between((prefix + rest,), (prefix + chr(0x10FFFF),)))
 
     def set_mark(self, name: str, seq: int | None) -> None:
         if seq is None:

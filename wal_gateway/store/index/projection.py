@@ -10,7 +10,7 @@ import attrs
 
 from wal_gateway.records import kinds, retention_kinds, states
 from wal_gateway.records.record import Record
-from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, rows
+from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, rows, successes
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
@@ -30,6 +30,8 @@ def project(index: Index, record: Record) -> None:
         index.set_mark(name, record.seq if stands else None)
         if isinstance(body, retention_kinds.Erased):
             index.retention.note_erased(body)
+            if not record.is_of_format_1:
+                index.set_mark(successes.LAST_ERASURE, record.seq)
         elif isinstance(body, kinds.ClockJumped):
             clock_jumps.project_jump(index, record, body)
     elif isinstance(body, kinds.Intent):
@@ -170,6 +172,7 @@ def _change_phase(index: Index, record: Record, action: ActionRow, before: state
     if before in states.FAILED and action.phase in states.FAILED:
         return  # asking the hook has changed nothing
     action.told, action.released, action.has_held = {}, [], False
+    successes.change_phase(index, record, action, before)
     if action.state == "completed":
         action.changed_at, action.may_be_running = record.time, False
     if action.phase == "succeeded" and before in states.VOID:
@@ -191,6 +194,7 @@ def _start(
     action.undelivered = started.entry is None
     action.changed_at = record.time
     action.keeps_key = False
+    action.started_as, action.remembered = started.tool, started.remembered
     if started.entry is not None and started.entry != action.entry:
         entry = index.entry(started.entry)
         if len(entry.adopted) <= holds.MAX_FILED_ACTIONS:
@@ -258,6 +262,8 @@ def _repeat(index: Index, record: Record, action: ActionRow, repeated: kinds.Rep
     if is_quoted and record.run_id is not None:
         run = index.run(record.run_id)
         _label(index, index.run(run.root), repeated.labels)
+        if repeated.entry is not None:
+            successes.give(index, record, action, repeated.entry)
         if action.result_seq is not None and action.result_seq not in run.new_results:
             _add_result(index, run, action.result_seq)
 
@@ -304,6 +310,9 @@ def _enter(index: Index, record: Record, run_id: str, entered: kinds.RunEntered)
             run.root, run.ancestors = parent.root, [*parent.ancestors, parent.id]
             run.outer_principals = [*parent.outer_principals, parent.principal]
         RUNS.insert(index.db, run)
+    if entered.attributes_hash is not None:
+        run.attributes_seq, run.attributes_hash = record.seq, entered.attributes_hash
+        index.save_run(run)
     if entered.script is not None:
         _count_script_run(index, index.owners()[entered.owner], run, entered.script == "first")
     scopes = [*run.scopes, *(scope for scope in scopes if scope not in run.scopes)]

@@ -85,6 +85,12 @@ class ActionRow:
     deferral: kinds.Deferral | None = None
     superseded_by: int | None = None
     version: str | None = None
+    # The tool's name at its last start, where a deploy has changed it since the intent.
+    started_as: str | None = None
+    # As in its start. If so: the record with the result that rules read, 0 if it succeeded with
+    # none, and None if its reporter is not trusted.
+    remembered: bool = False
+    believed_result: int | None = None
     # Its `equal_hash` and `loose_hash` as bytes, for look-ups.
     fingerprint: bytes = b""
     loose_fingerprint: bytes | None = None
@@ -135,6 +141,12 @@ class RunRow:
     # It is the only outermost run of a process that is no server.
     is_script: bool = False
     command_hash: str | None = None
+    # On the root, for its whole tree: see `successes`.
+    succeeded: dict[str, int] = attrs.field(factory=dict)
+    last_remembered: int = 0
+    # On the root: the entry that last gave the attributes, and their digest.
+    attributes_seq: int = 0
+    attributes_hash: str | None = None
 
 
 @attrs.define
