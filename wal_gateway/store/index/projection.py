@@ -311,6 +311,7 @@ def _enter(index: Index, record: Record, run_id: str, entered: kinds.RunEntered)
             run.outer_principals = [*parent.outer_principals, parent.principal]
         RUNS.insert(index.db, run)
     if entered.attributes_hash is not None:
+        run = index.run(run_id)  # the cached row, which a new one is not
         run.attributes_seq, run.attributes_hash = record.seq, entered.attributes_hash
         index.save_run(run)
     if entered.script is not None:
