@@ -60,8 +60,8 @@ def enter(transaction: Transaction, request: Enter) -> Entered | Denied:
         request.command and short(transaction.keys.digest(ascii(request.command).encode())),
         attributes_hash if payload else None,
     )
-    entry = transaction.append(entered, request.run_id, payload=payload)
-    return Entered(entry, request.run_id, principal)
+    seq = transaction.append(entered, request.run_id, payload=payload)
+    return Entered(seq, request.run_id, principal)
 
 
 def _fixed_attributes(root: str, *, is_outermost: bool) -> Denied:
