@@ -123,8 +123,8 @@ def test_an_operators_word_and_a_rollback_change_what_counts(ruled):
             with contextlib.suppress(TimeoutError):
                 desk.verify(who, "hang")
         ann, bo = desk.gateway.actions(state="started_unknown")
-        desk.gateway.resolve(ann.id, applied=True, result={"ok": True})
-        desk.gateway.resolve(bo.id, applied=True)
+        desk.gateway.resolve(ann.id, Applied({"ok": True}))
+        desk.gateway.resolve(bo.id, Applied())
         assert desk.standing() == (2, True)
         assert "is missing" in desk.refusal("refund", who="bo")
         desk.gateway.rollback("a")
