@@ -6,6 +6,7 @@ import attrs
 
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.credentials import CredentialFetcher
+from wal_gateway.authority.facts import FactFetcher
 from wal_gateway.authority.history import Searches
 from wal_gateway.authority.messages import Admit, Credential, Permit, Refusal
 from wal_gateway.authority.owners import Owners
@@ -26,6 +27,7 @@ class StepContext:
     secrets: CredentialFetcher
     access: AccessScope
     searches: Searches
+    facts: FactFetcher
 
     def is_same_tool(self, action: ActionRow, tool: str, formerly: Sequence[str]) -> bool:
         """An agent's token cannot rename a tool, or one tool could spend another's approval."""

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import result_search
+from wal_gateway.authority.facts import from_stored, to_stored
 from wal_gateway.authority.history import attributes_in
 from wal_gateway.policy import Decision, Policy, PolicyInput, compile_stored
 from wal_gateway.records import kinds, values
@@ -39,6 +40,7 @@ def facts_of(
         "outer_principals": call.outer_principals,
         "scopes": call.scopes,
         "further_attempt": not charge,
+        "facts": call.facts and to_stored(call.facts),
     }
     facts = {name: fact for name, fact in facts.items() if fact}
     if call.paths:  # an empty folder says that none was known
@@ -69,6 +71,7 @@ def recall(view: View, record: Record) -> Recalled | None:
         outer,
         tuple(map(tuple, facts.get("scopes", ()))),
         facts.get("root"),
+        facts=from_stored(facts.get("facts", {})),
     )
     charge = not facts.get("further_attempt")
     return Recalled(call, read, charge, facts.get("base_dir"))

@@ -10,7 +10,8 @@ import attrs
 from wal_gateway.authority import approvals, halts
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
-from wal_gateway.authority.decision_inputs import facts_of
+from wal_gateway.authority.decision_inputs import facts_of, recall
+from wal_gateway.authority.facts import still_meant
 from wal_gateway.authority.history import LogHistory, Searches
 from wal_gateway.authority.matching import Prepared, Release
 from wal_gateway.authority.messages import Credential, Pending, Permit, Preview, Refusal
@@ -149,7 +150,13 @@ class Starter:
         lead, search = transaction.now - transaction.wall, self.context.searches
         history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)
         search.begin_under_lock()
+        if specs := self.context.policy.facts(request.tool):
+            call.facts = self.context.facts.known(specs)
         decision = self.context.policy.decide(call, history, charge=charge)
+        if decision.wants_facts and not history.is_incomplete:
+            if unanswered := self._still_waiting(action, call, history, charge):
+                return unanswered
+            raise self.context.facts.next_step(specs, call, history)
         if history.is_incomplete:
             store, policy = self.context.store, self.context.policy
             raise Prerequisite.blocking(lambda: _search_in_view(store, policy, search, call))
@@ -157,11 +164,27 @@ class Starter:
         self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
         return decision
 
+    def _still_waiting(
+        self, action: ActionRow, call: PolicyInput, history: LogHistory, charge: bool
+    ) -> Decision | None:
+        """A caller that waits for a person asks many times a second, which needs no lookups."""
+        transaction, policy = self.context.transaction, self.context.policy
+        is_polling = action.phase == "awaiting" and self.call.request.action_id == action.id
+        if not (is_polling and self.context.enforcing and action.decision_seq):
+            return None
+        if (recalled := recall(transaction, transaction.record(action.decision_seq))) is None:
+            return None
+        facts = still_meant(recalled.call.facts, policy.facts(call.tool))
+        decision = policy.decide(attrs.evolve(call, facts=facts), history, charge=charge)
+        return decision if decision.verdict == "ask" and not decision.wants_facts else None
+
     def _stands(self, action: ActionRow) -> bool:
         """Whether the allow that was recorded before the secret was fetched says all there is."""
         if action.phase != "allowed":
             return False
         earlier = approvals.asked(self.context.transaction, action)
+        if self.context.policy.facts(self.call.request.tool):  # they may have been fetched again
+            return False
         return earlier.policy_digest == self.context.policy.digest
 
     def _record(self, action: ActionRow, decision: Decision, approver: str | None = None) -> None:

@@ -14,7 +14,9 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.callers import EVERYTHING, RemoteCaller
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.credentials import CredentialFetcher, Provider
+from wal_gateway.authority.facts import CallerMustLookUp, FactFetcher
 from wal_gateway.authority.history import SearchIndexes
+from wal_gateway.authority.lookups import Functions, Lookups
 from wal_gateway.authority.matching import Prepared
 from wal_gateway.authority.owners import Owners
 from wal_gateway.authority.policy_reload import InForce, PolicyWatcher
@@ -33,11 +35,16 @@ class Authority:
     """Operators' verbs need no policy, so an authority has none until `adopt` gives it one."""
 
     def __init__(
-        self, store: Store, providers: Mapping[str, Provider] | None = None, enforcing: bool = True
+        self,
+        store: Store,
+        providers: Mapping[str, Provider] | None = None,
+        enforcing: bool = True,
+        lookups: Functions | None = None,
     ) -> None:
         store.keys()
         self.store = store
         self._providers = providers or {}
+        self._lookups = Lookups(lookups or {})
         self._enforcing = enforcing
         self._owners = Owners(store.owner_locks)
         self._watcher: PolicyWatcher | None = None
@@ -85,12 +92,15 @@ class Authority:
 
     # Calls
 
-    async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission:
+    async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission | m.NeedsFacts:
         call = Prepared.of(request, self.store.keys())
         step = functools.partial(admission.admit, call)
         if call.lacks_paths(policy := self.in_force.policy):
             await call.resolve_paths(policy, io_mode)
-        return await self._step(request.owner, step, io_mode)
+        try:
+            return await self._step(request.owner, step, io_mode, request.found)
+        except CallerMustLookUp as needed:
+            return needed.answer
 
     async def preview(self, request: m.Preview, io_mode: IOMode) -> list[str]:
         def look() -> list[str]:
@@ -227,15 +237,22 @@ class Authority:
             yield view
 
     def _step(
-        self, owner: str, step: Callable[[StepContext], T | Prerequisite], io_mode: IOMode
+        self,
+        owner: str,
+        step: Callable[[StepContext], T | Prerequisite],
+        io_mode: IOMode,
+        found: Mapping[str, m.Found] | None = None,
     ) -> Coroutine[Any, Any, T]:
         """Take a step under the policy. What its prerequisites fetch is kept from run to run."""
         secrets, trust = CredentialFetcher(self._providers), self._indexes.searches()
+        facts = FactFetcher(self._lookups, found)
         store, owners, access, enforcing = self.store, self._owners, self._access, self._enforcing
 
         def job(t: Transaction) -> T | Prerequisite:
             policy = self._attend(t, owner)
-            return step(StepContext(store, t, policy, enforcing, owners, secrets, access, trust))
+            return step(
+                StepContext(store, t, policy, enforcing, owners, secrets, access, trust, facts)
+            )
 
         return self._transact(job, io_mode)
 

@@ -127,6 +127,26 @@ class Origin:
 
 
 @attrs.frozen
+class Lookup:
+    """One fact to fetch."""
+
+    id: str
+    # Of the function or the tool.
+    name: str
+    # By keyword. A lone argument has the keyword "".
+    arguments: Value
+    timeout: float
+
+
+@attrs.frozen
+class Found:
+    """What a lookup gave, or why it gave nothing."""
+
+    value: Value | None = None
+    failure: str | None = None
+
+
+@attrs.frozen
 class Admit:
     """A request to make one call."""
 
@@ -173,6 +193,15 @@ class Admit:
     reconciled: list[int] = attrs.field(factory=list)
     # The owner has made the same call before, and never heard the answer.
     unheard: bool = False
+    # The answers to `NeedsFacts`, by each lookup's id. None if the caller can look nothing up.
+    found: dict[str, Found] | None = None
+
+
+@attrs.define
+class NeedsFacts:
+    """The authority has no functions for these lookups, which may be the caller's read tools."""
+
+    lookups: list[Lookup]
 
 
 @attrs.define

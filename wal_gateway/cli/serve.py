@@ -41,6 +41,9 @@ def serve(
     providers: Annotated[
         str | None, o.option("MODULE:DICT", "Credential providers, by name.")
     ] = None,
+    lookups: Annotated[
+        str | None, o.option("MODULE:DICT", "The functions that look up facts, by name.")
+    ] = None,
     lease: Annotated[str, o.option("TIME", "How long a silent agent counts as alive.")] = "10s",
     drain: Annotated[str, o.option("TIME", "How long SIGTERM waits for running tools.")] = "20s",
     rate: Annotated[int, o.option("N", "Requests a second for each token.", min=1)] = 5000,
@@ -109,9 +112,10 @@ def serve(
             o.store_place(log),
             pinned(o.policies_path(policies)),
             key_file(keys),
-            _providers(providers),
+            _functions(providers, "--providers", "secrets:PROVIDERS"),
             enforcing=mode is Mode.enforce,
             lease_seconds=lease_seconds,
+            lookups=_functions(lookups, "--lookups", "shop:LOOKUPS"),
         )
         notifier = Notifier(service.authority, service.owner, to_notify)
         with contextlib.closing(service), Scheduler(service, jobs), notifier:
@@ -126,7 +130,7 @@ def serve(
             uvloop.run(Server(service, app, drain_seconds, tls, announce).serve([bound]))
 
 
-def _providers(spec: str | None) -> Mapping[str, Any]:
+def _functions(spec: str | None, option: str, example: str) -> Mapping[str, Any]:
     if spec is None:
         return {}
     sys.path.insert(0, os.getcwd())
@@ -134,10 +138,10 @@ def _providers(spec: str | None) -> Mapping[str, Any]:
         found = pkgutil.resolve_name(spec)
     except Exception as error:
         raise GatewayError(
-            f"--providers {spec} cannot be imported: {type(error).__name__}: {error}."
+            f"{option} {spec} cannot be imported: {type(error).__name__}: {error}."
         ) from error
     if not isinstance(found, Mapping) or not all(map(callable, found.values())):
-        raise GatewayError("--providers names a dict of functions, as in secrets:PROVIDERS.")
+        raise GatewayError(f"{option} names a dict of functions, as in {example}.")
     return found
 
 

@@ -63,7 +63,7 @@ class RemoteAuthority:
     async def add_context(self, request: m.AddContext, io_mode: IOMode) -> None:
         await self._ask("add_context", wire.to_json(request), io_mode)
 
-    async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission:
+    async def admit(self, request: m.Admit, io_mode: IOMode) -> m.Admission | m.NeedsFacts:
         body, start = wire.to_json(request), request.working_directory
         body["root"] = self._root
 

@@ -36,6 +36,7 @@ ANSWERS: dict[str, Any] = {
     "wait": m.Wait,
     "pending": m.Pending,
     "needs_paths": m.NeedsPaths,
+    "needs_facts": m.NeedsFacts,
     "run_again": m.RunAgain,
 }
 _ANSWER_NAMES = {kind: name for name, kind in ANSWERS.items()}

@@ -145,7 +145,7 @@ class Call(Attempt):
                 request = self._next_request(reconciled, unheard)
                 self.state = "asking"
                 try:
-                    answer = await session.authority.admit(request, self.io_mode)
+                    answer = await self._ask(request)
                 except BaseException:
                     if request.key is None and request.abilities.effect != "read":
                         session.unheard.add(self._digest())
@@ -234,6 +234,19 @@ class Call(Attempt):
             ) from error
 
     # Admission
+
+    async def _ask(self, request: m.Admit) -> m.Admission:
+        """Ask once. Facts that this side has looked up count for that one answer."""
+        look_up = current.look_up.get()
+        found: dict[str, m.Found] = {}
+        while True:
+            asked = request if look_up is None else attrs.evolve(request, found={**found})
+            answer = await self.session.authority.admit(asked, self.io_mode)
+            if not isinstance(answer, m.NeedsFacts):
+                return answer
+            assert look_up is not None
+            with current.looking_up_with(None):  # or two read tools could need each other
+                found |= {each.id: await look_up(each) for each in answer.lookups}
 
     def _next_request(self, reconciled: list[int], unheard: bool) -> m.Admit:
         """The request, with what the answers so far have added to it."""

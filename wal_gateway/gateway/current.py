@@ -31,6 +31,8 @@ running = ContextVar[CurrentCall | None]("wal_gateway.current_call", default=Non
 # Set by an integration that had to admit a call before its framework ran the tool. Given the
 # tool, its arguments' tree and the I/O mode, it hands over that call, or None.
 admitted = ContextVar[Callable[..., Any] | None]("wal_gateway.admitted", default=None)
+# Set by the proxy: a coroutine function that answers a `Lookup` with one of the server's tools.
+look_up = ContextVar[Callable[..., Any] | None]("wal_gateway.look_up", default=None)
 # A list, so that the call that takes it takes it from every copy of the context too.
 _next_origin = ContextVar[list[_Named] | None]("wal_gateway.origin", default=None)
 # Inside `again()`: the calls that it has let by.
@@ -82,3 +84,12 @@ def again() -> Iterator[None]:
         yield
     finally:
         repeated.reset(token)
+
+
+@contextlib.contextmanager
+def looking_up_with(function: Callable[..., Any] | None) -> Iterator[None]:
+    token = look_up.set(function)
+    try:
+        yield
+    finally:
+        look_up.reset(token)

@@ -11,6 +11,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.embedded import Authority
+from wal_gateway.authority.lookups import checked_lookups
 from wal_gateway.client.endpoint import Endpoint, endpoint, service_at
 from wal_gateway.errors import BadArguments, GatewayError, LogUnavailable
 from wal_gateway.exit_status import is_failure
@@ -59,6 +60,7 @@ class Gateway:
         *,
         create: bool = True,
         providers: Mapping[str, Callable[..., Any]] | None = None,
+        lookups: Mapping[str, Callable[..., Any]] | None = None,
         mode: Literal["enforce", "observe"] = "enforce",
         approval_wait: float = 0,
         on_approval: Callable[[Action], Any] | None = None,
@@ -74,7 +76,9 @@ class Gateway:
                 "Use Gateway.connect(url, token=...) for it."
             )
         places = log_location(log), _policies_path(policies), key_file(keys)
-        setup = Setup(*places, dict(providers or {}), mode, journal, create)
+        setup = Setup(
+            *places, dict(providers or {}), mode, journal, create, lookups=checked_lookups(lookups)
+        )
         self._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
 
     @classmethod

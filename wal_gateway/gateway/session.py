@@ -15,6 +15,7 @@ import attrs
 from wal_gateway import exit_status
 from wal_gateway.authority import embedded
 from wal_gateway.authority.credentials import Provider
+from wal_gateway.authority.lookups import Functions
 from wal_gateway.authority.messages import Report
 from wal_gateway.authority.policy_reload import PolicyWatcher
 from wal_gateway.client.endpoint import Endpoint
@@ -43,6 +44,7 @@ class Setup:
     announces_new_log: bool = True
     # Where relative path patterns start. None is the working directory, and "" is unknown.
     root: str | None = None
+    lookups: Functions = attrs.field(factory=dict)
 
 
 class Session:
@@ -126,7 +128,7 @@ def _reach_log(setup: Setup, owner: str) -> tuple[Authority, Source]:
         return remote, ServiceSource(remote.connection)
     store = Store(setup.log, setup.keys, create=setup.create, takes_over=setup.takes_over)
     try:
-        local = embedded.Authority(store, setup.providers, setup.mode == "enforce")
+        local = embedded.Authority(store, setup.providers, setup.mode == "enforce", setup.lookups)
     except BaseException:
         store.close()
         raise

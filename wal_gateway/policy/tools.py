@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from wal_gateway.policy.diagnostics import Position
-from wal_gateway.policy.facts import FactSpec
+from wal_gateway.policy.facts import FactSpec, linked
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, ToolSettings
 from wal_gateway.policy.result_fields import ResultFields
@@ -74,7 +74,7 @@ class Tools:
     _facts: Mapping[str, Claims[FactSpec]] = attrs.field(factory=dict)
 
     def facts(self, tool: str) -> tuple[FactSpec, ...]:
-        return tuple(filter(None, (claims.of(tool) for claims in self._facts.values())))
+        return linked(filter(None, (claims.of(tool) for claims in self._facts.values())))
 
     def settings(self, tool: str) -> ToolSettings:
         entries = self._entries.find(tool)

@@ -9,7 +9,7 @@ from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import BadArguments, GatewayError, OutcomeUnknown
 from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.admitted import Replayed
-from wal_gateway.gateway.current import current_call
+from wal_gateway.gateway.current import current_call, looking_up_with
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations
@@ -18,6 +18,7 @@ from wal_gateway.proxy import ambiguity, jsonrpc, results
 from wal_gateway.proxy.approvals import Approvals
 from wal_gateway.proxy.catalog import Catalog
 from wal_gateway.proxy.jsonrpc import Json, Message
+from wal_gateway.proxy.lookups import ToolLookups
 from wal_gateway.proxy.peers import NotSent, Peer, ProxiedCall, Unanswered, readdressed
 from wal_gateway.proxy.tasks import Tasks
 
@@ -63,7 +64,9 @@ class Calls:
         return ToolCall(name, arguments, listed.schema, call_id, start, origin=origin)
 
     async def _perform(self, proxied: ProxiedCall, position: Position, request: ToolCall) -> bytes:
-        admitted = await self.guard.admit(position, request, SYNC)
+        lookups = ToolLookups(self.guard, position.run.id, self.name, self.server, self.catalog)
+        with looking_up_with(functools.partial(lookups.look_up, proxied)):
+            admitted = await self.guard.admit(position, request, SYNC)
         if isinstance(admitted, Replayed):
             return jsonrpc.encode(results.replay(proxied, admitted.recorded))
         try:

@@ -34,9 +34,9 @@ class Catalog:
     def forget(self) -> None:
         self._stale = True
 
-    def find(self, proxied: ProxiedCall) -> Listed:
+    def find(self, proxied: ProxiedCall, name: str | None = None) -> Listed:
         """The called tool. One that is not listed has no schema, and rules decide it by name."""
-        name = proxied.params["name"]
+        name = name or proxied.params["name"]
         with self._mutex:
             if self._stale or name not in self._tools:
                 self._refresh(proxied)
@@ -58,9 +58,7 @@ class Catalog:
             ) from None
 
     def _list(self, proxied: ProxiedCall) -> dict[str, Listed]:
-        meta = proxied.params.get("_meta") or {}
-        envelope = {key: meta[key] for key in meta if key.startswith(jsonrpc.PROTOCOL_META)}
-        params: Json = {"_meta": envelope} if jsonrpc.stateless_version(proxied.params) else {}
+        params = jsonrpc.envelope(proxied.params)
         tools, until = {}, time.monotonic() + LIST_SECONDS
         for _ in range(MAX_PAGES):
             answer = self._server.ask(proxied, {"method": "tools/list", "params": params}, until)

@@ -214,3 +214,10 @@ class _Reader:
             if decimal.Decimal(text) not in spellings:
                 return Rounded(number)
         return number
+
+
+def envelope(params: Json) -> Json:
+    """What a request of the proxy's own must carry to be in the same protocol as this one."""
+    meta = params.get("_meta") or {}
+    kept = {key: meta[key] for key in meta if key.startswith(PROTOCOL_META)}
+    return {"_meta": kept} if stateless_version(params) else {}

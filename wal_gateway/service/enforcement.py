@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
+from wal_gateway.authority.lookups import within_limit
 from wal_gateway.client.wire import ConsentRefused, Forbidden
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.attributes import attributes_tree
@@ -87,7 +88,21 @@ def enforced_call(context: RequestContext, request: m.Admit) -> m.Admit:
         schemas=request.schemas and argument_types({"properties": request.schemas}),
         formerly=[*dict.fromkeys((*request.formerly, *settings.formerly))],
         compare=request.compare if settings.compare is None else [*settings.compare],
+        found=_believed(context, request.found),
     )
+
+
+def _believed(
+    context: RequestContext, found: dict[str, m.Found] | None
+) -> dict[str, m.Found] | None:
+    """An agent that looks facts up reports them itself, so its token must be trusted to."""
+    if found is None or not context.grant.trust_context:
+        return None
+    for each in found.values():
+        tree(each.value and each.value.tree, "A fact")
+        if len(each.failure or "") > MAX_TARGET_LENGTH:
+            raise BadArguments(f"A fact's failure is at most {MAX_TARGET_LENGTH} characters.")
+    return {id: within_limit(each) for id, each in found.items()}
 
 
 def _check(context: RequestContext, request: m.Admit) -> None:

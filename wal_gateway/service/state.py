@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wal_gateway.authority.credentials import Provider
 from wal_gateway.authority.embedded import Authority
+from wal_gateway.authority.lookups import Functions
 from wal_gateway.authority.policy_reload import PolicyWatcher
 from wal_gateway.gateway.metrics import current_metrics
 from wal_gateway.gateway.telemetry import Observers, Telemetry
@@ -28,6 +29,7 @@ class Service:
         *,
         enforcing: bool,
         lease_seconds: float,
+        lookups: Functions | None = None,
     ) -> None:
         # First, so that a service without a policy leaves no log behind.
         watcher = PolicyWatcher(policies, base_dir="")
@@ -35,7 +37,7 @@ class Service:
         if self.store.is_new():
             missing_log.announce(self.store.name)
         self.owner = f"service-{os.urandom(8).hex()}"
-        self.authority = Authority(self.store, providers, enforcing)
+        self.authority = Authority(self.store, providers, enforcing, lookups)
         self.authority.adopt(watcher)
         self.authority.open_as(self.owner)
         self.tokens = Tokens(self.store)

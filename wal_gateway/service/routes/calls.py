@@ -101,7 +101,7 @@ async def add_context(context: RequestContext, request: m.AddContext) -> None:
 @OPERATIONS.add(*CALLERS, begins=True)
 async def admit(
     context: RequestContext, request: m.Admit
-) -> m.Permit | m.Replay | m.Wait | m.Pending | m.NeedsPaths | m.Refusal:
+) -> m.Permit | m.Replay | m.Wait | m.Pending | m.NeedsPaths | m.NeedsFacts | m.Refusal:
     """Ask to make a call. Only a permit, whose start is synced, comes with status 200."""
     request = enforcement.enforced_call(context, request)
     # Otherwise the decision refuses it, and so leaves a record.
