@@ -31,6 +31,7 @@ from wal_gateway.store.location import log_location
 LEASE_SECONDS = 1
 # What `--providers services:PROVIDERS` finds. A service is forked, so it inherits this.
 PROVIDERS = {}
+LOOKUPS = {}
 
 
 @functools.cache
@@ -130,12 +131,15 @@ class ServedSite(Site):
         self._sockets = tempfile.mkdtemp(prefix="wal-")
         self._url = f"unix:{self._sockets}/service"
         self._replica = Replica(self, "--socket", self._url[5:], "--providers=services:PROVIDERS")
+        self._replica.options += ["--lookups=services:LOOKUPS"]
         self._starting = threading.Lock()
         self._token = None
         PROVIDERS.clear()
+        LOOKUPS.clear()
 
-    def _make(self, providers=(), mode="enforce", **options):
+    def _make(self, providers=(), lookups=(), mode="enforce", **options):
         PROVIDERS.update(providers)
+        LOOKUPS.update(lookups)
         self._replica.options += ["--mode", mode]
         return Gateway.connect(self._url, self._serve, **options)
 

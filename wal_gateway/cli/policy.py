@@ -1,5 +1,6 @@
 """`wal-gateway policy ...`: the tools for writing rule files."""
 
+import json
 import os
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,7 @@ RuleFiles = Annotated[str | None, o.argument("[PATH]", "The same as --policies."
 
 
 _MAX_LISTED_IDS = 20
+_MAX_FACT_CHARACTERS = 2000
 
 
 def check(
@@ -50,7 +52,7 @@ def check(
     except InvalidPolicy as invalid:
         problems = invalid.problems
     else:
-        problems = warnings_for(policy, tools)
+        problems = warnings_for(policy, tools, _lookups(app))
         if app is not None:
             in_log = deploy_check.check_log(app, policy, common, other_tool or ())
     errors = sum(problem.severity == "error" for problem in problems)
@@ -103,6 +105,7 @@ def explain(
     action_id: Annotated[int | None, o.argument("[ACTION_ID]", "A recorded action.")] = None,
     tool: Annotated[str | None, o.option("NAME", "Or a call to try.")] = None,
     args: Annotated[str, o.option("JSON", "Its arguments.")] = "{}",
+    facts: Annotated[str, o.option("JSON", "What its lookups find, by the fact's name.")] = "{}",
     principal: Annotated[
         str | None, o.option("NAME", "Its principal. [default: the OS user]")
     ] = None,
@@ -121,7 +124,7 @@ def explain(
     if (action_id is None) == (tool is None):
         raise GatewayError("Give either an action's id, or --tool NAME with --args JSON.")
     if action_id is not None:
-        if args != "{}" or principal or target or label or trusted:
+        if args != "{}" or facts != "{}" or principal or target or label or trusted:
             raise GatewayError(
                 "A recorded action is explained as it was made. To try other arguments, "
                 "another principal or other facts, give --tool NAME in place of the id."
@@ -133,9 +136,21 @@ def explain(
         given, policy = o.parse_json(args, "--args"), _load(common.policies, app)
         if not isinstance(given, dict):
             raise GatewayError("--args is a JSON object of names and values.")
+        known, declared = o.parse_json(facts, "--facts"), [s.name for s in policy.facts(tool)]
+        if not isinstance(known, dict):
+            raise GatewayError("--facts is a JSON object of names and values.")
+        for name in known.keys() - declared:
+            remedy = did_you_mean(name, declared, "Give the tool `facts:` under `tools:`.")
+            raise GatewayError(f"{tool} has no fact {name!r}. {remedy}")
         schemas = (_known_tools(app, common) or {}).get(tool)
         call = make_call(
-            policy, tool, given, principal=principal or os_user(), target=target, schemas=schemas
+            policy,
+            tool,
+            given,
+            principal=principal or os_user(),
+            target=target,
+            schemas=schemas,
+            facts=known,
         )
         history = MemoryHistory(run_labels=set(label or ()), trusted=tuple(trusted or ()))
         found = DecisionDetail.of(call, policy.explain(call, history))
@@ -149,6 +164,9 @@ def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
     say(f"{found.decision}, {source}: {found.tool} for {found.principal}", bold=True)
     if found.message:
         say(f"The model is told: {found.message}")
+    for fact in found.looked_up:
+        told = fact.failure or f"is {json.dumps(fact.value, ensure_ascii=False)}"
+        say(f"facts.{fact.name} {told}"[:_MAX_FACT_CHARACTERS])
     if not found.findings:
         say(f"No rule or limit names this tool. {if_unnamed}")
         return
@@ -250,6 +268,17 @@ def _load(given: str | None, app: str | None) -> "Policy":
 
         return load_policy(Adapter(o.load_app(app)).setup.policies)
     return load_policy(o.policies_path(given))
+
+
+def _lookups(app: str | None) -> list[str] | None:
+    """None where they are not known, as a log service has its own."""
+    if app is None:
+        return None
+    from wal_gateway.client.endpoint import Endpoint
+    from wal_gateway.gateway.adapter import Adapter
+
+    setup = Adapter(o.load_app(app)).setup
+    return None if isinstance(setup.log, Endpoint) else [*setup.lookups]
 
 
 def _known_tools(app: str | None, common: o.Common) -> "KnownTools | None":

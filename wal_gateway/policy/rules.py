@@ -1,6 +1,7 @@
 """One rule: whether it matches a call, and who may answer when it asks."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -138,7 +139,10 @@ class Rule:
         try:
             return so_far if self.when is None or self.when.holds(call, facts) else _FALSE
         except Unevaluable as error:
-            return _both(so_far, RuleResult("unevaluable", "when", str(error)))
+            cause = str(error)
+            if self.when and self.when.fact_names and not re.match(r"args\b|facts\b", cause):
+                cause += ", and the rule reads facts"  # which keeps the cause from the model
+            return _both(so_far, RuleResult("unevaluable", "when", cause))
         except FactPending:  # whichever answer is best for the call
             return _FALSE if self.verb == "deny" else so_far
 

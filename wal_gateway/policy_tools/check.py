@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from wal_gateway.policy import Policy, Problem
 from wal_gateway.policy.conditions.expression import Expression
@@ -10,7 +10,8 @@ from wal_gateway.policy.conditions.inputs import ArgumentInput
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
 from wal_gateway.policy.rules import Rule
-from wal_gateway.policy_tools.known_tools import KnownTools, compare, warning
+from wal_gateway.policy_tools import fact_warnings
+from wal_gateway.policy_tools.known_tools import KnownTools, arguments_of, compare, warning
 from wal_gateway.text import did_you_mean, listed
 
 _OVERRULED_BY = {"allow": ("ask", "deny"), "ask": ("deny",), "deny": ()}
@@ -22,14 +23,20 @@ _IN_NAMES = (
 )
 
 
-def check(policy: Policy, tools: KnownTools | None = None) -> tuple[Problem, ...]:
+def check(
+    policy: Policy, tools: KnownTools | None = None, lookups: Collection[str] | None = None
+) -> tuple[Problem, ...]:
     """In order of position. `str()` of each shows its source line and its suggestion."""
     found = [*_never_deciding(policy), *_idle_limits(policy), *_secrets_read(policy)]
     found += [*_unset_labels(policy), *_secrets_compared(policy, tools), *_in_patterns(policy)]
     for _, expression, source in _expressions(policy):
         found += _in_condition(expression, source)
+    found += fact_warnings.undeclared(policy, _expressions(policy))
+    found += fact_warnings.lookups_lacking(policy, lookups)
     if tools is not None:
         found += compare(policy, tools)
+        for globs, expression, source in fact_warnings.with_expressions(policy):
+            found += arguments_of(expression, source, globs, tools)
     return tuple(sorted(set(found)))
 
 
@@ -153,6 +160,7 @@ def _expressions(policy: Policy) -> Iterator[tuple[Globs, Expression, Scalar]]:
     for limit in policy.contents.limits:
         for expression, source in limit.expressions:
             yield limit.tools, expression, source
+    yield from fact_warnings.with_expressions(policy)
 
 
 def _in_patterns(policy: Policy) -> Iterator[Problem]:

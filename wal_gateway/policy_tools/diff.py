@@ -8,6 +8,7 @@ import attrs
 
 from wal_gateway.authority import halts
 from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
+from wal_gateway.authority.facts import still_meant
 from wal_gateway.authority.history import LogHistory, SearchIndexes
 from wal_gateway.errors import BadArguments
 from wal_gateway.policy import Policy, RecordedHistory, compile_policy
@@ -250,7 +251,9 @@ class _Candidate:
         search = self._indexes.searches()
         history = _PartialHistory(self.rebuilt.index, view, run, now, lead, search, self._gaps)
         decision = self.policy_at(recalled.base_dir).decide(call, history, charge=recalled.charge)
-        if history.lacks_spending and decision.verdict != "deny":  # more would be denied too
+        if decision.is_provisional:
+            self.found.give_up(record, "the rules need a fact that was not looked up")
+        elif history.lacks_spending and decision.verdict != "deny":  # more would be denied too
             self.found.give_up(record, "a new or changed limit counts erased calls")
         elif not all(decision.facts.get("trusts", {}).values()) and history.lacks_context():
             self.found.give_up(record, "trusted context is gone")
@@ -269,6 +272,7 @@ class _Candidate:
         settings = policy.settings(call.tool)
         call.args = {name: v for name, v in call.args.items() if name not in settings.secret}
         call.effect = settings.effect or call.effect
+        call.facts = still_meant(call.facts, policy.facts(call.tool))
         if settings.target is not None:
             template = Template(settings.target, option="target", tool=call.tool)
             if call.target is None or call.args.keys() >= set(template.fields):

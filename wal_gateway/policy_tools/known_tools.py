@@ -50,6 +50,12 @@ def compare(policy: Policy, tools: KnownTools) -> Iterator[Problem]:
         yield from _Covered.by(Globs(entry.texts("tools")), tools).check_settings(entry)
 
 
+def arguments_of(
+    expression: Expression, source: Scalar, globs: Globs, tools: KnownTools
+) -> Iterator[Problem]:
+    return _Covered.by(globs, tools).check_expression(expression, source)
+
+
 def _unknown_tools(
     globs: Iterable[Scalar], tools: KnownTools, *, broad: bool = False
 ) -> Iterator[Problem]:

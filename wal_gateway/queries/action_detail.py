@@ -13,6 +13,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.policy import ApprovalTerms, Policy, RecordedHistory, may_approve
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.engine import Finding
+from wal_gateway.policy.facts import NOT_LOOKED_UP, Fact, FactSpec
 from wal_gateway.queries import action_status, limit_usage
 from wal_gateway.queries.actions import ActionSummary, notes_of, summary_fields
 from wal_gateway.queries.approvals import terms_fields
@@ -25,6 +26,7 @@ MAX_ACTIONS = 50
 # Of an action that has been repeated very often, the first and the last so many are shown.
 _RECORDS_AT_EACH_END = 100
 _EXCERPT_LINES = 40
+_BRIEF_FACT_BYTES = 4096
 
 
 @attrs.frozen
@@ -71,10 +73,19 @@ class LimitCharge(limit_usage.LimitUse):
 
 
 @attrs.frozen
+class ShownFact:
+    name: str
+    lookup: str
+    value: StoredValue | OversizedValue | None
+    failure: str | None
+
+
+@attrs.frozen
 class Explained:
     facts: dict[str, Any]
     findings: list[QuotedFinding]
     limits: list[LimitCharge]
+    looked_up: list[ShownFact]
     sources: dict[str, str]
 
 
@@ -193,6 +204,10 @@ def _explanation(
     }
     return Explained(
         facts=dict(explanation.decision.facts),
+        looked_up=[
+            _shown_fact(spec, recalled.call.facts.get(spec.name, NOT_LOOKED_UP), brief)
+            for spec in policy.facts(recalled.call.tool)
+        ],
         findings=[
             QuotedFinding(
                 **attrs.asdict(finding),
@@ -215,6 +230,15 @@ def _explanation(
         ],
         sources={} if brief else {source.name: source.text for source in policy.sources},
     )
+
+
+def _shown_fact(spec: FactSpec, fact: Fact, brief: bool) -> ShownFact:
+    if fact.failure is not None:
+        return ShownFact(spec.name, spec.lookup, None, fact.failure)
+    size = len(values.dump(tree := fact.stored["value"]))
+    is_too_long = brief and size > _BRIEF_FACT_BYTES
+    value = OversizedValue(size) if is_too_long else StoredValue(size, tree)
+    return ShownFact(spec.name, spec.lookup, value, None)
 
 
 def _excerpt(policy: Policy, position: Position) -> Excerpt:

@@ -11,8 +11,16 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.policy import Explanation, PolicyInput, RecordedHistory
 from wal_gateway.policy.engine import Finding
 from wal_gateway.queries.catalog import query
-from wal_gateway.records import kinds
+from wal_gateway.records import kinds, values
 from wal_gateway.store import Store
+
+
+@attrs.frozen
+class LookedUp:
+    name: str
+    value: Any
+    # Why there is no value.
+    failure: str | None
 
 
 @attrs.frozen
@@ -29,6 +37,8 @@ class DecisionDetail:
     action_id: int | None = None
     policy_digest: str | None = None
     sources: dict[str, str] | None = None
+    # The tool's `facts:`. The field `facts` is what the decision read of the log.
+    looked_up: list[LookedUp] = attrs.field(factory=list)
 
     @classmethod
     def of(cls, call: PolicyInput, explanation: Explanation) -> "DecisionDetail":
@@ -42,12 +52,16 @@ class DecisionDetail:
             message=decision.message,
             facts=dict(decision.facts),
             findings=list(explanation.findings),
+            looked_up=[
+                LookedUp(name, values.displayable(values.to_tree(fact.value)), fact.failure)
+                for name, fact in call.facts.items()
+            ],
         )
 
 
 @query(reveals=lambda detail: [detail.action_id])
 def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
-    """An action's last decision, made again from the policy and the facts of its day."""
+    """An action's last decision, made again from the policy and the inputs of its day."""
     with store.read() as view:
         action = require_action(view, action_id)
         assert action.decision_seq is not None

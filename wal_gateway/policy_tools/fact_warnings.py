@@ -1,0 +1,67 @@
+"""Warnings about facts that rules read and nothing supplies."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from wal_gateway.policy import Policy, Problem
+from wal_gateway.policy.conditions.expression import Expression
+from wal_gateway.policy.conditions.inputs import FactInput
+from wal_gateway.policy.document import Scalar
+from wal_gateway.policy.fact_builder import sources_of
+from wal_gateway.policy.globs import Globs, is_literal, overlap
+from wal_gateway.policy.shapes import Entry
+from wal_gateway.policy_tools.known_tools import warning
+from wal_gateway.text import did_you_mean
+
+Placed = tuple[Globs, Expression, Scalar]
+
+
+def with_expressions(policy: Policy) -> Iterator[Placed]:
+    from wal_gateway.policy.conditions.expression import compiled
+
+    for entry, _, fact in _declared(policy):
+        for source in sources_of(fact).values():
+            yield Globs(entry.texts("tools")), compiled(source.text, "any"), source
+
+
+def undeclared(policy: Policy, expressions: Iterable[Placed]) -> Iterator[Problem]:
+    for tools, expression, source in expressions:
+        reads = [read for read in expression.variables if isinstance(read, FactInput)]
+        # A condition that tests `tool`, or `has(facts.x)`, may read a fact of only some tools.
+        is_guarded = any(read.name in ("tool", "facts") for read in expression.variables)
+        offered = {glob: _names_for(policy, glob) for glob in tools.patterns}
+        for name, read in {read.path[0]: read for read in reversed(reads) if read.path}.items():
+            lacking = [glob for glob, names in offered.items() if name not in names]
+            if lacking and (len(lacking) == len(offered) or not is_guarded):
+                yield warning(
+                    source.position_of(read.offset),
+                    f"`{lacking[0]}` has no fact `{name}`, so this cannot be evaluated",
+                    did_you_mean(name, offered[lacking[0]], "Give it `facts:` under `tools:`."),
+                )
+
+
+def lookups_lacking(policy: Policy, given: Collection[str] | None) -> Iterator[Problem]:
+    """`given` are the names of the program's functions, if there is a program to look at."""
+    for _, _, fact in _declared(policy):
+        lookup = fact["lookup"]
+        effect = policy.settings(lookup.text).effect
+        if given is not None and lookup.text not in given:
+            suggestion = did_you_mean(lookup.text, given, "Add it to Gateway(lookups=).")
+            yield warning(lookup.position, f"no lookup is named `{lookup.text}`", suggestion)
+        elif given is None and "." in lookup.text and effect in ("write", "idempotent"):
+            message = f"the tool `{lookup.text}` is not a read, so the proxy will not call it"
+            yield warning(lookup.position, message, "Name a tool that has `effect: read`.")
+
+
+def _names_for(policy: Policy, glob: str) -> set[str]:
+    if is_literal(glob):
+        return {spec.name for spec in policy.facts(glob)}
+    return {
+        name.text
+        for entry, name, _ in _declared(policy)
+        if any(overlap(glob, each) for each in entry.texts("tools"))
+    }
+
+
+def _declared(policy: Policy) -> Iterator[tuple[Entry, Scalar, Entry]]:
+    for entry in policy.contents.entries["tools"]:
+        yield from ((entry, name, fact) for name, fact in entry.get("facts", ()))
