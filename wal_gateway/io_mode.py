@@ -7,11 +7,14 @@ never suspend, and `run_sync` takes one to its end without an event loop.
 import contextvars
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
 from wal_gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -20,14 +23,14 @@ T = TypeVar("T")
 class IOMode:
     blocking: bool
 
-    def require_asyncio(self) -> None:
+    def require_asyncio(self) -> "AbstractEventLoop | None":
         """Before anything is logged or run, as nothing could be recorded afterwards."""
         if self.blocking:
-            return
+            return None
         import asyncio
 
         try:
-            asyncio.get_running_loop()
+            return asyncio.get_running_loop()
         except RuntimeError:
             raise GatewayError(
                 "Nothing ran: the gateway's async calls need asyncio, and this task belongs to "

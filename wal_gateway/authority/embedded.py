@@ -183,6 +183,10 @@ class Authority:
         with self._read() as view:
             return actions.aftermath(view, self._access)
 
+    def unsettled(self) -> list[actions.Summary]:
+        with self._read() as view:
+            return recovery.unsettled(view, self._access)
+
     def standing_writes(self, run_id: str) -> list[int]:
         with self._read() as view:
             return actions.standing_writes(view, run_id)

@@ -368,6 +368,8 @@ class Settle:
     retry_was_denied: bool = False
     # The name that the action's tool has now.
     tool: str | None = None
+    # From a gateway that recovers unattended: the seconds before a first try is repeated.
+    first_pause: float | None = None
 
 
 @attrs.define

@@ -4,13 +4,14 @@ from typing import Literal
 
 from wal_gateway.authority import answers, approvals, halts
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.actions import remark, require_action
+from wal_gateway.authority.actions import Summary, remark, require_action
+from wal_gateway.authority.back_off import MAX_TRIES, Tries
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.owners import Owners, count_silent
 from wal_gateway.errors import GatewayError
 from wal_gateway.records import kinds, states, values
-from wal_gateway.store import Prerequisite, Transaction
+from wal_gateway.store import Prerequisite, Transaction, View
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
 
@@ -61,6 +62,9 @@ def settle(context: StepContext, request: m.Settle) -> m.Permit | m.RunAgain | P
         ):
             can_ask = capabilities and capabilities.reconcile and action.phase == "unknown"
             move = "reconcile" if can_ask else "wait"
+        if (paced := _paced(transaction, action, request, move)) is None:
+            return None
+        move = paced
     else:
         return None
     if move == "run_again":
@@ -70,6 +74,8 @@ def settle(context: StepContext, request: m.Settle) -> m.Permit | m.RunAgain | P
         answer = start_hook(context, action, move, request, capabilities)
         if not isinstance(answer, m.Refusal):
             return answer
+        if request.first_pause is not None and action.quarantine is not None:
+            return None
         move = "no_hook"  # for want of its credential, which the next recovery may have
     if move == "abandon":
         transaction.note(action, kinds.Abandoned("read"))
@@ -102,6 +108,36 @@ def _next_move(action: ActionRow, request: m.Settle, now: int) -> _Move:
     if quiet is None:
         return "may_be_running"
     return "compensate" if now >= quiet else "wait"
+
+
+def _paced(
+    transaction: Transaction, action: ActionRow, request: m.Settle, move: _Move
+) -> _Move | None:
+    """What unattended recovery does in place of a move. None is nothing, for now."""
+    capabilities = request.abilities
+    if request.first_pause is None:
+        return move
+    if capabilities is None or move not in ("run_again", "reconcile", "compensate"):
+        # Workers with different tools would take turns to give their own reason.
+        return None if action.quarantine and move in _PROVISIONAL_QUARANTINES else move
+    tries = Tries.of(transaction, action)
+    if move == "run_again" and tries.attempts >= MAX_TRIES:
+        move = "reconcile" if capabilities.reconcile else "retries"
+    if move != "run_again" and tries.failures >= MAX_TRIES:
+        return "hook_failed"
+    if action.quarantine == "may_be_running" and tries.last_finding == "too_early":
+        return None  # an operator has been told, and would be told again after each answer
+    due = tries.next_at(request.first_pause, quiet_from(action, capabilities))
+    return move if move == "retries" or transaction.now >= due else None
+
+
+def unsettled(view: View, access: AccessScope) -> list[Summary]:
+    """The actions that a further step of recovery might settle."""
+    return [
+        Summary.of(action)
+        for action in view.index.watched(rows.UNSETTLED)
+        if not needs_operator(action) and access.has_action(view, action)
+    ]
 
 
 def quiet_from(action: ActionRow, capabilities: m.ToolCapabilities) -> int | None:

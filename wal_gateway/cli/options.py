@@ -157,8 +157,10 @@ def store_place(log: str | None) -> "Location":
 
 def load_app(spec: str) -> "Gateway":
     """The gateway that `module:name` names."""
+    from wal_gateway.gateway import background_recovery
     from wal_gateway.gateway.gateway import Gateway
 
+    background_recovery.forbid()
     module_name, _, name = spec.partition(":")
     sys.path.insert(0, os.getcwd())
     try:

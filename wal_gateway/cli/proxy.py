@@ -35,6 +35,9 @@ def proxy(
         str | None, o.option("NAME", "Whom it acts for. [default: the OS user]")
     ] = None,
     root: Annotated[str | None, o.option("DIR", "Where relative paths and patterns start.")] = None,
+    recover_every: Annotated[
+        str, o.option("TIME", "How often to settle unknown actions, or `never`.")
+    ] = "30s",
     log: o.Log = None,
     policies: o.Policies = None,
     keys: o.KeyFile = None,
@@ -49,6 +52,11 @@ def proxy(
         raise GatewayError("--name takes up to 64 letters, digits, '-' and '_', as in --name fs.")
     valid_name(run, "--run")
     valid_name(principal, "--principal")
+    every = (
+        None
+        if recover_every == "never"
+        else o.parse_seconds(recover_every, "--recover-every", 0.01)
+    )
     link, folder = _link(command, url, header), _folder(root)
 
     from wal_gateway.proxy.main import serve
@@ -59,7 +67,9 @@ def proxy(
     adapter.reconfigure(
         attrs.evolve(adapter.setup, root=os.path.realpath(folder) if folder else "")
     )
-    raise typer.Exit(serve(gateway, link, name, run, principal, folder))
+    raise typer.Exit(
+        serve(gateway, link, name, run, principal, folder, every and min(every, 86400))
+    )
 
 
 def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gateway":

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.actions import Aftermath, StoredAction
+from wal_gateway.authority.actions import Aftermath, StoredAction, Summary
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.client import wire
 from wal_gateway.client.connection import MAX_CONNECTIONS, Connection
@@ -141,6 +141,10 @@ class RemoteAuthority:
 
     def aftermath(self) -> Aftermath:
         return wire.read(self.connection.ask("aftermath", {}), Aftermath)
+
+    def unsettled(self) -> list[Summary]:
+        found = self.connection.ask("unsettled", {})["actions"]
+        return [wire.read(each, Summary) for each in found]
 
     def standing_writes(self, run_id: str) -> list[int]:
         return list(self.connection.ask("standing_writes", {"run_id": run_id})["ids"])

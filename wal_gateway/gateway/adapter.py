@@ -16,7 +16,7 @@ from wal_gateway.authority.actions import Aftermath, Summary
 from wal_gateway.authority.messages import Admission, Answer, Origin, Preview, Previewed
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
-from wal_gateway.gateway import current, threads
+from wal_gateway.gateway import current, read_tools, threads
 from wal_gateway.gateway.admitted import Admitted, Replayed
 from wal_gateway.gateway.arguments import MappingArguments
 from wal_gateway.gateway.calls import Call
@@ -25,7 +25,7 @@ from wal_gateway.gateway.failures import classify
 from wal_gateway.gateway.gateway import Gateway, operator_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.session import Opener, Session, Setup
-from wal_gateway.gateway.tools import Options, Tool
+from wal_gateway.gateway.tools import Options, Tool, run_elsewhere
 from wal_gateway.gateway.turns import Turn, Turns
 from wal_gateway.gateway.wrappers import FINDS_TOOL, GUARDED_BY
 from wal_gateway.io_mode import IOMode, run_sync
@@ -53,6 +53,8 @@ class ToolCall:
     # The arguments that count for holds, unless the policy names others.
     compare: tuple[str, ...] | None = None
     origin: Origin = attrs.field(factory=Origin)
+    # Finds the same agent's other tools, for the policy's `reconcile:`.
+    reads: read_tools.Finder | None = None
 
 
 @attrs.frozen
@@ -204,8 +206,12 @@ class Adapter:
     def inside(self, position: Position, request: ToolCall) -> Iterator[None]:
         """Make the next guarded call that request, in that run."""
         origin = attrs.evolve(request.origin, from_model=True)
-        with self.at(position), current.originating(request.call_id or None, origin):
-            yield
+        token = read_tools.beside_the_call.set(request.reads)
+        try:
+            with self.at(position), current.originating(request.call_id or None, origin):
+                yield
+        finally:
+            read_tools.beside_the_call.reset(token)
 
     def guards_itself(self, function: object) -> bool:
         """Whether it has this gateway's decorator. If so, just run it `inside` the run."""
@@ -282,6 +288,10 @@ class Adapter:
             runs.opener.close()
             runs.opener, runs.has_opened_one = before
 
+    def recover_every(self, seconds: float) -> Callable[[], None]:
+        """Start recovering in the background. What it returns brings the next pass forward."""
+        return self.gateway._recover_every(seconds).wake
+
     def redirect(self, log: str | None, policies: str | None, keys: str | None) -> None:
         """Use the places that a command was given, and never make a log."""
         setup = self.setup
@@ -316,10 +326,6 @@ class Adapter:
             if len(self._tools) >= _MAX_CACHED_TOOLS:
                 self._tools.clear()
             shape = MappingArguments.of(name, request.schema or {}, result_type=request.result_type)
-            tool = Tool(name, _run_by_the_framework, shape, Options(compare=request.compare))
+            tool = Tool(name, run_elsewhere, shape, Options(compare=request.compare))
             self._tools[name] = (request.schema, tool)
         return tool
-
-
-def _run_by_the_framework() -> None:
-    """Stands for the function of a tool that only its framework can call."""

@@ -11,7 +11,15 @@ from wal_gateway.gateway import current, failures
 from wal_gateway.gateway.invoke import Completion, invoke, invoke_to_end
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.session import Session
-from wal_gateway.gateway.tools import Applied, NotApplied, Tool, form_of, known_result, typed_action
+from wal_gateway.gateway.tools import (
+    Applied,
+    Hook,
+    NotApplied,
+    Tool,
+    form_of,
+    known_result,
+    typed_action,
+)
 from wal_gateway.io_mode import IOMode
 from wal_gateway.records import kinds, values
 from wal_gateway.store.high_water_mark import LogRewound
@@ -121,10 +129,9 @@ class Attempt:
         stored = await self.io_mode.offload(lambda: self.session.authority.action(action_id))
         return typed_action(stored, self.tool)
 
-    async def run_hook(self, permit: m.Permit, *, final: bool) -> Completion:
+    async def run_hook(self, hook: Hook, permit: m.Permit, *, final: bool) -> Completion:
         """`final` says that if the hook fails, the action is left to an operator."""
-        assert permit.hook is not None
-        hook, action = self.tool.hooks[permit.hook], await self.action(permit.action_id)
+        action = await self.action(permit.action_id)
         if action.idempotency_key != permit.idempotency_key:
             raise LogRewound(f"The log has gone back, and action {action.id} is now another call.")
         until = None if permit.seconds_left is None else time.monotonic() + permit.seconds_left

@@ -14,14 +14,14 @@ import attrs
 
 from wal_gateway.authority import messages as m
 from wal_gateway.errors import GatewayError, LogUnavailable, OutcomeUnknown
-from wal_gateway.gateway import call_errors, current, failures
+from wal_gateway.gateway import call_errors, current, failures, read_tools
 from wal_gateway.gateway.arguments import defaulted
 from wal_gateway.gateway.attempt import Attempt, converted, finish_of
 from wal_gateway.gateway.invoke import Completion, deferral_of, invoke_to_end, is_future
 from wal_gateway.gateway.runs import Run
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
-from wal_gateway.gateway.tools import Tool, form_of
+from wal_gateway.gateway.tools import Hook, Tool, form_of
 from wal_gateway.io_mode import IOMode
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
@@ -77,6 +77,8 @@ class Call(Attempt):
         tree = shape.convert(bound, settings.secret)
         if (hand_over := current.admitted.get()) and (admitted := hand_over(tool, tree, io_mode)):
             return cast("Call", admitted)
+        if settings.reconcile and (finder := read_tools.beside_the_call.get()):
+            runtime.registry.reads.lend(run.id, finder)
         target, key = tool.target(bound, settings), tool.key(bound, settings)
         entry, defaults = await run._entry(session, io_mode), defaulted(bound, shape.defaults)
         digest = functools.partial(_digest, run, tool.name, tree, defaults)
@@ -155,7 +157,8 @@ class Call(Attempt):
                 if isinstance(answer, m.Permit):
                     if answer.hook is None:
                         break
-                    hook_error = (await self.run_hook(answer, final=False)).error
+                    hook = hook_for(answer, self._runtime, self, self._settings)
+                    hook_error = (await self.run_hook(hook, answer, final=False)).error
                     reconciled.append(answer.action_id)
                     continue
                 self.state = "idle"
@@ -393,6 +396,16 @@ class _Polling:
     pause: float = _POLL_SECONDS[0]
     waiting_since: float | None = None
     made_the_request: bool = False
+
+
+def hook_for(permit: m.Permit, runtime: Runtime, attempt: Attempt, settings: ToolSettings) -> Hook:
+    """The policy's word wins over the tool's own."""
+    assert permit.hook is not None
+    if permit.hook != "reconcile" or settings.reconcile is None:
+        return attempt.tool.hooks[permit.hook]
+    from wal_gateway.gateway import policy_reconcile
+
+    return policy_reconcile.hook(runtime, attempt, settings.reconcile)
 
 
 def _digest(run: Run, tool: str, args: values.Json, defaults: Sequence[str]) -> bytes:

@@ -35,6 +35,7 @@ from wal_gateway.records import states, values
 from wal_gateway.store.location import StrPath, key_file, log_location, pinned
 
 if TYPE_CHECKING:  # imported on first use, as a call needs none of them
+    from wal_gateway.gateway.background_recovery import BackgroundRecovery
     from wal_gateway.gateway.recovery import Recovery
     from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
     from wal_gateway.observe.metrics import Metrics
@@ -52,6 +53,8 @@ class Gateway:
     Nothing is opened until first use. docs/api.md describes every argument.
     """
 
+    _background: "BackgroundRecovery | None" = None
+
     def __init__(
         self,
         log: StrPath | None = None,
@@ -66,6 +69,7 @@ class Gateway:
         on_approval: Callable[[Action], Any] | None = None,
         journal: Journal | None = None,
         max_diagnostic_entries: int = 0,
+        recover_every: float | None = None,
     ) -> None:
         one_of("mode", mode, "enforce", "observe")
         if not isinstance(create, bool):
@@ -80,6 +84,8 @@ class Gateway:
             *places, dict(providers or {}), mode, journal, create, lookups=checked_lookups(lookups)
         )
         self._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
+        if recover_every is not None:
+            self._recover_every(recover_every)
 
     @classmethod
     def connect(
@@ -91,12 +97,15 @@ class Gateway:
         on_approval: Callable[[Action], Any] | None = None,
         journal: Journal | None = None,
         max_diagnostic_entries: int = 0,
+        recover_every: float | None = None,
     ) -> Self:
         """A gateway whose log service decides and writes. The token bounds what it may do."""
         service = endpoint(url or os.environ.get("WAL_GATEWAY_LOG", ""), token)
         setup = Setup(service, _policies_path(None), None, {}, "enforce", journal)
         gateway = cls.__new__(cls)
         gateway._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
+        if recover_every is not None:
+            gateway._recover_every(recover_every)
         return gateway
 
     def _assemble(
@@ -114,6 +123,18 @@ class Gateway:
         self._runtime = Runtime(self._runs, approval_wait, on_approval)
         self.events = Events(self._runtime, max_diagnostic_entries)
 
+    def _recover_every(self, seconds: float) -> "BackgroundRecovery":
+        from wal_gateway.gateway.background_recovery import BackgroundRecovery
+
+        self._background = BackgroundRecovery(self._runtime, seconds)
+        self._background.start()
+        return self._background
+
+    def _close(self, cut_off: bool | None) -> None:
+        if self._background is not None:
+            self._background.stop()
+        self._runs.opener.close(cut_off=cut_off)
+
     def __repr__(self) -> str:
         setup = self._runs.opener.setup
         if isinstance(setup.log, Endpoint):
@@ -122,13 +143,13 @@ class Gateway:
 
     def close(self) -> None:
         """End the implicit run and let go of the log, once any call under way has ended."""
-        self._runs.opener.close()
+        self._close(None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._runs.opener.close(cut_off=is_failure(error))
+        self._close(is_failure(error))
 
     # Guarding
 
@@ -409,7 +430,8 @@ class Gateway:
         from wal_gateway.gateway.recovery import Recovery
 
         session = await self._runs.opener.session(io_mode, with_policy=with_policy)
-        return Recovery(self._runtime, session, io_mode)
+        every = self._background.every if self._background else None
+        return Recovery(self._runtime, session, io_mode, every)
 
 
 def _policies_path(given: StrPath | None) -> Path:

@@ -21,6 +21,16 @@ class RecoveryReport:
     # This gateway found no log, or an unused one. If it has run before, its log was lost.
     new_log: bool = False
 
+    @property
+    def settling(self) -> Sequence[Action]:
+        """The actions that are still unknown, and that a later recovery may settle."""
+        return [
+            action
+            for action in self.started_unknown
+            if action.outcome == "unknown"
+            and action.disposition not in ("quarantined", "abandoned", "paused")
+        ]
+
     def __str__(self) -> str:
         if not (self.not_started or self.started_unknown or self.completed):
             if self.new_log:
@@ -31,7 +41,13 @@ class RecoveryReport:
             f"{len(self.started_unknown)} started with an unknown outcome, "
             f"{len(self.completed)} completed."
         )
-        return "\n".join([counts, *_lines(self.started_unknown)])
+        lines = [counts, *_lines(self.started_unknown)]
+        if left := len(self.settling):
+            lines.append(
+                f"Another pass is needed for {left} of them. Call recover() again later, or leave "
+                "that to Gateway(recover_every=seconds)."
+            )
+        return "\n".join(lines)
 
 
 @attrs.frozen

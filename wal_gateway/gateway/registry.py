@@ -5,6 +5,7 @@ from typing import Any
 
 from wal_gateway.gateway.arguments import Parameters
 from wal_gateway.gateway.dispatch import Dispatcher
+from wal_gateway.gateway.read_tools import ReadTools
 from wal_gateway.gateway.tools import Tool
 
 
@@ -12,6 +13,7 @@ class Registry:
     def __init__(self) -> None:
         self.tools: dict[str, dict[str, Tool]] = {}
         self.dispatchers: list[Dispatcher] = []
+        self.reads = ReadTools()
         self._renamed: dict[str, str] = {}
 
     def add(self, tool: Tool, *, named_by_user: bool) -> None:

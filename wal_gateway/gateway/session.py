@@ -6,9 +6,9 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
@@ -28,6 +28,9 @@ from wal_gateway.observe.feed import Counters, Source
 from wal_gateway.observe.journal import Journal
 from wal_gateway.store import Store, missing_log
 from wal_gateway.store.location import Location
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 
 @attrs.frozen
@@ -142,6 +145,9 @@ class Opener:
         self.setup = setup
         self._session: Session | None = None
         self.telemetry = Telemetry(self._observers)
+        # The event loop of the last async call, and what to call whenever a session is opened.
+        self.loop: AbstractEventLoop | None = None
+        self.on_open: list[Callable[[], None]] = []
 
     @property
     def current(self) -> Session | None:
@@ -149,7 +155,7 @@ class Opener:
         return session if session and not session.closed and session.pid == os.getpid() else None
 
     async def session(self, io_mode: IOMode, *, with_policy: bool = True) -> Session:
-        io_mode.require_asyncio()
+        self.loop = io_mode.require_asyncio() or self.loop
         session = self.current
         if session is not None and (session.authority.has_policy or not with_policy):
             return session
@@ -169,6 +175,8 @@ class Opener:
                 watcher = PolicyWatcher(self.setup.policies, self.setup.root)
             if session is None:
                 session = self._session = Session(self.setup, self.telemetry.counters)
+                for notice in self.on_open:
+                    notice()
             if watcher is not None and isinstance(session.authority, embedded.Authority):
                 session.authority.adopt(watcher)
             return session

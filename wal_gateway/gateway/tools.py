@@ -116,12 +116,12 @@ class Tool:
 
     def capabilities(self, settings: ToolSettings, *, run_again: bool = False) -> ToolCapabilities:
         """The policy's word wins over the tool's own."""
-        options = self.options
+        options, rule = self.options, settings.reconcile
         return ToolCapabilities(
             settings.effect or options.effect or "write",
-            options.settle_after,
+            (rule and rule.settle_after) or options.settle_after,
             settings.timeout or options.timeout,
-            "reconcile" in self.hooks,
+            rule is not None or "reconcile" in self.hooks,
             options.on_unknown == "compensate" and "compensate" in self.hooks,
             run_again,
         )
@@ -174,6 +174,10 @@ class Tool:
 @functools.lru_cache(maxsize=1024)
 def policy_template(spec: str, option: str, tool: str) -> Template:
     return Template(spec, option=option, tool=tool)
+
+
+def run_elsewhere() -> None:
+    """Stands for the function of a tool that only its framework can call."""
 
 
 def form_of(function: Any) -> Form:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wal_gateway.policy import fact_builder, language, templates
+from wal_gateway.policy import fact_builder, language, reconcile_builder, templates
 from wal_gateway.policy.buckets import Grouping
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
@@ -52,6 +52,7 @@ class Builder:
         )
         if not self._problems:  # else the rule may be in a part that could not be read
             self._check_tested_rules(contents)
+            reconcile_builder.check_reads(contents, self._problems)
             fact_builder.check_names(contents, self._problems)
         return contents
 
@@ -181,6 +182,9 @@ class Builder:
             targets=self._templates(entries, "target"),
             compared=self._claims("`compare` list", compared),
             errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
+            reconciled=self._claims(
+                "`reconcile`", reconcile_builder.settings_in(entries, self._problems)
+            ),
             renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
             result_fields=ResultFields((e.texts("tools"), _result_fields(e)) for e in entries),
             facts={

@@ -152,6 +152,27 @@ _FACTS = MapOf(
     text("a fact's name", r"^[A-Za-z_][A-Za-z0-9_]*$", "Use letters, digits and `_`."),
     _FACT,
 )
+_RECONCILE = Struct(
+    "a `reconcile` entry",
+    {
+        "read": Key(_TOOL_NAME, "A tool that `tools:` declares a read.", required=True),
+        "with": Key(
+            MapOf("parameter names with CEL expressions", _NAME, _CEL),
+            "A CEL expression for each of the read tool's arguments.",
+        ),
+        "applied": Key(
+            _CEL, "A CEL condition over `result`: true if the write happened.", required=True
+        ),
+        "settle_after": Key(
+            shapes.DURATION, "How long a request may take to land. The default is the tool's, 30s."
+        ),
+    },
+    synonyms={
+        **dict.fromkeys(("tool", "lookup"), "read"),
+        **dict.fromkeys(("when", "if", "condition", "happened"), "applied"),
+        "args": "with",
+    },
+)
 _TOOL = Struct(
     "a `tools` entry",
     {
@@ -167,6 +188,7 @@ _TOOL = Struct(
             "`unknown`: any error may hide an effect. `no_effect`: an error means there was none.",
         ),
         "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
+        "reconcile": Key(_RECONCILE, "A read tool and a condition that tell whether it happened."),
         "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
         "remember": Key(
             ListOf(_FIELD, or_one=True),

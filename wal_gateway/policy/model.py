@@ -37,6 +37,17 @@ class Source:
 
 
 @attrs.frozen
+class Reconcile:
+    """How a read tool tells whether a write happened. The expressions are CEL."""
+
+    read: str
+    applied: str
+    # Each of the read tool's arguments, with the expression that gives it.
+    inputs: tuple[tuple[str, str], ...] = ()
+    settle_after: float | None = None
+
+
+@attrs.frozen
 class ToolSettings:
     """What the policy's `tools:` says about one tool. None means that it says nothing."""
 
@@ -53,6 +64,7 @@ class ToolSettings:
     formerly: tuple[str, ...] = ()
     # The tool that lists this name under `formerly:`.
     renamed_to: str | None = None
+    reconcile: Reconcile | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ import attrs
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.facts import FactSpec, linked
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
-from wal_gateway.policy.model import Effect, Errors, ToolSettings
+from wal_gateway.policy.model import Effect, Errors, Reconcile, ToolSettings
 from wal_gateway.policy.result_fields import ResultFields
 
 T = TypeVar("T")
@@ -67,6 +67,7 @@ class Tools:
     _targets: Claims[str]
     _compared: Claims[tuple[str, ...]]
     _errors: Claims[Errors]
+    _reconciled: Claims[Reconcile] = attrs.field(kw_only=True)
     # Former name -> present name.
     renamed: Mapping[str, str]
     result_fields: ResultFields
@@ -90,6 +91,7 @@ class Tools:
             self._compared.of(tool),
             tuple(sorted(former for former, name in self.renamed.items() if name == tool)),
             self.renamed.get(tool),
+            reconcile=self._reconciled.of(tool),
         )
 
     def _errors_of(self, tool: str, entries: Sequence[ToolSettings]) -> Errors:

@@ -10,7 +10,7 @@ from wal_gateway.policy.conditions.inputs import ArgumentInput
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
 from wal_gateway.policy.rules import Rule
-from wal_gateway.policy_tools import fact_warnings
+from wal_gateway.policy_tools import fact_warnings, reconcile_check
 from wal_gateway.policy_tools.known_tools import KnownTools, arguments_of, compare, warning
 from wal_gateway.text import did_you_mean, listed
 
@@ -33,6 +33,7 @@ def check(
         found += _in_condition(expression, source)
     found += fact_warnings.undeclared(policy, _expressions(policy))
     found += fact_warnings.lookups_lacking(policy, lookups)
+    found += reconcile_check.check(policy, tools)
     if tools is not None:
         found += compare(policy, tools)
         for globs, expression, source in fact_warnings.with_expressions(policy):

@@ -26,27 +26,33 @@ def serve(
     run_id: str | None,
     principal: str | None,
     root: str | None,
+    recover_every: float | None,
 ) -> int:
     output = Writer(os.dup(_STDOUT))
     os.dup2(_STDERR, _STDOUT)  # so that nothing but messages can reach the client
     logging.basicConfig(format="wal-gateway: %(message)s")
     with gateway:
+        guard = Conversations(gateway, principal, run_id, None)
+        recover_soon = recover_every and guard.recover_every(recover_every)
         report = gateway.recover()
         if report.not_started or report.started_unknown or report.completed:
             _log.warning("%s", report)
-        guard = Conversations(gateway, principal, run_id, None)
         own_id = f"{name}-{os.urandom(8).hex()}"
-        run_sync(_try_run(guard, own_id))
+        acts_for = run_sync(_try_run(guard, own_id))
         relay = Relay(guard, own_id, name, root, link, output)
+        guard.registry.reads.servers[acts_for] = relay.reads.find
+        if recover_soon:
+            relay.reads.on_ready = recover_soon
         _stop_on_signals(relay)
         return relay.run(_STDIN)
 
 
-async def _try_run(guard: Conversations, run_id: str) -> None:
-    """A run that cannot be entered stops the proxy now, and not each call later."""
+async def _try_run(guard: Conversations, run_id: str) -> str:
+    """A run that cannot be entered stops the proxy now, not each call. Gives its principal."""
     position = await locate(guard, run_id, "start")
     await guard.enter(position, SYNC)
     await guard.turns.end("start", SYNC)
+    return position.run.principal or ""
 
 
 def _stop_on_signals(relay: Relay) -> None:

@@ -14,6 +14,7 @@ from wal_gateway.proxy.catalog import Catalog
 from wal_gateway.proxy.jsonrpc import Id, Json, Message
 from wal_gateway.proxy.lines import Writer, read_lines
 from wal_gateway.proxy.peers import Link, Peer, ProxiedCall, Unanswered, readdressed, wait_until
+from wal_gateway.proxy.reads import Reads
 from wal_gateway.proxy.tasks import Tasks
 
 # Gives the line that the client is to get.
@@ -40,6 +41,7 @@ class Relay:
         self._server = Peer(link.send)
         self._client = Peer(lambda message, _: self._to_client(message.line))
         self._catalog = Catalog(self._server)
+        self.reads = Reads(name, self._server, self._catalog)
         self._approvals = Approvals(guard, self._client)
         self._tasks = Tasks()
         self._calls = Calls(
@@ -113,11 +115,14 @@ class Relay:
     def _route(self, message: Message) -> None:
         if jsonrpc.dig(message.body, "method") == jsonrpc.CALL:
             ambiguity.check_request(message.body)
+            self.reads.notice(message.body)
             self._intercept(ProxiedCall(message.body), self._calls.answer)
         elif isinstance(message.body, dict) and self._tasks.is_asked_about(message.body):
             self._intercept(ProxiedCall(message.body), self._follow_task)
         elif rest := [member for member in message.members if not self._keeps(member)]:
             self._link.send(message if len(rest) == len(message.members) else Message.of(rest))
+            for member in rest:
+                self.reads.notice(member)
 
     def _keeps(self, member: Json) -> bool:
         """Take note of a message, and say whether it is for the proxy alone."""

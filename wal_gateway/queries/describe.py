@@ -12,6 +12,7 @@ QUARANTINE_REASONS = {
     "crashes": "it was cut off three times in a row",
     "denied": "today's policy denies another attempt",
     "may_be_running": "its process may still be running",
+    "retries": "recovery ran it again five times, and never learned how it ended",
     "undo_unknown": "its compensation started and did not finish",
 }
 # Why a call was held, by the row of `records.holds.TABLE` that matched it.

@@ -12,8 +12,9 @@ Outcome = Literal["succeeded", "failed", "not_applied", "unknown"]
 Hook = Literal["reconcile", "compensate"]
 Finding = Literal["applied", "not_applied", "too_early", "compensated", "hook_failed"]
 QuarantineReason = Literal[
-    "no_hook", "tool_gone", "hook_failed", "crashes", "denied", "may_be_running", "undo_unknown"
-]
+    "no_hook", "tool_gone", "hook_failed", "crashes", "denied", "may_be_running", "undo_unknown",
+    "retries",
+]  # fmt: skip
 Naming = Literal["named", "anonymous", "implicit"]
 # What a function that is not one itself handed back, for its caller to await or to iterate.
 Deferral = Literal["coroutine", "generator", "async_generator"]

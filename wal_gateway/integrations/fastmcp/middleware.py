@@ -27,7 +27,7 @@ from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.consents import Approver, Undecided
 from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
 from wal_gateway.integrations.elicitation import Postponed
-from wal_gateway.integrations.fastmcp import components, results
+from wal_gateway.integrations.fastmcp import components, reads, results
 from wal_gateway.integrations.fastmcp.rounds import Round, is_sessionless
 from wal_gateway.integrations.model_messages import for_model
 from wal_gateway.io_mode import ASYNC
@@ -79,6 +79,10 @@ class GatewayMiddleware(Middleware):
         """A middleware is not shown its server before the first request."""
         if (ctx := context.fastmcp_context) is not None:
             self._guard.refuse_unguarded(self._later(ctx.fastmcp.middleware))
+            if not self._tells_users_apart and ctx.fastmcp.auth is None:
+                self._guard.registry.reads.servers[None] = functools.partial(
+                    reads.find, ctx.fastmcp
+                )
         return await call_next(context)
 
     def _later(self, chain: list[Middleware]) -> Iterator[tuple[str, str]]:
@@ -98,6 +102,7 @@ class GatewayMiddleware(Middleware):
         tool = await _tool(ctx, params)
         function, round = await _function(tool), Round(self._guard.gateway, ctx)
         request = _request(params, tool, function)
+        request.reads = functools.partial(reads.find, ctx.fastmcp)
         try:
             outcome = await self._call(round, request, function, lambda: call_next(context))
         except Postponed as postponed:

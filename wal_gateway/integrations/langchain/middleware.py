@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +21,7 @@ from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.read_tools import Read
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.consents import Approver, with_objection
@@ -31,7 +32,7 @@ from wal_gateway.integrations.conversations import (
     new_run_id,
     users_prompt,
 )
-from wal_gateway.integrations.langchain import bypasses, messages, prompts
+from wal_gateway.integrations.langchain import bypasses, messages, prompts, reads
 from wal_gateway.integrations.langchain.pauses import Pause
 from wal_gateway.integrations.langchain.turns import STEP, Invocation, notice_invocations, turn_of
 from wal_gateway.integrations.langchain.watch import Watch
@@ -97,10 +98,20 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         self._guard.refuse_unguarded(
             tool for place in places for tool in provider_tools.in_settings(place)
         )
+        for tool in request.tools:
+            if isinstance(tool, BaseTool):
+                finder = functools.partial(self._find_read, [tool], SYNC)
+                function = _function(tool, SYNC) or _function(tool, ASYNC)
+                self._guard.registry.reads.share(tool.name, function, finder)
         turn, step = turn_of(config), config["metadata"][STEP]
         bypasses.cover(turn, step, self._guard)
         if turn is not None:
             prompts.mark_others(messages.history(request.state), turn.words, config["configurable"])
+
+    def _find_read(self, tools: Sequence[Any], io_mode: IOMode, name: str) -> Read | None:
+        """Only a graph can give a tool its state or its configuration."""
+        plain = [t for t in tools if isinstance(t, BaseTool) and not self._takes_context[t]]
+        return reads.find(plain, not io_mode.blocking, name)
 
     async def _declare(
         self, position: Position, request: ToolCallRequest, turn: Invocation, io_mode: IOMode
@@ -130,6 +141,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
                 read_only=tool is not None and _is_read_only(tool),
                 hidden_input=inspect.ismethod(function),
             ),
+            reads=functools.partial(self._find_read, runtime.tools, io_mode),
         )
         may_run_again = functools.partial(guard.may_run_again, made)
         watch = Watch(guard, request, None if guard.guards_itself(function) else may_run_again)

@@ -13,6 +13,7 @@ from wal_gateway.errors import ApprovalRequired, BadArguments, GatewayError
 from wal_gateway.gateway.adapter import Decorated, ToolCall
 from wal_gateway.gateway.admitted import Interpret, Replayed
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.read_tools import Read
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.consents import Answer, Approver
 from wal_gateway.integrations.conversations import Conversations, EarlyCall, users_prompt
@@ -42,6 +43,10 @@ class Calls:
         return ToolCall(self.name, args, working_directory=None, origin=Origin(takes_context=True))
 
     def decorated(self, context: Context, args: Any) -> Decorated | None:
+        return None
+
+    def as_read(self, context: Context | None) -> Read | None:
+        """The tool without its guard, for the policy's `reconcile:`."""
         return None
 
     def arguments_in(self, item: dict[str, Any], context: Context) -> Iterator[Any]:
@@ -126,6 +131,7 @@ class Calls:
         step = f"{conversation.get()}/{position.action_id}/{len(context.turn_input)}"
         step += f"/{_digest(prompts[-1:])}"
         request = self.request(args)
+        request.reads = functools.partial(_find_read, context)
         request.call_id = f"{step}/{call_id}{self._part(args)}"
         is_subagent = bool(begun and begun.is_nested)
         request.origin = attrs.evolve(
@@ -139,6 +145,11 @@ class Calls:
 def calls_of(tool: object) -> Calls | None:
     found: Calls | None = getattr(tool, CALLS, None)
     return found
+
+
+def _find_read(context: Context, name: str) -> Read | None:
+    found = (calls for calls in map(calls_of, loop_of(context).tools) if calls)
+    return next((calls.as_read(context) for calls in found if calls.name == name), None)
 
 
 def _digest(value: object) -> str:

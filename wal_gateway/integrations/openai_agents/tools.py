@@ -23,7 +23,9 @@ from wal_gateway.errors import BadArguments, GatewayError
 from wal_gateway.gateway.adapter import Decorated, ToolCall
 from wal_gateway.gateway.admitted import NOT_RUN, PAUSED, ErrorResult
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.gateway.read_tools import Read
+from wal_gateway.integrations.conversations import Conversations, with_variable
+from wal_gateway.integrations.mcp_results import data_of
 from wal_gateway.integrations.model_messages import as_text, for_model
 from wal_gateway.integrations.openai_agents.calls import CALLS, Calls, calls_of
 from wal_gateway.integrations.openai_agents.running import Context
@@ -63,6 +65,24 @@ class FunctionCalls(Calls):
         server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
         if server is not None and not isinstance(server.call_tool, _ErrorRecorder):
             server.call_tool = _ErrorRecorder(server.call_tool)
+        guard.registry.reads.share(self.name, self._function, lambda _: self.as_read(None))
+
+    def as_read(self, context: Context | None) -> Read | None:
+        if context is None and self._schema.takes_context:
+            return None
+        return functools.partial(self._read, context and context.context)
+
+    async def _read(self, own_context: Any, args: dict[str, Any]) -> Any:
+        text, mcp_errors = json.dumps(args, default=str), list[bool]()
+        context = ToolContext(
+            own_context, tool_name=self.tool.name, tool_call_id="reconcile", tool_arguments=text
+        )
+        with with_variable(_mcp_errors, mcp_errors):
+            result = await self._raising.on_invoke_tool(context, text)
+        result = self._interpret(context, args, mcp_errors, Completion(result)).unwrap()
+        if self.tool._mcp_tool_binding is None or isinstance(result, str):
+            return result
+        return data_of(None, result if isinstance(result, list) else [result])
 
     def fits(self, tool: FunctionTool, guard: Conversations) -> bool:
         return self.guard is guard and calls_of(tool) is self and tool.qualified_name == self.name

@@ -19,12 +19,13 @@ from wal_gateway.gateway import threads
 from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.read_tools import Finder
 from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations.consents import Answer, Approver
 from wal_gateway.integrations.conversations import Conversations, new_run_id, users_prompt
 from wal_gateway.integrations.model_messages import for_model, prompt_mark
-from wal_gateway.integrations.pydantic_ai import bypasses
+from wal_gateway.integrations.pydantic_ai import bypasses, reads
 from wal_gateway.integrations.pydantic_ai.prompts import Prompts
 from wal_gateway.io_mode import ASYNC
 
@@ -61,7 +62,8 @@ class GuardedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: Context, tool: ToolsetTool[Any]
     ) -> Any:
         call = functools.partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
-        return await guarded_call(self.guard, name, tool_args, ctx, tool, call)
+        finder = functools.partial(reads.find, self.wrapped, ctx)
+        return await guarded_call(self.guard, name, tool_args, ctx, tool, call, finder)
 
 
 def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
@@ -77,6 +79,7 @@ async def guarded_call(
     ctx: Context,
     tool: ToolsetTool[Any],
     call: Callable[[], Awaitable[Any]],
+    finder: Finder | None = None,
 ) -> Any:
     function = getattr(bypasses.function_schema(tool), "function", None)
     # The framework's local stand-ins for native tools work through an agent of their own.
@@ -100,6 +103,7 @@ async def guarded_call(
     try:
         position = await locate(guard, ctx)
         request = describe_call(position, name, args, ctx, tool)
+        request.reads = finder
         await declare_messages(guard, position, ctx)
         outcome = await Approver(guard, position, ctx, ASYNC).asking(attempt, ask)
     except GatewayError as error:

@@ -17,7 +17,7 @@ from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.consents import Answer, Approver
 from wal_gateway.integrations.conversations import Conversations, Name
-from wal_gateway.integrations.pydantic_ai import bypasses, calls
+from wal_gateway.integrations.pydantic_ai import bypasses, calls, reads
 from wal_gateway.integrations.pydantic_ai.calls import Context
 from wal_gateway.integrations.pydantic_ai.prompts import Prompts
 from wal_gateway.io_mode import ASYNC
@@ -56,7 +56,15 @@ class GatewayCapability(AbstractCapability[Any]):
         if schema := getattr(agent, "_output_schema", None):
             found.update(bypasses.output_code(self._guard, agent, schema))
         self._guard.refuse_unguarded(found)
+        self._share_reads(agent)
         return self
+
+    def _share_reads(self, agent: Any) -> None:
+        for toolset in (
+            getattr(agent, "_function_toolset", None),
+            *getattr(agent, "_user_toolsets", ()),
+        ):
+            reads.share(toolset, self._guard.registry.reads)
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         """Derived as the durable engines derive it, so that it can be told from a chosen one."""
@@ -65,6 +73,7 @@ class GatewayCapability(AbstractCapability[Any]):
     async def wrap_run(self, ctx: Context, *, handler: Any) -> Any:
         if ctx.root_capability is not None:  # a realtime session makes no requests to check
             self._guard.refuse_unguarded(bypasses.native(ctx.root_capability.get_native_tools()))
+        self._share_reads(ctx.agent)  # with those that decorators have added since it was made
         outer = calls.current_run.get(None)
         turn = None if outer is None or outer.turn.is_over else outer.turn
         run = calls.AgentRun(turn or Turn(), Prompts(ctx), bypasses.is_delegated(ctx))

@@ -77,7 +77,7 @@ def parse(source: str, gives: Gives) -> Expr:
         result = environment().compile(source).return_type().name()
         tree = trees.decode(environment().compile(source, disable_check=True).serialize())
     except RuntimeError as error:
-        raise _explained(source, str(error)) from None
+        raise explained(source, str(error)) from None
     if gives == "number" and result not in _NUMBERS:
         raise BadExpression(0, "this must give a number", "Write something like `args.amount`.")
     if gives == "bucket" and not result.startswith((*_NUMBERS, "STRING", "BOOL", "LIST")):
@@ -145,7 +145,7 @@ def _check_effect(left: Expr, right: Expr) -> None:
         raise BadExpression(right.offset, message, did_you_mean(right.value, effects))
 
 
-def _explained(source: str, complaint: str) -> BadExpression:
+def explained(source: str, complaint: str) -> BadExpression:
     found = _ERROR.search(complaint)
     if found is None:
         reason = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", complaint.partition("\n")[0])

@@ -3,7 +3,7 @@
 import attrs
 
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.actions import Aftermath, StoredAction
+from wal_gateway.authority.actions import Aftermath, StoredAction, Summary
 from wal_gateway.client.wire import Forbidden
 from wal_gateway.gateway.names import valid_name
 from wal_gateway.records import kinds, states
@@ -20,6 +20,11 @@ class Ids:
     ids: list[int]
 
 
+@attrs.frozen
+class Unsettled:
+    actions: list[Summary]
+
+
 @OPERATIONS.add(*CALLERS, "operator")
 async def survey(context: RequestContext, request: m.Survey) -> m.Surveyed:
     """Record which owners are lost. Ask again, with `since`, until none is `silent`."""
@@ -31,6 +36,12 @@ async def survey(context: RequestContext, request: m.Survey) -> m.Surveyed:
 async def aftermath(context: RequestContext) -> Aftermath:
     """The cut-off entries and the actions that recovery has to report and to settle."""
     return await context.io_mode.offload(context.authority().aftermath)
+
+
+@OPERATIONS.add(*CALLERS)
+async def unsettled(context: RequestContext) -> Unsettled:
+    """The unknown actions within the token's reach that `settle` might take further."""
+    return Unsettled(await context.io_mode.offload(context.authority().unsettled))
 
 
 @OPERATIONS.add(*CALLERS, begins=True)

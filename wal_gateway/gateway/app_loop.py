@@ -1,0 +1,28 @@
+"""Finding the application's event loop, for async hooks that a background thread starts."""
+
+import gc
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+def current() -> "AbstractEventLoop | None":
+    """The loop that runs this code, if any. It never imports asyncio."""
+    asyncio = sys.modules.get("asyncio")
+    found: AbstractEventLoop | None = asyncio and asyncio._get_running_loop()
+    return found
+
+
+def find(last_used: "AbstractEventLoop | None") -> "AbstractEventLoop | None":
+    """The loop on which the gateway was last used, or else the only one that is running."""
+    if last_used is not None and last_used.is_running():
+        return last_used
+    if (asyncio := sys.modules.get("asyncio")) is None:
+        return None
+    # A worker that has had no request has shown us no loop, and asyncio keeps no list of them.
+    kind = asyncio.AbstractEventLoop
+    loops = [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    running: list[AbstractEventLoop] = [loop for loop in loops if loop.is_running()]
+    return running[0] if len(running) == 1 else None
