@@ -1,5 +1,6 @@
 """From a call to its start mark: the intent, the decision, the limits and the credential."""
 
+import contextlib
 import os
 import uuid
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from wal_gateway.authority.matching import Prepared, Release
 from wal_gateway.authority.messages import Credential, Pending, Permit, Preview, Refusal
 from wal_gateway.errors import Denied, LimitExceeded
 from wal_gateway.policy import Decision, Policy, PolicyInput
+from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.records import kinds
 from wal_gateway.store import Prerequisite, Store, View
 from wal_gateway.store.index.rows import ActionRow, EntryRow, RunRow
@@ -50,6 +52,9 @@ def _search_in_view(store: Store, policy: Policy, search: Searches, call: Policy
         history = LogHistory(view.index, view, run, now.wall, now.lead, search)
         search.begin_in_view(view, history.runs)
         policy.decide(call, history, charge=True)
+        for spec in policy.facts(call.tool):
+            with contextlib.suppress(Unevaluable):
+                policy.lookup_arguments(spec, call, history)
 
 
 @attrs.define
@@ -155,8 +160,9 @@ class Starter:
         decision = self.context.policy.decide(call, history, charge=charge)
         if decision.wants_facts and not history.is_incomplete:
             if unanswered := self._still_waiting(action, call, history, charge):
-                return unanswered
-            raise self.context.facts.next_step(specs, call, history)
+                decision = unanswered
+            elif step := self.context.facts.next_step(self.context.policy, call, history):
+                raise step
         if history.is_incomplete:
             store, policy = self.context.store, self.context.policy
             raise Prerequisite.blocking(lambda: _search_in_view(store, policy, search, call))

@@ -5,14 +5,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from wal_gateway.authority.history import LogHistory
 from wal_gateway.authority.lookups import Lookups
 from wal_gateway.authority.messages import Found, Lookup, NeedsFacts, Value
 from wal_gateway.io_mode import IOMode
-from wal_gateway.policy import PolicyInput
+from wal_gateway.policy import Policy, PolicyInput
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.facts import Fact, FactSpec
-from wal_gateway.policy.history_reads import Facts
-from wal_gateway.policy.model import History
 from wal_gateway.records import values
 from wal_gateway.store import Prerequisite
 
@@ -47,16 +46,23 @@ class FactFetcher:
         return (self._from_caller or {}).get(spec.identity)
 
     def next_step(
-        self, specs: Sequence[FactSpec], call: PolicyInput, history: History
-    ) -> Prerequisite:
-        """Looks up each fact that the call lacks, unless it needs another one first."""
+        self, policy: Policy, call: PolicyInput, history: LogHistory
+    ) -> Prerequisite | None:
+        """Looks up each fact that the call lacks, unless it needs another one first.
+
+        None if the history was too long to search under the lock.
+        """
+        specs = policy.facts(call.tool)
         lacking = {spec.name for spec in specs} - call.facts.keys()
         ready = [spec for spec in specs if spec.name in lacking and lacking.isdisjoint(spec.needs)]
         own: list[Lookup] = []
         callers: list[Lookup] = []
         # Entries whose globs overlap can make facts wait for each other. Neither is then found.
         for spec in ready or [spec for spec in specs if spec.name in lacking]:
-            if isinstance(lookup := _lookup(spec, call, history), Found):
+            lookup = _lookup(policy, spec, call, history)
+            if history.is_incomplete:
+                return None
+            if isinstance(lookup, Found):
                 self._found[spec.identity] = lookup
             elif spec.lookup in self._lookups.functions:
                 own.append(lookup)
@@ -82,9 +88,11 @@ def not_given(lookup: str) -> Found:
     return Found(failure=f"needs the lookup `{lookup}`, which was not given")
 
 
-def _lookup(spec: FactSpec, call: PolicyInput, history: History) -> Lookup | Found:
+def _lookup(
+    policy: Policy, spec: FactSpec, call: PolicyInput, history: LogHistory
+) -> Lookup | Found:
     try:
-        given = {keyword: each.value(call, Facts(history)) for keyword, each in spec.inputs.items()}
+        given = policy.lookup_arguments(spec, call, history)
         return Lookup(spec.identity, spec.lookup, Value(values.to_tree(given)), spec.timeout)
     except Unevaluable as error:
         return Found(failure=f"was not looked up, as {error}")

@@ -87,6 +87,13 @@ class Policy:
     def facts(self, tool: str) -> tuple[FactSpec, ...]:
         return self._for_tool(tool).facts
 
+    def lookup_arguments(
+        self, spec: FactSpec, call: PolicyInput, history: History
+    ) -> dict[str, Any]:
+        """What the fact's `with:` gives, by keyword. Raises Unevaluable."""
+        read = Facts(history, self.result_fields)
+        return {keyword: each.value(call, read) for keyword, each in spec.inputs.items()}
+
     def reads_paths(self, tool: str) -> bool:
         return bool(self._for_tool(tool).path_tests)
 
