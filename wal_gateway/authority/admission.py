@@ -275,13 +275,16 @@ class _Repeats:
     def _refuse(self, match: Match) -> m.Refusal:
         action, request = match.action, self._request
         self._log(match, _LOGGED_AS[match.row.error], is_granted=False)
-        rule = wait = None
+        rule = wait = message = None
         if action.phase == "rejected":
             rule = approvals.asked(self._transaction, action).policy_rule
+            if self._matcher.may_see(action):
+                message = approvals.rejection_message(self._transaction, action)
         elif action.id in request.reconciled and not recovery.needs_operator(action):
             quiet_from = recovery.quiet_from(action, request.abilities)
             wait = quiet_from and (quiet_from - self._transaction.now) / 1e6
-        return m.Refusal(hold_messages.held(match, request, rule=rule, wait_seconds=wait))
+        error = hold_messages.held(match, request, rule=rule, wait_seconds=wait, message=message)
+        return m.Refusal(error)
 
     def _conflict(self, holder: ActionRow) -> m.Refusal:
         match = self._outright(holder, by_key=True)

@@ -1,5 +1,6 @@
 """Requests for approval: answering them, and letting them lapse."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ import attrs
 from wal_gateway.authority import answers
 from wal_gateway.authority.actions import remark, require_action
 from wal_gateway.authority.messages import Answer
-from wal_gateway.errors import GatewayError
-from wal_gateway.policy import ApprovalTerms, may_approve
+from wal_gateway.errors import BadArguments, GatewayError
+from wal_gateway.policy import ApprovalTerms, is_same_person, may_approve
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Transaction, View
 from wal_gateway.store.index.rows import ActionRow
+
+MAX_MESSAGE = 2000
+LINK_IS_USED = "This link has been used, and it works only once."
 
 
 def constraints(terms: Sequence[ApprovalTerms], now: int) -> dict[str, Any]:
@@ -25,6 +29,55 @@ def asked(view: View, action: ActionRow) -> kinds.Decided:
     decided = view.record(action.decision_seq).body
     assert isinstance(decided, kinds.Decided)
     return decided
+
+
+def last_request(view: View, action: ActionRow) -> kinds.Decided:
+    """The last decision that asked, which a decision under a newer policy may have followed."""
+    if terms_of(decided := asked(view, action)):
+        return decided
+    for record in reversed(view.records_of(action.id)):
+        if isinstance(record.body, kinds.Decided) and terms_of(record.body):
+            return record.body
+    raise GatewayError(f"Action {action.id} has never needed approval.", action_id=action.id)
+
+
+def terms_of(decided: kinds.Decided) -> list[ApprovalTerms]:
+    return [
+        ApprovalTerms(**{**term, "approvers": tuple(term["approvers"])})
+        for term in decided.constraints.get("approvals", ())
+    ]
+
+
+def needed(terms: Sequence[ApprovalTerms]) -> int:
+    return max(term.approvals for term in terms)
+
+
+def approved_by(action: ActionRow) -> list[str]:
+    """The people whose approvals stand."""
+    last = [action.approver] if action.approver and action.phase != "rejected" else []
+    return [*(action.endorsers or ()), *last]
+
+
+def has_endorsed(action: ActionRow, name: str) -> bool:
+    return any(is_same_person(name, each) for each in action.endorsers or ())
+
+
+def is_for(view: View, action: ActionRow, approver: str) -> bool:
+    """Whether every rule that asked states `approvers`, and has this name among them."""
+    decided = asked(view, action)
+    terms = terms_of(decided) if decided.enforced else []
+    names_people = bool(terms) and all(term.approvers for term in terms)
+    return names_people and may_approve(terms, approver, ()) is None
+
+
+def may_see(view: View, action: ActionRow, approver: str) -> bool:
+    """What they have answered stays in sight, whatever a newer policy has decided since."""
+    return approver == action.approver or is_for(view, action, approver)
+
+
+def rejection_message(view: View, action: ActionRow) -> str | None:
+    payload = view.payload(action.message_seq)
+    return None if payload is None else str(json.loads(payload)["text"])
 
 
 def has_lapsed(action: ActionRow, now: int) -> bool:
@@ -45,7 +98,9 @@ def covers(transaction: Transaction, action: ActionRow, terms: Sequence[Approval
             return False
     elif action.state == "not_started":
         return False
-    return may_approve(terms, action.approver, _requesters(transaction, action)) is None
+    asking = requesters(transaction, action)
+    valid = [name for name in approved_by(action) if may_approve(terms, name, asking) is None]
+    return len(valid) >= needed(terms)
 
 
 def answer(transaction: Transaction, request: Answer) -> None:
@@ -55,30 +110,43 @@ def answer(transaction: Transaction, request: Answer) -> None:
     def refusal(why: str) -> GatewayError:
         return GatewayError(f"Action {action_id} cannot be {given}: {why}", action_id=action_id)
 
+    if len(message := (request.message or "").strip()) > MAX_MESSAGE:
+        raise BadArguments(f"A message for the model has at most {MAX_MESSAGE:,} characters.")
+    if request.given_as != "operator" and not is_for(transaction, action, by):
+        raise refusal(f"its rules do not name {by} among their approvers.")
+    by_link = request.given_as == "link"
+    if by_link and has_endorsed(action, by):
+        raise refusal(LINK_IS_USED)
     is_given = action.phase == given and not has_lapsed(action, transaction.now)
     if request.version is not None and (is_given or request.version != answers.version(action)):
         standing = answers.standing_answer(transaction, action)
-        if answers.is_resent(standing, given, by, request.reason):
+        has_message = not message or message == rejection_message(transaction, action)
+        if has_message and answers.is_resent(standing, given, by, request.reason):
             return
         raise refusal(answers.what_changed(action, standing))
     if is_given:
         return
     if not states.can_take(action.phase, "approve" if given == "approved" else "reject"):
         raise refusal(f"it is not waiting for approval ({action.state}, {action.disposition}).")
-    if action.phase == "rejected" and not request.overturn:
+    may_overturn = request.overturn and (request.given_as == "operator" or by == action.approver)
+    if action.phase == "rejected" and not may_overturn:
         raise refusal(f"{action.approver} has rejected it.")
     if transaction.now >= (action.expires_at or 0):
         raise refusal("the request has expired. The agent must make the call again.")
-    terms = [
-        ApprovalTerms(**{**term, "approvers": tuple(term["approvers"])})
-        for term in asked(transaction, action).constraints["approvals"]
-    ]
+    terms = terms_of(asked(transaction, action))
     # A second person is needed to allow a call, not to stop one.
-    requesters = _requesters(transaction, action) if given == "approved" else ()
-    if objection := may_approve(terms, by, requesters):
+    asking = requesters(transaction, action) if given == "approved" else ()
+    if objection := may_approve(terms, by, asking):
         raise refusal(objection)
-    expires = _expiry(terms, transaction.now) if given == "approved" else action.expires_at
-    transaction.note(action, kinds.ApprovalDecided(given, by, expires))
+    if given == "approved" and has_endorsed(action, by):
+        return
+    if given == "approved" and len(action.endorsers or ()) + 1 < needed(terms):
+        transaction.note(action, kinds.Endorsed(by, by_link))
+    else:
+        expires = _expiry(terms, transaction.now) if given == "approved" else action.expires_at
+        payload = json.dumps({"text": message}).encode() if message else None
+        decided = kinds.ApprovalDecided(given, by, expires, bool(message), by_link)
+        transaction.note(action, decided, payload)
     remark(transaction, action, by, request.reason)
 
 
@@ -86,5 +154,5 @@ def _expiry(terms: Sequence[ApprovalTerms], since: int) -> int:
     return since + int(min(term.expires_seconds for term in terms) * 1e6)
 
 
-def _requesters(view: View, action: ActionRow) -> tuple[str, ...]:
+def requesters(view: View, action: ActionRow) -> tuple[str, ...]:
     return (*view.index.run(action.run_id).outer_principals, action.principal)

@@ -30,6 +30,7 @@ def held(
     is_granted: bool = False,
     rule: str | None = None,
     wait_seconds: float | None = None,
+    message: str | None = None,
 ) -> errors.GatewayError:
     action = match.action
     why = "the same key" if match.by_key else _WHY[match.row.arguments]
@@ -39,7 +40,7 @@ def held(
     if action.phase == "succeeded":
         fact, to_model, to_person = _succeeded(match, request, earlier, is_granted)
     elif action.phase == "rejected":
-        fact, to_model, to_person = _rejected(match)
+        fact, to_model, to_person = _rejected(match, message)
     else:
         fact, to_model, to_person = _unsettled(match, earlier, wait_seconds)
     if match.row.arguments == "reworded":
@@ -109,10 +110,11 @@ def _succeeded(
     return fact, to_model, to_person
 
 
-def _rejected(match: Match) -> tuple[str, str, str]:
+def _rejected(match: Match, message: str | None) -> tuple[str, str, str]:
     action = match.action
+    said = f' Their message is: "{message}".' if message else ""
     return (
-        f"A person rejected this call to {action.tool} (action {action.id}).",
+        f"A person rejected this call to {action.tool} (action {action.id}).{said}",
         "Do not make it again unless your user asks you to.",
         f"An operator can overturn that with `wal-gateway approve {action.id}`. To ask anew, make "
         f"the call inside {_AGAIN}.",

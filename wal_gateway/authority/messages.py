@@ -355,6 +355,10 @@ class Answer:
     overturn: bool = False
     # As for `Resolve`. Without it, an answer that someone else has given already changes nothing.
     version: str | None = None
+    # What a rejection tells the model. The `reason` is only for the log.
+    message: str | None = None
+    # An approver, or the holder of a link, answers only for rules that name them.
+    given_as: Literal["operator", "approver", "link"] = "operator"
 
 
 @attrs.define

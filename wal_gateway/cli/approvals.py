@@ -31,6 +31,9 @@ def approvals(common: o.Common) -> None:
         say(f"  rule       {request.rule or 'none matched, and the default is to ask'}")
         approvers = " and ".join(map(" or ".join, request.approvers)) or "any operator"
         say(f"  approver   {approvers}{'' if request.self_approval else ', not the requester'}")
+        if request.approvals > 1:
+            so_far = "".join(f", by {name}" for name in request.approved_by)
+            say(f"  approvals  {len(request.approved_by)} of {request.approvals}{so_far}")
         say(f"  expires    {output.short_time(request.expires_at)} UTC")
         say(f"  version    {request.version}")
         say()
@@ -60,6 +63,7 @@ def reject(
     action_id: o.ActionId,
     by: o.By = None,
     reason: o.Reason = None,
+    message: Annotated[str | None, o.option("TEXT", "What the model is told.")] = None,
     if_version: IfVersion = None,
     *,
     common: o.Common,
@@ -67,7 +71,7 @@ def reject(
     """Refuse a waiting call, or take back an unused approval."""
     from wal_gateway.queries.approvals import reject as send
 
-    answer = {"by": o.operator(by), "reason": reason}
+    answer = {"by": o.operator(by), "reason": reason, "message": message}
     _answer(send, action_id, if_version, answer, "is rejected.", common)
 
 
@@ -85,7 +89,9 @@ def _answer(
     with common.open_queries() as queries:
         found = queries.ask(answer_state, action_id=action_id)
         action = queries.ask(send, action_id=action_id, version=version or found.version, **answer)
-    if found.answered_by and (found.standing == "rejected") != (action.standing == "rejected"):
+    if answer.get("overturn") and action.standing in ("waiting", "rejected"):
+        sequel = "has your approval, and runs only if another person approves it too."
+    elif found.answered_by and (found.standing == "rejected") != (action.standing == "rejected"):
         undone = "overturns the rejection" if found.standing == "rejected" else _TAKES_BACK
         sequel += f" This {undone} by {found.answered_by}."
     common.print(action, lambda _: say(f"Action {action_id} ({action.tool}) {sequel}"))

@@ -18,6 +18,7 @@ class Role(enum.StrEnum):
     agent = enum.auto()
     orchestrator = enum.auto()
     observer = enum.auto()
+    approver = enum.auto()
     operator = enum.auto()
 
 

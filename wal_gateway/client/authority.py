@@ -127,6 +127,7 @@ class RemoteAuthority:
         verb = "approve" if request.given == "approved" else "reject"
         body = {"action_id": request.action_id, "reason": request.reason}
         body |= {"version": request.version} if request.version else {}
+        body |= {"message": request.message} if request.message else {}
         await self._ask(verb, body | ({"overturn": True} if request.overturn else {}), io_mode)
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:

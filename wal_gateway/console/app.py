@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from wal_gateway.console import approvals, details, health, inbox, security
+from wal_gateway.console import approvals, approver, details, health, inbox, security
 from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.request import Mount, PageRequest
 from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
@@ -40,7 +40,14 @@ _PAGES: dict[str, Page] = {
     "/events": health.events,
     "/health": health.health,
 }
+# An approver gets these in place of an operator's pages, and no other page at all.
+_FOR_APPROVERS: dict[Page, Page] = {
+    _PAGES["/"]: approver.requests,
+    _PAGES["/actions/{id}"]: approver.one_request,
+    approvals.answer: approver.answer,
+}
 _STATIC = {
+    "approver.css": "text/css",
     "console.css": "text/css",
     "console.js": "text/javascript",
     "times.js": "text/javascript",
@@ -140,6 +147,8 @@ class Console:
             viewer = self._sessions.viewer(request.cookies.get(self._sessions.cookie_name, ""))
             page_request = PageRequest(mount.base, viewer, given, self._indexer, self._metrics)
             try:
+                if viewer.is_approver:
+                    return approver.serve(_FOR_APPROVERS.get(page), page_request)
                 return page(page_request)
             except Refused as error:
                 return _problem(page_request, error.status, str(error))

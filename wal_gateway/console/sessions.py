@@ -35,7 +35,7 @@ class Viewer(LocalQueries):
         return self.role == "operator"
 
     def run(self, query: Query, arguments: dict[str, Any]) -> Any:
-        if query.role != "observer":
+        if not query.admits(self.role):
             self.require_operator()
         return super().run(query, arguments)
 
@@ -104,14 +104,17 @@ class TokenSessions:
 
     def _viewer_with(self, token: str) -> Viewer:
         grant = self._tokens.read(token)
-        if grant.role not in ("observer", "operator"):
+        if grant.role not in ("observer", "approver", "operator"):
             raise BadToken(
-                f"That is an {grant.role}'s token. The console takes an observer's or an "
-                "operator's."
+                f"That is an {grant.role}'s token. The console takes an observer's, an "
+                "approver's or an operator's."
             )
         with self._store.read() as view:
             grant.check(view)
-        return Viewer(self._store, grant.sub, role=grant.role, has_token=True)
+        is_approver = grant.role == "approver"
+        return Viewer(
+            self._store, grant.sub, is_approver=is_approver, role=grant.role, has_token=True
+        )
 
 
 def _same(given: str, expected: str) -> bool:

@@ -374,9 +374,17 @@ class Gateway:
         """Let a waiting or rejected call run once, when it is next made or resumed."""
         return self._answer(m.Answer(_action_id(id), "approved", operator_name(by), reason, True))
 
-    def reject(self, id: int, *, by: str | None = None, reason: str | None = None) -> Action:
-        """Refuse a waiting call, or take back an approval that has not been used."""
-        return self._answer(m.Answer(_action_id(id), "rejected", operator_name(by), reason))
+    def reject(
+        self,
+        id: int,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        message: str | None = None,
+    ) -> Action:
+        """Refuse a waiting call, or take back an unused approval. The model is told `message`."""
+        name = operator_name(by)
+        return self._answer(m.Answer(_action_id(id), "rejected", name, reason, message=message))
 
     def halt(
         self,

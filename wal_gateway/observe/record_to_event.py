@@ -172,6 +172,8 @@ class Translator:
                 return "resolved", None, {"credential": identity, "scopes": len(fields["scope"])}
             case "approval.decided":
                 return _code(fields["answer"]), None, {"by": pseudonym("principal", fields["by"])}
+            case "approval.endorsed":
+                return "endorsed", None, {"by": pseudonym("principal", fields["by"])}
             case "recovery.superseded":
                 return "superseded", None, {"successor": pseudonym("action", fields["successor"])}
             case "recovery.verdict":

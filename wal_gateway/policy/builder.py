@@ -11,6 +11,7 @@ from wal_gateway.policy.engine import Contents
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
+from wal_gateway.policy.people import check_people
 from wal_gateway.policy.result_fields import Fields, ResultFields, path_of
 from wal_gateway.policy.rules import ArgumentTest, Rule
 from wal_gateway.policy.shapes import Entry
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _GIVES: dict[str, "Gives"] = {"when": "boolean", "sum": "number", "max": "number", "by": "bucket"}
-_LISTS = ("rules", "limits", "tools", "credentials", "tests")
+_LISTS = ("rules", "limits", "tools", "credentials", "people", "tests")
 
 
 class Builder:
@@ -37,6 +38,7 @@ class Builder:
         entries = {key: tuple(e for file in files for e in file.get(key, ())) for key in _LISTS}
         self._check_unique(entries["rules"] + entries["limits"])
         self._check_unique(entries["credentials"])
+        check_people(entries["people"], self._problems)
         rules = filter(None, map(self._rule, entries["rules"]))
         limits = filter(None, map(self._limit, entries["limits"]))
         credentials = (
@@ -126,7 +128,11 @@ class Builder:
             if verb != "ask" and key in entry:
                 message = f"`{key}` means nothing here, as nobody is asked"
                 self._problems.add(entry.keys_at[key], message, remedy)
-        fields = {"self_approval": "self_approval", "expires": "expires_seconds"}
+        if verb == "ask" and entry.get("links") and "approvers" not in entry.keys_at:
+            remedy = "Add `approvers`, to say who is sent one."
+            self._problems.add(entry.keys_at["links"], "`links` needs `approvers`", remedy)
+        fields = {key: key for key in ("self_approval", "approvals", "links")}
+        fields["expires"] = "expires_seconds"
         given = {field: entry[key] for key, field in fields.items() if key in entry}
         return ApprovalTerms(entry.text("id"), entry.texts("approvers"), **given)
 

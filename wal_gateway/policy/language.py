@@ -63,6 +63,8 @@ APPROVAL_KEYS = {
     "expires": Key(
         shapes.DURATION, "The time to answer, and then to use the answer. The default is 24h."
     ),
+    "approvals": Key(choice(1, 2, 3, 4, 5), "How many different people must approve."),
+    "links": Key(choice(True, False), "`true` sends approvers in `people` a link that answers."),
 }
 
 _MATCHER = Struct(
@@ -222,6 +224,26 @@ _CREDENTIAL = Struct(
         "secret": Key(_SECRET, "Where the secret is found."),
     },
 )
+_PERSON = Struct(
+    "a person",
+    {
+        "name": Key(
+            text("one person's name", r"^(?!.*[*?])" + _ONE_LINE[1:], "Write it in full.", 256),
+            "The name that `approvers` matches, and that answers are recorded under.",
+            required=True,
+        ),
+        "address": Key(
+            text(
+                "one address",
+                r"^[\w.+'=-]+@[\w-]+(\.[\w-]+)+$",
+                "Write one mail address, bare, such as `fay@shop.test`.",
+            ),
+            "The mailbox that gets this person's links. Nobody else may be able to read it.",
+            required=True,
+        ),
+    },
+    synonyms={"id": "name", **dict.fromkeys(("email", "mail", "to"), "address")},
+)
 _CALL_KEYS = {
     "tool": Key(_NAME, "The tool that is called.", required=True),
     "args": Key(Data(), "The call's arguments."),
@@ -268,6 +290,7 @@ FILE = Struct(
         "limits": Key(ListOf(_LIMIT), "Ceilings on counts and sums."),
         "tools": Key(ListOf(_TOOL), "What the operator knows about tools."),
         "credentials": Key(ListOf(_CREDENTIAL), "What tools act as."),
+        "people": Key(ListOf(_PERSON), "Approvers' addresses, for rules that have `links`."),
         "tests": Key(ListOf(_TEST), "Calls, with the decisions that they must get."),
     },
 )

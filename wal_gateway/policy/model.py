@@ -174,6 +174,9 @@ class ApprovalTerms:
     approvers: tuple[str, ...] = ()
     self_approval: bool = True
     expires_seconds: float = 86400
+    # How many different people must approve.
+    approvals: int = 1
+    links: bool = False
 
 
 @attrs.define

@@ -151,11 +151,15 @@ def _both(first: RuleResult, second: RuleResult) -> RuleResult:
     return first if _ALL.index(first.status) <= _ALL.index(second.status) else second
 
 
+def is_same_person(first: str, second: str) -> bool:
+    return first.strip().casefold() == second.strip().casefold()
+
+
 def may_approve(
     terms: Iterable[ApprovalTerms], approver: str, principals: Iterable[str]
 ) -> str | None:
     """Why `approver` may not answer a request made for `principals`, or None if they may."""
-    is_requester = approver.strip().casefold() in {each.strip().casefold() for each in principals}
+    is_requester = any(is_same_person(approver, each) for each in principals)
     for term in terms:
         if term.approvers and not cached(tuple(term.approvers)).match(approver):
             return visible(

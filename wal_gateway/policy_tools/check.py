@@ -11,6 +11,7 @@ from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
 from wal_gateway.policy.rules import Rule
 from wal_gateway.policy_tools import fact_warnings, reconcile_check
+from wal_gateway.policy_tools.approvers import short_of_people
 from wal_gateway.policy_tools.known_tools import KnownTools, arguments_of, compare, warning
 from wal_gateway.text import did_you_mean, listed
 
@@ -29,6 +30,7 @@ def check(
     """In order of position. `str()` of each shows its source line and its suggestion."""
     found = [*_never_deciding(policy), *_idle_limits(policy), *_secrets_read(policy)]
     found += [*_unset_labels(policy), *_secrets_compared(policy, tools), *_in_patterns(policy)]
+    found += short_of_people(policy)
     for _, expression, source in _expressions(policy):
         found += _in_condition(expression, source)
     found += fact_warnings.undeclared(policy, _expressions(policy))

@@ -36,12 +36,16 @@ class LocalQueries(QueryClient):
     # Someone who does not hold the log's keys. Values that they are shown are recorded as read,
     # and their name replaces any `by` that they give.
     guest: str | None = None
+    # The guest is shown, and answers, only the requests whose rules name them.
+    is_approver: bool = attrs.field(default=False, kw_only=True)
 
     def run(self, query: Query, arguments: dict[str, Any]) -> Any:
         if self.guest is None:
             return query.function(self.store, **arguments)
         if "by" in query.parameters:
             arguments = arguments | {"by": self.guest}
+        if self.is_approver:  # a query that cannot keep to that has no such parameter, and fails
+            arguments = arguments | {"approver": self.guest}
         answer = query.function(self.store, **arguments)
         if query.reveals is not None and (shown := query.reveals(answer)):
             reading = kinds.PayloadRead(list(shown), self.guest)

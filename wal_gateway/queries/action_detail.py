@@ -46,6 +46,8 @@ class Approval:
     approvers: list[list[str]]
     self_approval: bool
     expires_at: str | None
+    approvals: int
+    approved_by: list[str]
     has_expired: bool
     # Why the person who asks may not give that answer.
     cannot_approve: str | None

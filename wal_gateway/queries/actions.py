@@ -122,7 +122,8 @@ def notes_of(view: View, records: list[Record]) -> dict[str, str]:
     return {
         str(record.seq): str(json.loads(payload)["text"])
         for record in records
-        if isinstance(record.body, kinds.Remark) or getattr(record.body, "error_type", None)
+        if isinstance(record.body, kinds.Remark | kinds.ApprovalDecided)
+        or getattr(record.body, "error_type", None)
         if (payload := view.payload(record.seq)) is not None
     }
 

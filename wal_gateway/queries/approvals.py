@@ -6,7 +6,7 @@ import attrs
 
 from wal_gateway.authority import answers
 from wal_gateway.authority.actions import moment
-from wal_gateway.authority.approvals import asked
+from wal_gateway.authority.approvals import approved_by, asked, is_for, may_see, needed, terms_of
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
@@ -26,6 +26,9 @@ class ApprovalRequest(ActionSummary):
     approvers: list[list[str]]
     self_approval: bool
     expires_at: str
+    # How many different people must approve, and those who have.
+    approvals: int
+    approved_by: list[str]
     args: Any
     # `approve` and `reject` take it, and refuse an answer if the request has changed since.
     version: str
@@ -39,23 +42,27 @@ class AnswerState:
     answered_by: str | None
 
 
-@query(reveals=lambda waiting: [request.id for request in waiting])
-def approvals(store: Store) -> list[ApprovalRequest]:
+@query("approver", reveals=lambda waiting: [request.id for request in waiting])
+def approvals(store: Store, *, approver: str | None = None) -> list[ApprovalRequest]:
     """The calls that wait for approval, with their arguments."""
     with store.read() as view:
-        return [_request(view, action) for action in Statuses(store, view).having("waiting")]
+        return [
+            _request(view, action)
+            for action in Statuses(store, view).having("waiting")
+            if approver is None or is_for(view, action, approver)
+        ]
 
 
-@query()
-def answer_state(store: Store, *, action_id: int) -> AnswerState:
+@query("approver")
+def answer_state(store: Store, *, action_id: int, approver: str | None = None) -> AnswerState:
     """Where an action stands, and the `version` by which an answer names that state."""
     with store.read() as view:
-        action = action_in(view, action_id)
+        action = within_reach(view, action_id, approver)
         by = action.approver if action.phase in ("approved", "rejected") else None
         return AnswerState(answers.version(action), Statuses(store, view).of(action), by)
 
 
-@query()
+@query("approver")
 def approve(
     store: Store,
     *,
@@ -64,23 +71,48 @@ def approve(
     reason: str | None = None,
     overturn: bool = False,
     version: str | None = None,
+    approver: str | None = None,
 ) -> ActionSummary:
     """Let a waiting call run once, or with `overturn` a rejected one. This runs nothing.
 
     With a `version`, it is refused if the action has changed since, or has been approved already.
     """
-    return _answer(store, Answer(action_id, "approved", by, reason, overturn, version))
+    return _answer(store, Answer(action_id, "approved", by, reason, overturn, version), approver)
 
 
-@query()
+@query("approver")
 def reject(
-    store: Store, *, action_id: int, by: str, reason: str | None = None, version: str | None = None
+    store: Store,
+    *,
+    action_id: int,
+    by: str,
+    reason: str | None = None,
+    message: str | None = None,
+    version: str | None = None,
+    approver: str | None = None,
 ) -> ActionSummary:
     """Refuse a waiting call, or take back an approval that has not been used.
 
+    The model is told the `message`, and never the `reason`.
     With a `version`, it is refused if the action has changed since, or has been rejected already.
     """
-    return _answer(store, Answer(action_id, "rejected", by, reason, version=version))
+    answer = Answer(action_id, "rejected", by, reason, version=version, message=message)
+    return _answer(store, answer, approver)
+
+
+def within_reach(view: View, action_id: int, approver: str | None) -> rows.ActionRow:
+    """An approver is not told whether an action beyond their reach exists."""
+    if approver is None:
+        return action_in(view, action_id)
+    action = view.index.find_action(action_id) if 0 < action_id < 2**62 else None
+    if action is None or not may_see(view, action, approver):
+        from wal_gateway.client.wire import Forbidden
+
+        raise Forbidden(
+            f"Action {action_id} is not a request whose rules name {approver} among their "
+            "approvers. Check the id, or ask an operator."
+        )
+    return action
 
 
 def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> dict[str, Any]:
@@ -91,6 +123,8 @@ def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> 
         "approvers": [list(term["approvers"]) for term in terms if term["approvers"]],
         "self_approval": all(term["self_approval"] for term in terms),
         "expires_at": expiry and expiry.isoformat(timespec="milliseconds"),
+        "approvals": needed(terms_of(decided)),
+        "approved_by": approved_by(action),
     }
 
 
@@ -106,6 +140,10 @@ def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
     )
 
 
-def _answer(store: Store, answer: Answer) -> ActionSummary:
+def _answer(store: Store, answer: Answer, approver: str | None) -> ActionSummary:
+    if approver is not None:
+        with store.read() as view:
+            within_reach(view, answer.action_id, approver)
+        answer.given_as = "approver"
     run_sync(Authority(store).answer(answer, SYNC))
     return summary(store, answer.action_id)

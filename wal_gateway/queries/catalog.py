@@ -15,7 +15,7 @@ from wal_gateway.store import Store
 P = ParamSpec("P")
 T = TypeVar("T")
 QueryFunction = Callable[Concatenate[Store, P], T]
-Role = Literal["observer", "operator"]
+Role = Literal["observer", "approver", "operator"]
 
 
 @attrs.frozen(slots=False)
@@ -26,14 +26,18 @@ class Query:
     """
 
     # `by` is the name on the caller's token, and `progress` a callback that only a command has.
-    NOT_SENT: ClassVar = ("by", "progress")
+    # `approver` is that name again, if the token reaches only the requests that name it.
+    NOT_SENT: ClassVar = ("by", "progress", "approver")
 
     function: Callable[..., Any]
-    # The least role that may ask. An observer gets nothing that the event stream does not show.
+    # Who may ask, besides operators. An observer gets nothing that the event stream does not show.
     role: Role
     # The actions whose stored values an answer shows.
     reveals: Callable[[Any], Sequence[int]] | None
     name: str
+
+    def admits(self, role: str) -> bool:
+        return role in (self.role, "operator")
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -37,6 +37,7 @@ _RELEASES = {
 }
 _SENTENCES = {
     "approval.decided": "{answer} by {by}",
+    "approval.endorsed": "approved by {by}, and another person must too",
     "credential.resolved": "as {credential}",
     "tool.started": "attempt {attempt}",
     "tool.digested": "its log was migrated while it was open",

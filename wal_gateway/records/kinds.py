@@ -226,6 +226,18 @@ class ApprovalDecided(Body):
     answer: Literal["approved", "rejected"]
     by: str
     expires: int | None = None
+    # The payload is what a rejection tells the model.
+    has_message: bool = False
+    by_link: bool = False
+
+
+@attrs.define
+class Endorsed(Body):
+    """One person's approval of a request that still needs another's."""
+
+    kind = "approval.endorsed"
+    by: str
+    by_link: bool = False
 
 
 @attrs.define

@@ -14,11 +14,13 @@ _BACKLOG = 2048
 
 
 @contextlib.contextmanager
-def on_port(address: str, *, tls: bool, insecure: bool) -> Iterator[tuple[socket.socket, str]]:
+def on_port(
+    address: str, *, tls: bool, insecure: bool, option: str = "--listen"
+) -> Iterator[tuple[socket.socket, str]]:
     """The socket, and the URL that reaches it."""
     found = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+)):(\d{1,5})", address.strip(), re.ASCII)
     if found is None or int(found[3]) > 65535:
-        raise GatewayError(f"--listen takes HOST:PORT, such as 127.0.0.1:8470, not {address!r}.")
+        raise GatewayError(f"{option} takes HOST:PORT, such as 127.0.0.1:8470, not {address!r}.")
     host = found[1] or found[2]
     try:
         family, *_, place = socket.getaddrinfo(host, int(found[3]), type=socket.SOCK_STREAM)[0]
@@ -31,7 +33,7 @@ def on_port(address: str, *, tls: bool, insecure: bool) -> Iterator[tuple[socket
         listener = socket.create_server(place, family=family, backlog=_BACKLOG)
     except OSError as error:
         raise GatewayError(
-            f"Cannot listen on {address}: {error.strerror}. Choose another with --listen."
+            f"Cannot listen on {address}: {error.strerror}. Choose another with {option}."
         ) from None
     with listener:
         shown = f"[{host}]" if found[1] else host

@@ -14,6 +14,7 @@ from wal_gateway.client.wire import Forbidden
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import valid_name
 from wal_gateway.io_mode import IOMode
+from wal_gateway.queries.approvals import within_reach
 from wal_gateway.records import values
 from wal_gateway.service.rewind_check import ClaimedPositions
 from wal_gateway.service.state import Service
@@ -90,6 +91,8 @@ class RequestContext:
         return entry
 
     def action(self, view: View, action_id: int) -> ActionRow:
+        if self.grant.role == "approver":
+            return within_reach(view, action_id, self.grant.sub)
         action = view.index.find_action(action_id)
         if action is None or not self.grant.access.has_action(view, action):
             raise self.out_of_reach(f"action {action_id}")

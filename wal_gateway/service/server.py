@@ -5,7 +5,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -63,6 +63,45 @@ class _BoundedHead(HttpToolsProtocol):
             self._alarm = self.loop.call_later(_HEAD_SECONDS, self._close_if_stalled)
 
 
+def _config(app: ASGIApp, tls: tuple[str, str] | None) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app,
+        http=_BoundedHead,
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        date_header=False,
+        limit_concurrency=MAX_CONNECTIONS,
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=5,
+        ssl_certfile=tls and tls[0],
+        ssl_keyfile=tls and tls[1],
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise GatewayError(
+            f"The certificate or its key does not load: {error}. Give both as PEM files."
+        ) from None
+    return config
+
+
+@contextlib.contextmanager
+def on_a_thread(app: ASGIApp, bound: socket.socket, tls: tuple[str, str] | None) -> Iterator[None]:
+    """Serve beside the command's own work, which keeps the signals."""
+    server = uvicorn.Server(_config(app, tls))
+    thread = threading.Thread(target=server.run, args=([bound],), name="wal-gateway-http")
+    thread.daemon = True
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(10)
+
+
 class Server(uvicorn.Server):
     def __init__(
         self,
@@ -72,28 +111,7 @@ class Server(uvicorn.Server):
         tls: tuple[str, str] | None,
         announce: Callable[[], None],
     ) -> None:
-        config = uvicorn.Config(
-            app,
-            http=_BoundedHead,
-            ws="none",
-            lifespan="off",
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            date_header=False,
-            limit_concurrency=MAX_CONNECTIONS,
-            timeout_keep_alive=60,
-            timeout_graceful_shutdown=5,
-            ssl_certfile=tls and tls[0],
-            ssl_keyfile=tls and tls[1],
-        )
-        try:
-            config.load()
-        except OSError as error:
-            raise GatewayError(
-                f"The certificate or its key does not load: {error}. Give both as PEM files."
-            ) from None
-        super().__init__(config)
+        super().__init__(_config(app, tls))
         self._service, self._drain_seconds, self._announce = service, drain_seconds, announce
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -20,7 +20,7 @@ from wal_gateway.policy.globs import covers
 from wal_gateway.records import kinds, values
 from wal_gateway.store import Store, Transaction, View
 
-Role = Literal["agent", "orchestrator", "observer", "operator"]
+Role = Literal["agent", "orchestrator", "observer", "approver", "operator"]
 
 MAX_SECONDS = 366 * 86400
 # How long after its expiry a token may still report on what it began.
@@ -218,6 +218,8 @@ def _granted(request: TokenRequest, by: Grant | str) -> Grant:
         attributes_tree(request.attributes)
     except (TypeError, ValueError) as error:
         raise BadArguments(str(error)) from None
+    if role == "approver" and not (principals or request.name):
+        raise BadArguments("Give the approver's name, as rules' `approvers` have it, with --name.")
     # A person's principal is their name, which rules compare with `approvers`.
     name = request.name or (principals[0] if principals and role != "orchestrator" else None)
     return Grant(

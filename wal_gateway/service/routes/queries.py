@@ -1,15 +1,16 @@
-"""The catalog's queries as operations, for observers and operators."""
+"""The catalog's queries as operations, for observers, approvers and operators."""
 
 import inspect
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
 from wal_gateway.queries import LocalQueries, catalog, events, host_events
 from wal_gateway.queries.catalog import Query
 from wal_gateway.queries.serialization import to_json
-from wal_gateway.service.operations import READERS, Operation, Operations, request_class
+from wal_gateway.service.operations import Operation, Operations, request_class
 from wal_gateway.service.request_context import RequestContext
+from wal_gateway.service.tokens import Role
 
 
 def operations() -> Operations:
@@ -27,7 +28,8 @@ async def answer(context: RequestContext, query: Query, arguments: dict[str, Any
     if query.function is events.metrics:  # the service knows more than its log does
         metrics = await context.io_mode.offload(context.service.metrics)
         return events.MetricsSnapshot(events.VERSION, metrics)
-    queries = LocalQueries(context.service.store, context.grant.sub)
+    grant = context.grant
+    queries = LocalQueries(context.service.store, grant.sub, is_approver=grant.role == "approver")
     found = await context.io_mode.offload(lambda: queries.run(query, arguments))
     if context.grant.role == "observer" and isinstance(found, events.EventPage):
         return attrs.evolve(found, needs=None)  # it names the place of an archive
@@ -44,7 +46,7 @@ def _operation(query: Query) -> Operation:
             await record_command(context, query.name)
         return to_json(found)
 
-    roles = READERS if query.role == "observer" else ("operator",)
+    roles = tuple(filter(query.admits, get_args(Role)))
     summary = inspect.getdoc(query.function) or ""
     return Operation(roles, handler, request_type, query.answer_type, summary, is_query=True)
 

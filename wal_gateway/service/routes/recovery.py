@@ -92,12 +92,14 @@ async def mark_reported(context: RequestContext, entries: list[int]) -> None:
     await authority.mark_reported(entries, context.io_mode)
 
 
-@OPERATIONS.add(*CALLERS, "operator")
+@OPERATIONS.add(*CALLERS, "approver", "operator")
 async def action(context: RequestContext, action_id: int, with_values: bool = True) -> StoredAction:
-    """One action, with its arguments and result in their stored form."""
+    """One action, with its arguments and, except for an approver, its result, as stored."""
     read = context.authority(lambda view: context.action(view, action_id)).action
     found = await context.io_mode.offload(lambda: read(action_id, with_values=with_values))
-    if with_values and context.grant.role == "operator":
+    if context.grant.role == "approver":
+        found.result = None
+    if with_values and context.grant.role not in CALLERS:
         reading = kinds.PayloadRead([action_id], context.grant.sub)
         await context.transact(lambda transaction: transaction.append(reading))
     return found

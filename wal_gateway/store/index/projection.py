@@ -114,6 +114,7 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
             action.decision_seq = record.seq
             if action.phase == "awaiting":
                 action.approver, action.expires_at = None, decided.constraints["expires"]
+                action.endorsers = None
             if before == "abandoned":
                 index.name(action.key_hash, action.id)
         case kinds.Started() as started:
@@ -122,7 +123,12 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
             _end(index, record, action, ended, before)
         case kinds.Repeated() as repeated:
             _repeat(index, record, action, repeated)
+        case kinds.Endorsed() as endorsed:
+            action.endorsers = [*(action.endorsers or ()), endorsed.by]
         case kinds.ApprovalDecided() as answer:
+            action.message_seq = record.seq if answer.has_message else None
+            if answer.answer == "rejected":
+                action.endorsers = None
             action.approver, action.expires_at = answer.by, answer.expires
             action.changed_at = record.time
             if before == "rejected" and action.key_hash is not None:

@@ -91,6 +91,10 @@ class ActionRow:
     # none, and None if its reporter is not trusted.
     remembered: bool = False
     believed_result: int | None = None
+    # Who approved before the `approver`, where a rule wants several people.
+    endorsers: list[str] | None = None
+    # The rejection whose payload is a message for the model.
+    message_seq: int | None = None
     # Its `equal_hash` and `loose_hash` as bytes, for look-ups.
     fingerprint: bytes = b""
     loose_fingerprint: bytes | None = None

@@ -1,0 +1,27 @@
+"""The policy's `people`: where each approver is sent the links that answer requests."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from wal_gateway.policy.diagnostics import Problems
+from wal_gateway.policy.document import Scalar
+from wal_gateway.policy.globs import cached
+from wal_gateway.policy.model import ApprovalTerms
+from wal_gateway.policy.shapes import Entry
+
+
+def check_people(entries: Sequence[Entry], problems: Problems) -> None:
+    """One mailbox under two names would be enough for a rule that wants two people."""
+    for key in ("name", "address"):
+        seen: dict[str, Scalar] = {}
+        for given in (entry[key] for entry in entries if key in entry):
+            if (first := seen.setdefault(given.text.casefold(), given)) is not given:
+                message = f"the {key} `{given.text}` is already used at {first.position}"
+                problems.add(given.position, message, "Give each person one name and one address.")
+
+
+def addresses(entries: Mapping[str, Sequence[Entry]]) -> dict[str, str]:
+    return {entry["name"].text: entry["address"].text for entry in entries["people"]}
+
+
+def named_by(terms: ApprovalTerms, names: Iterable[str]) -> Iterator[str]:
+    return filter(cached(terms.approvers).match, names)
