@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from wal_gateway.console import approvals, approver, details, health, inbox, security
+from wal_gateway.console import approvals, approver, details, halts, health, inbox, security
 from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.request import Mount, PageRequest
 from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
@@ -39,6 +39,8 @@ _PAGES: dict[str, Page] = {
     "/find": details.find,
     "/events": health.events,
     "/health": health.health,
+    "/halts": halts.page,
+    "/halts/banner": halts.banner,
 }
 # An approver gets these in place of an operator's pages, and no other page at all.
 _FOR_APPROVERS: dict[Page, Page] = {
@@ -50,6 +52,7 @@ _STATIC = {
     "approver.css": "text/css",
     "console.css": "text/css",
     "console.js": "text/javascript",
+    "halts.js": "text/javascript",
     "times.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
@@ -91,6 +94,7 @@ class Console:
             [
                 *(self._route(path, self._signed_in(page)) for path, page in _PAGES.items()),
                 self._route("/actions/{id}", self._signed_in(approvals.answer), "POST"),
+                self._route("/halts", self._signed_in(halts.change), "POST"),
                 self._route("/sign-in", self._sign_in, "GET", "POST"),
                 self._route("/sign-out", self._sign_out, "POST"),
                 *(self._route(f"/static/{name}", _file(name)) for name in _STATIC),

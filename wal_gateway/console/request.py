@@ -12,7 +12,7 @@ from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.render import TEMPLATES
 from wal_gateway.console.sessions import Viewer
 from wal_gateway.observe.metrics import Metrics
-from wal_gateway.queries import action_status
+from wal_gateway.queries import action_status, halts
 from wal_gateway.service.limits import Refused
 
 
@@ -50,7 +50,15 @@ class PageRequest(Mount):
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         if "waiting" not in values:
             values["waiting"] = self.viewer.ask(action_status.waiting)
+        if values["waiting"] is not None:  # else the log may be what failed
+            values["halted"] = self.halted()
         return super().page(template, status, **values)
+
+    def halted(self) -> list[halts.Halt] | int:
+        """An observer learns only how many halts there are."""
+        if self.viewer.is_operator:
+            return self.viewer.ask(halts.list_halts)
+        return self.viewer.ask(halts.count_halts) if self.viewer.role == "observer" else 0
 
     def text(self, name: str) -> str:
         return self.given.get(name, "").strip()

@@ -11,7 +11,9 @@ import math
 import threading
 import time
 import weakref
-from concurrent.futures import CancelledError, Future, wait
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any
 
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Summary
@@ -24,6 +26,9 @@ from wal_gateway.gateway.session import Session
 from wal_gateway.gateway.tools import Tool, form_of
 from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.periodic import Periodic
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 # Actions that one process works on at once, so that a hook which hangs holds up no other.
 MAX_JOBS = 8
@@ -167,20 +172,8 @@ class BackgroundRecovery:
             recovery = Recovery(self._runtime, session, ASYNC if loop else SYNC, self._every)
             if loop is None:
                 run_sync(recovery.settle(action_id))
-                return
-            import asyncio
-
-            self._opener.loop = loop
-            future = asyncio.run_coroutine_threadsafe(recovery.settle(action_id), loop)
-            self._on_loop.add(future)
-            try:
-                while not future.done() and loop.is_running():
-                    wait([future], timeout=0.05)
-                future.cancel()
-                with contextlib.suppress(CancelledError):
-                    future.result()
-            finally:
-                self._on_loop.discard(future)
+            else:
+                self._run_on(loop, recovery.settle(action_id))
         except LogUnavailable:
             pass  # the next pass says so
         except Exception:
@@ -188,6 +181,22 @@ class BackgroundRecovery:
                 _log.exception("Recovery failed on action %d, and will try again.", action_id)
         finally:
             self._jobs.pop(action_id, None)
+
+    def _run_on(self, loop: "AbstractEventLoop", steps: Coroutine[Any, Any, None]) -> None:
+        import asyncio
+
+        self._opener.loop = loop
+        future = asyncio.run_coroutine_threadsafe(steps, loop)
+        self._on_loop.add(future)
+        while not (future.done() or loop.is_closed()):
+            wait([future], timeout=0.05)
+        self._on_loop.discard(future)
+        if not future.done():
+            # The loop ended without cancelling it, and it may still hold its action.
+            with contextlib.suppress(RuntimeError):
+                steps.close()
+        elif not future.cancelled():
+            future.result()
 
 
 def _is_async(tool: Tool) -> bool:

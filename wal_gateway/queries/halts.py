@@ -95,6 +95,13 @@ def list_halts(store: Store) -> list[Halt]:
         return halts_in(view)
 
 
+@query("observer")
+def count_halts(store: Store) -> int:
+    """How many halts are in force."""
+    with store.read() as view:
+        return len(standing(view))
+
+
 def halts_in(view: View) -> list[Halt]:
     return [describe(view, each) for each in standing(view)]
 
