@@ -85,7 +85,10 @@ def main() -> None:
     print(timing.machine())
     timing.print_samples(found)
     timing.print_rows(
-        [timing.Row(f"{each}, against none", found[each].over(found[NONE]), 1.1) for each in (ALL, HALTED)]
+        [
+            timing.Row(f"{each}, against none", found[each].over(found[NONE]), 1.1)
+            for each in (ALL, HALTED)
+        ]
     )
 
 

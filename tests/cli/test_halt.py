@@ -56,7 +56,12 @@ def test_a_halt_outlives_archive_erase_and_reindex(site, command):
         gateway.halt("looping")
         action_id = held(Denied, refund, "B").action_id
     assert "so no rule was read" in command("policy", "explain", action_id).stdout
-    assert json.loads(command("policy", "diff", "--policies", site.rules, "--json").stdout)["undecided"] == 0
+    assert (
+        json.loads(command("policy", "diff", "--policies", site.rules, "--json").stdout)[
+            "undecided"
+        ]
+        == 0
+    )
 
     command("erase", "--older-than", "0s")
     command("archive", "--older-than", "0s", "--to", "archive")

@@ -160,6 +160,38 @@ def test_forked_workers_that_get_no_call_settle_each_action_once(site):
     assert master not in {pid for *_, pid in asked}
 
 
+@pytest.mark.slow
+def test_a_parent_without_a_loop_leaves_async_hooks_to_its_workers(site, monkeypatch):
+    monkeypatch.setattr(background_recovery, "GRACE_SECONDS", (600, 600))
+    go, seen = site.folder / "go", site.folder / "seen"
+    others_have_had_time = background_recovery.BackgroundRecovery._others_have_had_time
+    monkeypatch.setattr(
+        background_recovery.BackgroundRecovery,
+        "_others_have_had_time",
+        lambda *given: seen.touch() or others_have_had_time(*given),
+    )
+
+    async def look_up(action):
+        return Applied(os.getpid())
+
+    async def serve():
+        await asyncio.to_thread(reached, site, "reconciled")
+
+    def server():
+        worker(site, look_up)
+        status_of(in_child(lambda: None))
+        go.touch()
+        wait_for(seen.exists)
+        child = in_child(lambda: asyncio.run(serve()))
+        assert status_of(child) == 0
+        assert reached(site, "reconciled")[0].result == child
+
+    master = site.start(server)
+    wait_for(go.exists)
+    crash(site)
+    assert status_of(master) == 0
+
+
 def test_closing_stops_it_and_using_the_gateway_starts_it_again(site):
     def threads():
         return [each for each in threading.enumerate() if each.name == "wal-gateway-recovery"]

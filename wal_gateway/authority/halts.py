@@ -1,5 +1,7 @@
 """Halts: an operator's order that no matching call may start, whatever the policy says."""
 
+import functools
+
 from wal_gateway.authority.context import StepContext
 from wal_gateway.authority.messages import Admit, Refusal
 from wal_gateway.errors import ASK_AN_OPERATOR, Denied
@@ -57,8 +59,13 @@ def refusal(context: StepContext, action: ActionRow, request: Admit, run_id: str
 
 
 def _matches(glob: str | None, names: set[str]) -> bool:
+    return glob is None or any(map(_compiled(glob).match, names))
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(glob: str) -> Globs:
     """Letter case is ignored, as in a rule that denies."""
-    return glob is None or any(map(Globs([glob], broad=True).match, names))
+    return Globs([glob], broad=True)
 
 
 def _serves_reconciling(view: View, request: Admit) -> bool:

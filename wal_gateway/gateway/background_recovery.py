@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Summary
 from wal_gateway.errors import LogUnavailable
-from wal_gateway.forks import reset_in_child
+from wal_gateway.forks import pause_for_fork, reset_in_child
 from wal_gateway.gateway import app_loop
 from wal_gateway.gateway.recovery import Recovery
 from wal_gateway.gateway.runtime import Runtime
@@ -100,7 +100,7 @@ class BackgroundRecovery:
         # By action: when this process first missed its tool, and when it last took it up.
         self._missed: dict[int, float] = {}
         self._tried: dict[int, float] = {}
-        self._is_failing = False
+        self._is_failing = self._has_forked = False
 
     def _start_again(self) -> None:
         if not threading.current_thread().name.startswith("wal-gateway-"):
@@ -156,8 +156,14 @@ class BackgroundRecovery:
         if has_tools:
             last = self._tried.get(action.id, -math.inf)
             return not is_quarantined or now - last >= _QUARANTINED_EVERY
-        grace = min(max(10 * self._every, GRACE_SECONDS[0]), GRACE_SECONDS[1])
-        return not is_quarantined and now - self._missed.setdefault(action.id, now) >= grace
+        return not is_quarantined and self._others_have_had_time(action.id)
+
+    def _others_have_had_time(self, action_id: int) -> bool:
+        now, grace = (
+            time.monotonic(),
+            min(max(10 * self._every, GRACE_SECONDS[0]), GRACE_SECONDS[1]),
+        )
+        return now - self._missed.setdefault(action_id, now) >= grace
 
     def _has_room(self) -> bool:
         """Wait for a place until the next pass is due."""
@@ -170,10 +176,11 @@ class BackgroundRecovery:
         try:
             loop = app_loop.find(self._opener.loop) if is_async else None
             recovery = Recovery(self._runtime, session, ASYNC if loop else SYNC, self._every)
-            if loop is None:
-                run_sync(recovery.settle(action_id))
-            else:
+            if loop is not None:
                 self._run_on(loop, recovery.settle(action_id))
+            # A server's first process may have no loop, where the workers that it forked have.
+            elif not (is_async and self._has_forked) or self._others_have_had_time(action_id):
+                run_sync(recovery.settle(action_id))
         except LogUnavailable:
             pass  # the next pass says so
         except Exception:
@@ -202,6 +209,15 @@ class BackgroundRecovery:
 def _is_async(tool: Tool) -> bool:
     forms = {tool.form, *map(form_of, tool.hooks.values())}
     return not forms.isdisjoint({"coroutine", "async_generator"})
+
+
+def _notice_fork() -> contextlib.nullcontext[None]:
+    for each in list(_all):
+        each._has_forked = True
+    return contextlib.nullcontext()
+
+
+pause_for_fork(_notice_fork)
 
 
 @atexit.register
