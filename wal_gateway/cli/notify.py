@@ -6,6 +6,7 @@ import signal
 import threading
 from typing import Annotated
 
+from wal_gateway.cli import links
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
@@ -20,6 +21,13 @@ def notify(
         str | None, o.option("NAME", "Drop a consumer that `status` lists, with all that it owes.")
     ] = None,
     by: o.By = None,
+    console_url: links.ConsoleUrl = None,
+    link_url: links.LinkUrl = None,
+    link_mail: links.LinkMailUrl = None,
+    link_listen: links.LinkListen = None,
+    tls_cert: Annotated[str | None, o.option("FILE", "The links' certificate chain.")] = None,
+    tls_key: Annotated[str | None, o.option("FILE", "Its private key, as PEM.")] = None,
+    insecure: Annotated[bool, o.flag("--insecure", "Allow plain HTTP beyond loopback.")] = False,
 ) -> None:
     """Send notices of requests, stuck actions, a stale policy and halts, until it is stopped."""
     from wal_gateway.authority.embedded import Authority
@@ -34,7 +42,8 @@ def notify(
         common.print(dropped, lambda it: say(f"Forgot {it.name}, which owed {it.owed}."))
         return
     found = receivers(urls or urls_in_environment())
-    if not found:
+    linking, tls = links.Links(link_url, link_mail, link_listen), links.tls_files(tls_cert, tls_key)
+    if not (found or linking.url):
         raise GatewayError("Give a URL to notify, or put some in WAL_GATEWAY_NOTIFY.")
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -42,7 +51,8 @@ def notify(
     owner = f"notify-{os.urandom(8).hex()}"
     with (
         contextlib.closing(Authority(common.open_store())) as authority,
-        Notifier(authority, owner, found) as notifier,
+        linking.serving(authority.store, tls, insecure=insecure) as mail,
+        Notifier(authority, owner, found, personal=mail, console_url=console_url) as notifier,
     ):
         say(f"Notifying {', '.join(each.subscription.name for each in notifier.consumers)}")
         stopping.wait()

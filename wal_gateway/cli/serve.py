@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+from wal_gateway.cli import links, output
 from wal_gateway.cli import options as o
-from wal_gateway.cli import output
 from wal_gateway.cli.notify import URLS_HELP
 from wal_gateway.errors import GatewayError
 
@@ -59,6 +59,10 @@ def serve(
     archive_to: Annotated[str | None, o.option("PLACE", "A folder or fsspec URL.")] = None,
     retention_every: Annotated[str, o.option("TIME", "How often to erase and archive.")] = "1h",
     notify: Annotated[list[str] | None, o.option("URL", URLS_HELP)] = None,
+    console_url: links.ConsoleUrl = None,
+    link_url: links.LinkUrl = None,
+    link_mail: links.LinkMailUrl = None,
+    link_listen: links.LinkListen = None,
     log: o.Log = None,
     policies: o.Policies = None,
     keys: o.KeyFile = None,
@@ -74,22 +78,24 @@ def serve(
         from wal_gateway.service.scheduler import Job, Scheduler
         from wal_gateway.service.server import Server
         from wal_gateway.service.state import Service
+    from wal_gateway.notify import public_urls
     from wal_gateway.notify.notifier import Notifier
     from wal_gateway.notify.receivers import receivers, urls_in_environment
     from wal_gateway.store.location import key_file, pinned
 
     if socket and (listen or tls_cert):
         raise GatewayError("--socket goes without --listen and TLS. Leave one or the other out.")
-    if bool(tls_cert) != bool(tls_key):
-        raise GatewayError("TLS needs both --tls-cert and --tls-key.")
+    tls = links.tls_files(tls_cert, tls_key)
     if bool(archive_after) != bool(archive_to):
         raise GatewayError("Archiving needs both --archive-after and --archive-to.")
-    tls = (tls_cert, tls_key) if tls_cert and tls_key else None
     lease_seconds = o.parse_seconds(lease, "--lease", 0.1)
     drain_seconds = o.parse_seconds(drain, "--drain")
     places = {"WAL_GATEWAY_LOG": log, "WAL_GATEWAY_KEYS": keys}
     environment = {name: place for name, place in places.items() if place}
     to_notify = receivers(notify or urls_in_environment())
+    linking = links.Links(link_url, link_mail, link_listen)
+    if console_url := public_urls.console_url(console_url):
+        console_host = [*(console_host or ()), console_url]
     jobs, retention = [], []
     if seconds := o.parse_seconds(checkpoint_every, "--checkpoint-every"):
         copy_to = [f"--copy-to={checkpoint_to}"] if checkpoint_to else []
@@ -117,8 +123,14 @@ def serve(
             lease_seconds=lease_seconds,
             lookups=_functions(lookups, "--lookups", "shop:LOOKUPS"),
         )
-        notifier = Notifier(service.authority, service.owner, to_notify)
-        with contextlib.closing(service), Scheduler(service, jobs), notifier:
+        with (
+            contextlib.closing(service),
+            Scheduler(service, jobs),
+            linking.serving(service.store, tls, insecure=insecure) as mail,
+            Notifier(
+                service.authority, service.owner, to_notify, personal=mail, console_url=console_url
+            ),
+        ):
             pages = Console(
                 service.store,
                 tokens=service.tokens,

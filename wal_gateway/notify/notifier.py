@@ -12,7 +12,7 @@ from wal_gateway.authority import messages as m
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.io_mode import IOMode
-from wal_gateway.notify import notices
+from wal_gateway.notify import notices, public_urls
 from wal_gateway.notify.consumer import CLOSING_SECONDS, Consumer, Subscription
 from wal_gateway.notify.notices import Notice
 from wal_gateway.notify.receivers import Receiver
@@ -53,7 +53,7 @@ class Notifier:
         personal: Personal | None = None,
         console_url: str | None = None,
     ) -> None:
-        self._store, self._console_url = authority.store, console_url
+        self._store, self._console_url = authority.store, public_urls.console_url(console_url)
         self.consumers: list[Consumer] = []
         key = self._store.keys().derive("receivers")
         for url, receiver in receivers.items():
