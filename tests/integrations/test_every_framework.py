@@ -386,3 +386,31 @@ def test_a_missing_framework_is_named_with_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "wal_gateway.integrations.claude", raising=False)
     with pytest.raises(ImportError, match=r"wal-gateway\[claude\]"):
         importlib.import_module("wal_gateway.integrations.claude")
+
+
+@loops(EACH)
+def test_rules_read_the_middlewares_attributes_and_a_tools_result(kind, site):
+    site.policy("""
+        tools: [{tools: '*look', remember: [total], trusts: [order]}]
+        rules:
+          - {id: look, allow: '*look'}
+          - id: charge
+            allow: '*charge'
+            when: >-
+              run.attributes.tier == 'gold' && run.trusts(args.order)
+              && run.results('*look').exists(r, r.result.total == args.amount)
+    """)
+
+    def look() -> dict:
+        """Look the order up."""
+        return {"order": "B-2", "total": 500}
+
+    def charge(order: str, amount: int) -> str:
+        """Charge a card."""
+        site.ledger.add(order)
+        return "Receipt"
+
+    loop = kind(site.folder, site.gateway(), [look, charge], attributes=lambda _: {"tier": "gold"})
+    early, _, late = loop.run(Model(LARGE, ("look", {}), LARGE))
+    assert refused(early, "denied") and late.text == "Receipt"
+    assert site.ledger.entries == ["B-2"]

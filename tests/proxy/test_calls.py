@@ -217,3 +217,18 @@ def test_calls_past_the_limit_are_refused_and_other_messages_still_pass(place):
     id = proxy.request("ping")
     assert proxy.read()["id"] == id
     wait_for(lambda: len(place.calls()) == MAX_CALLS_IN_FLIGHT)
+
+
+def test_rules_read_the_proxys_attributes_and_the_servers_results(place):
+    place.policy("""
+        tools: [{tools: bank.look, trusts: [payee]}]
+        rules:
+          - {id: look, allow: bank.look}
+          - {id: pay, allow: bank.charge, when: run.attributes.desk == 7 && run.trusts(args.to)}
+    """)
+    proxy = place.start("--attributes", '{"desk": 7}')
+    text = json.dumps({"payee": "ann", "memo": "eve"})
+    proxy.call("look", {}, result(content=[{"type": "text", "text": text}]))
+    for to in ("ann", "eve"):
+        proxy.call("charge", {"to": to})
+    assert place.outcomes() == ["succeeded", "succeeded", None]

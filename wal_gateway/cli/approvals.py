@@ -28,6 +28,8 @@ def approvals(common: o.Common) -> None:
         say(f"Action {request.id}: {request.tool}", bold=True)
         say(f"  asked by   {request.principal}, in the run {request.run_id}")
         say(f"  arguments  {as_text(request.args)}")
+        for number, origin in enumerate(request.origins):
+            say(f"  {'' if number else 'origins':<10} {origin.argument}: {origin.text}")
         say(f"  rule       {request.rule or 'none matched, and the default is to ask'}")
         approvers = " and ".join(map(" or ".join, request.approvers)) or "any operator"
         say(f"  approver   {approvers}{'' if request.self_approval else ', not the requester'}")

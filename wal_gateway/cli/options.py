@@ -237,6 +237,20 @@ def selection(
     }
 
 
+Attributes = Annotated[str | None, option("JSON", "What rules read as `run.attributes`.")]
+
+
+def parse_attributes(text: str | None) -> dict[str, Any] | None:
+    from wal_gateway.gateway.attributes import attributes_tree
+
+    given: dict[str, Any] | None = None if text is None else parse_json(text, "--attributes")
+    try:
+        attributes_tree(given)
+    except (TypeError, ValueError) as error:
+        raise GatewayError(f"--attributes: {error}") from None
+    return given
+
+
 def parse_json(text: str, option: str) -> Any:
     try:
         return json.loads(text)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wal_gateway.policy.engine import Finding
     from wal_gateway.policy_tools.diff import PolicyDiff, Verdict
     from wal_gateway.policy_tools.known_tools import KnownTools
+    from wal_gateway.policy_tools.simulate import MemoryHistory
     from wal_gateway.queries.decision_detail import DecisionDetail
 
 
@@ -112,6 +113,10 @@ def explain(
     target: Annotated[str | None, o.option("TEXT", "Its target.")] = None,
     label: Annotated[list[str] | None, o.option("NAME", "A label on its run. Repeatable.")] = None,
     trusted: Annotated[list[str] | None, o.option("TEXT", "Trusted context. Repeatable.")] = None,
+    attributes: o.Attributes = None,
+    after: Annotated[
+        list[str] | None, o.option("JSON", "An earlier call, as in a test's `after`. Repeatable.")
+    ] = None,
     app: o.App = None,
     *,
     common: o.Common,
@@ -124,7 +129,7 @@ def explain(
     if (action_id is None) == (tool is None):
         raise GatewayError("Give either an action's id, or --tool NAME with --args JSON.")
     if action_id is not None:
-        if args != "{}" or facts != "{}" or principal or target or label or trusted:
+        if {args, facts} != {"{}"} or any((principal, target, label, trusted, attributes, after)):
             raise GatewayError(
                 "A recorded action is explained as it was made. To try other arguments, "
                 "another principal or other facts, give --tool NAME in place of the id."
@@ -153,10 +158,34 @@ def explain(
             facts=known,
         )
         history = MemoryHistory(run_labels=set(label or ()), trusted=tuple(trusted or ()))
+        history.run_attributes = o.parse_attributes(attributes) or {}
+        for earlier in after or ():
+            _rehearse(policy, history, o.parse_json(earlier, "--after"), call.principal)
         found = DecisionDetail.of(call, policy.explain(call, history))
         named = {glob for rule in policy.contents.rules for glob in rule.tools.patterns}
         hint = did_you_mean(tool, named, "Add one to allow it.")
     common.print(found, lambda _: _print_explanation(found, hint))
+
+
+def _rehearse(policy: "Policy", history: "MemoryHistory", given: Any, principal: str) -> None:
+    from wal_gateway.policy_tools.simulate import make_call
+
+    types = {"tool": str, "args": dict, "facts": dict, "outcome": str, "result": object}
+    if not (
+        isinstance(given, dict)
+        and "tool" in given
+        and all(name in types and isinstance(value, types[name]) for name, value in given.items())
+        and given.setdefault("outcome", "succeeded") in ("succeeded", "failed", "unknown")
+    ):
+        raise GatewayError(
+            "--after is a JSON object with a `tool`, and any of `args`, `facts`, `result` and "
+            "`outcome`, which is succeeded, failed or unknown."
+        )
+    tool, args = given["tool"], given.get("args", {})
+    call = make_call(policy, tool, args, principal=principal, facts=given.get("facts"))
+    result = [given["result"]] if "result" in given else []
+    if (decision := history.rehearse(policy, call, given["outcome"], *result)).verdict == "deny":
+        raise GatewayError(f"A call in --after could not have run. {decision.message}")
 
 
 def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
@@ -167,6 +196,8 @@ def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
     for fact in found.looked_up:
         told = fact.failure or f"is {json.dumps(fact.value, ensure_ascii=False)}"
         say(f"facts.{fact.name} {told}"[:_MAX_FACT_CHARACTERS])
+    for note in found.history or ():
+        say(note)
     if not found.findings:
         say(f"No rule or limit names this tool. {if_unnamed}")
         return

@@ -38,6 +38,7 @@ def proxy(
     recover_every: Annotated[
         str, o.option("TIME", "How often to settle unknown actions, or `never`.")
     ] = "30s",
+    attributes: o.Attributes = None,
     log: o.Log = None,
     policies: o.Policies = None,
     keys: o.KeyFile = None,
@@ -57,6 +58,7 @@ def proxy(
         if recover_every == "never"
         else o.parse_seconds(recover_every, "--recover-every", 0.01)
     )
+    given = o.parse_attributes(attributes)
     link, folder = _link(command, url, header), _folder(root)
 
     from wal_gateway.proxy.main import serve
@@ -68,7 +70,7 @@ def proxy(
         attrs.evolve(adapter.setup, root=os.path.realpath(folder) if folder else "")
     )
     raise typer.Exit(
-        serve(gateway, link, name, run, principal, folder, every and min(every, 86400))
+        serve(gateway, link, name, run, principal, folder, every and min(every, 86400), given)
     )
 
 

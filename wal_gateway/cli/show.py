@@ -46,6 +46,8 @@ def _print_action(action: "ActionRecords") -> None:
     for name, fact in facts.items():
         if fact is not None:
             say(f"  {name:<16} {fact}")
+    for number, origin in enumerate(getattr(action, "origins", ())):
+        say(f"  {'' if number else 'origins':<16} {origin.argument}: {origin.text}")
     say()
     notes = getattr(action, "notes", {})
     table(

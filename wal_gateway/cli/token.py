@@ -41,9 +41,7 @@ def token(
         bool,
         o.flag("--trust-context", "Let rules believe an agent's context, results and attributes."),
     ] = False,
-    attributes: Annotated[
-        str | None, o.option("JSON", "The attributes of an agent's run, for rules.")
-    ] = None,
+    attributes: o.Attributes = None,
     *,
     common: o.Common,
 ) -> None:
@@ -58,7 +56,7 @@ def token(
         "principals": principal or [],
         "tools": tools,
         "trust_context": trust_context,
-        "attributes": attributes and o.parse_json(attributes, "--attributes"),
+        "attributes": o.parse_attributes(attributes),
         "root": root and os.path.abspath(os.path.expanduser(root)),
         "ttl_seconds": o.parse_seconds(ttl, "--ttl"),
     }

@@ -19,6 +19,7 @@ from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, read_tools, threads
 from wal_gateway.gateway.admitted import Admitted, Replayed
 from wal_gateway.gateway.arguments import MappingArguments
+from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.dispatch import called_name
 from wal_gateway.gateway.failures import classify
@@ -30,6 +31,7 @@ from wal_gateway.gateway.turns import Turn, Turns
 from wal_gateway.gateway.wrappers import FINDS_TOOL, GUARDED_BY
 from wal_gateway.io_mode import IOMode, run_sync
 from wal_gateway.policy.model import ToolSettings
+from wal_gateway.records import values
 from wal_gateway.store.location import key_file, log_location, pinned
 
 _MAX_REMEMBERED_PROMPTS = 100_000
@@ -109,6 +111,7 @@ class Adapter:
         anonymous: bool = False,
         kind: Literal["own", "request"] = "own",
         turn: Hashable = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> Position:
         """The run that the user has opened around the agent, or else the framework's own.
 
@@ -119,6 +122,10 @@ class Adapter:
             return position
         if isinstance(turn, Turn) and turn.is_over:  # work that outlived it
             turn = None
+        try:
+            tree = attributes_tree(attributes)
+        except (TypeError, ValueError) as error:
+            raise Denied(f"No tool ran. {error}").telling_model(NOT_SET_UP) from None
 
         def make() -> Run:
             run = Run(
@@ -129,12 +136,15 @@ class Adapter:
                 anonymous=anonymous and not is_users_name,
                 kind=kind,
                 is_turn=turn is not None,
+                attributes=attributes,
             )
             # A token that is bound to one run has the last word on a name that the user never gave.
             run._unnamed = not is_users_name
             return run
 
-        return Position(self.turns.run(turn, (run_id, principal), make))
+        # Other attributes enter the run afresh, so that the log refuses them.
+        conversation = run_id, principal, tree and values.canonical(tree)
+        return Position(self.turns.run(turn, conversation, make))
 
     async def declare_prompt(
         self, position: Position, id: str, content: str, io_mode: IOMode

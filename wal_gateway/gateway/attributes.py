@@ -12,7 +12,7 @@ def attributes_tree(given: object) -> values.Json:
     if given is None:
         return None
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-        raise TypeError("Attributes are a mapping from names to values, such as {'tier': 'gold'}.")
+        raise TypeError('Attributes are a mapping from names to values, such as {"tier": "gold"}.')
     try:
         tree = values.to_tree(dict(given))
     except values.Unconvertible as error:

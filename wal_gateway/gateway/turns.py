@@ -17,8 +17,8 @@ T = TypeVar("T")
 # Beyond this, the turn that was used longest ago is ended. Its run is entered again if it goes on.
 MAX_OPEN_TURNS = 10_000
 
-# A run's id and its principal.
-Conversation = tuple[str, str | None]
+# A run's id, its principal and its attributes.
+Conversation = tuple[str, str | None, bytes | None]
 
 
 class Turn:

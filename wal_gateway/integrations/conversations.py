@@ -22,6 +22,7 @@ from wal_gateway.errors import (
 from wal_gateway.gateway import threads
 from wal_gateway.gateway.adapter import Adapter, Decorated, ToolCall
 from wal_gateway.gateway.admitted import Admitted, Interpret, Replayed
+from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion, invoke
 from wal_gateway.gateway.names import checked_name
@@ -35,6 +36,7 @@ T = TypeVar("T")
 
 # Text, or a function of the framework's context.
 Name = str | Callable[[Any], str] | None
+Attributes = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | None] | None
 
 _log = logging.getLogger("wal_gateway")
 _last_prompts: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
@@ -51,6 +53,7 @@ class Conversations(Adapter):
         run: Name,
         approver: Name,
         *,
+        attributes: Attributes = None,
         trust_prompts: bool = True,
         unguarded: str | Iterable[str] = (),
     ) -> None:
@@ -64,6 +67,9 @@ class Conversations(Adapter):
         for option, given in self._names.items():
             if given is not None and not callable(given):
                 checked_name(given, f"{option}=, unless it is a function,")
+        if not callable(attributes):
+            attributes_tree(attributes)
+        self._attributes = attributes
         self._may_trust = True
         threads.notice_threads()
         self.watch(_tell_of_permit)
@@ -110,6 +116,9 @@ class Conversations(Adapter):
             anonymous=anonymous,
             kind=kind,
             turn=turn,
+            attributes=self._attributes(context)
+            if callable(self._attributes)
+            else self._attributes,
         )
 
     async def declare_prompts(

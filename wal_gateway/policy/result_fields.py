@@ -22,6 +22,8 @@ _NOTHING: Any = object()
 # The members that a tool's result has in MCP, and in FastMCP.
 _STRUCTURED = ("structuredContent", "structured_content")
 _ENVELOPE = {"content", "isError", "is_error", "_meta", "meta", "resultType", *_STRUCTURED}
+# Marks a LangChain message that is recorded whole, beside its text.
+_LANGCHAIN = "langgraph.serialized"
 
 
 def path_of(text: str) -> Path:
@@ -63,7 +65,7 @@ class Fields:
             return set()
         content = _content(success.result, self.trusts)
         found = (value for path in self.trusts for value in _at(content, path))
-        return {text for value in found if (text := _as_text(value)).strip()}
+        return {text for value in found if (text := as_text(value)).strip()}
 
 
 class ResultFields:
@@ -87,14 +89,20 @@ class ResultFields:
 
 def _content(result: Any, paths: Sequence[Path]) -> Any:
     """What the tool returned, which MCP wraps and which frameworks turn into JSON text."""
-    if _is_envelope(result):
+    if isinstance(result, dict) and _LANGCHAIN in result:
+        result = result.get("text")
+    elif (
+        isinstance(result, dict) and result.keys() == {"type", "text"} and result["type"] == "text"
+    ):
+        result = result if ("text",) in paths else [result]  # one block, as the OpenAI SDK has it
+    elif _is_envelope(result):
         structured = result.get(_STRUCTURED[0], result.get(_STRUCTURED[1]))
         if structured is None:
             result = result["content"]
         elif isinstance(structured, dict) and list(structured) == ["result"]:
             # The SDKs put whatever is not an object under this name.
             is_named = any(path[:1] == ("result",) for path in paths)
-            return structured if is_named else structured["result"]
+            return structured if is_named else _parsed(structured["result"], paths)
         else:
             return structured
     is_text = _are_blocks(result) and {block["type"] == "text" for block in result} == {True}
@@ -153,7 +161,7 @@ def _at(value: Any, path: Path) -> Iterator[Any]:
             yield from _at(member, path[1:])
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Empty for what is neither text nor a number."""
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return value if isinstance(value, str) else ""

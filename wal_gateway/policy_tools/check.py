@@ -10,7 +10,7 @@ from wal_gateway.policy.conditions.inputs import ArgumentInput
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
 from wal_gateway.policy.rules import Rule
-from wal_gateway.policy_tools import fact_warnings, reconcile_check
+from wal_gateway.policy_tools import fact_warnings, history_checks, reconcile_check
 from wal_gateway.policy_tools.approvers import short_of_people
 from wal_gateway.policy_tools.known_tools import KnownTools, arguments_of, compare, warning
 from wal_gateway.text import did_you_mean, listed
@@ -31,8 +31,10 @@ def check(
     found = [*_never_deciding(policy), *_idle_limits(policy), *_secrets_read(policy)]
     found += [*_unset_labels(policy), *_secrets_compared(policy, tools), *_in_patterns(policy)]
     found += short_of_people(policy)
+    found += [*history_checks.mere_starts(policy), *history_checks.fillable_fields(policy, tools)]
     for _, expression, source in _expressions(policy):
         found += _in_condition(expression, source)
+        found += history_checks.unremembered(policy, expression, source)
     found += fact_warnings.undeclared(policy, _expressions(policy))
     found += fact_warnings.lookups_lacking(policy, lookups)
     found += reconcile_check.check(policy, tools)

@@ -69,7 +69,8 @@ def _unknown_tools(
 
 def _counted_globs(expression: Expression, source: Scalar) -> Iterator[Scalar]:
     for part in expression.tree.walk():
-        if (part.kind, part.name) == ("method", "calls") and part.children[1].kind == "constant":
+        names_tools = part.kind == "method" and part.name in ("calls", "succeeded", "results")
+        if names_tools and part.children[1].kind == "constant":
             yield Scalar(source.position_of(part.children[1].offset), part.children[1].value)
 
 
@@ -192,7 +193,7 @@ def _number_type(tree: Expr, schema: Schema | None) -> str | None:
     if tree.name in ARITHMETIC or tree.name in ("-_", "_%_"):
         types = {_number_type(child, schema) for child in tree.children}
         return types.pop() if len(types) == 1 else None
-    if tree.name in ("int", "size", "calls", "depth"):
+    if tree.name in ("int", "size", "calls", "succeeded", "depth"):
         return "integer"
     return "number" if tree.name == "double" else None
 

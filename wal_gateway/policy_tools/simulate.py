@@ -37,9 +37,18 @@ class MemoryHistory:
         self._calls[call.tool] += 1
         self._charges += [(self.now, charge) for charge in decision.charges]
 
-    def succeed(self, call: PolicyInput, *result: Any) -> None:
-        """Note that a call has succeeded, with a result or with none."""
-        self._successes.append(Success((len(self._successes), 0), call.tool, call.args, *result))
+    def rehearse(self, policy: Policy, call: PolicyInput, outcome: str, *result: Any) -> Decision:
+        """Make an earlier call, which gave a result or none.
+
+        One that needs approval is taken to have got it. One that is denied leaves no trace.
+        """
+        decision = policy.decide(call, self)
+        if decision.verdict != "deny":
+            self.start(policy, call, decision)
+            if outcome == "succeeded":
+                source = len(self._successes), 0
+                self._successes.append(Success(source, call.tool, call.args, *result))
+        return decision
 
     def succeeded(self) -> Mapping[str, int]:
         return Counter(each.tool for each in self._successes)

@@ -82,17 +82,12 @@ class _Test:
         return Result(name, entry.position, failure and " ".join([failure, *notes]), explanation)
 
     def _make_earlier_calls(self, history: MemoryHistory) -> list[str]:
-        """One that needs approval is taken to have got it. One that is denied leaves no trace."""
         notes = []
         for number, earlier in enumerate(self.entry.get("after", ()), 1):
-            call = self._call(earlier)
-            decision = self.policy.decide(call, history)
+            ending = earlier.get("outcome", "succeeded"), *earlier.get("result", ())
+            decision = history.rehearse(self.policy, self._call(earlier), *ending)
             if decision.verdict == "deny":
                 notes.append(f"Earlier call {number} did not count. {decision.message}")
-            else:
-                history.start(self.policy, call, decision)
-                if earlier.get("outcome", "succeeded") == "succeeded":
-                    history.succeed(call, *earlier.get("result", ()))
         return notes
 
     def _call(self, entry: Entry) -> PolicyInput:

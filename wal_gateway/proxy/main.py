@@ -6,7 +6,7 @@ import signal
 import threading
 
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.conversations import Attributes, Conversations
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.proxy.calls import locate
 from wal_gateway.proxy.lines import Writer
@@ -27,12 +27,13 @@ def serve(
     principal: str | None,
     root: str | None,
     recover_every: float | None,
+    attributes: Attributes,
 ) -> int:
     output = Writer(os.dup(_STDOUT))
     os.dup2(_STDERR, _STDOUT)  # so that nothing but messages can reach the client
     logging.basicConfig(format="wal-gateway: %(message)s")
     with gateway:
-        guard = Conversations(gateway, principal, run_id, None)
+        guard = Conversations(gateway, principal, run_id, None, attributes=attributes)
         recover_soon = recover_every and guard.recover_every(recover_every)
         report = gateway.recover()
         if report.not_started or report.started_unknown or report.completed:

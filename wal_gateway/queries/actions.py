@@ -9,6 +9,7 @@ from wal_gateway.authority.actions import Summary, phases_in, require_action
 from wal_gateway.errors import BadArguments
 from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.origins import Origin, origins_of
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
@@ -43,6 +44,7 @@ class ActionValues(ActionRecords):
     result: Any
     # An exception's text or an operator's reason, by its record's seq.
     notes: dict[str, str]
+    origins: list[Origin]
 
 
 @query()
@@ -95,6 +97,7 @@ def show(store: Store, *, action_id: int, with_values: bool = True) -> ActionVal
             args=shown_value(view, action.id),
             result=shown_value(view, action.result_seq),
             notes=notes_of(view, records),
+            origins=origins_of(view, action),
         )
 
 

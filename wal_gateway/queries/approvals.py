@@ -13,6 +13,7 @@ from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.queries.action_status import Statuses, action_in
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.origins import Origin, origins_of
 from wal_gateway.records import kinds
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import rows
@@ -30,6 +31,7 @@ class ApprovalRequest(ActionSummary):
     approvals: int
     approved_by: list[str]
     args: Any
+    origins: list[Origin]
     # `approve` and `reject` take it, and refuse an answer if the request has changed since.
     version: str
 
@@ -136,6 +138,7 @@ def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
         rule=decided.policy_rule,
         reason=decided.reason,
         args=shown_value(view, action.id),
+        origins=origins_of(view, action),
         version=answers.version(action),
     )
 

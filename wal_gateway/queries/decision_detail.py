@@ -11,6 +11,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.policy import Explanation, PolicyInput, RecordedHistory
 from wal_gateway.policy.engine import Finding
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.history_notes import history_notes
 from wal_gateway.records import kinds, values
 from wal_gateway.store import Store
 
@@ -33,10 +34,11 @@ class DecisionDetail:
     message: str | None
     facts: dict[str, Any]
     findings: list[Finding]
-    # These three are there for a decision that a log has recorded.
+    # These are there for a decision that a log has recorded.
     action_id: int | None = None
     policy_digest: str | None = None
     sources: dict[str, str] | None = None
+    history: list[str] | None = None
     # The tool's `facts:`. The field `facts` is what the decision read of the log.
     looked_up: list[LookedUp] = attrs.field(factory=list)
 
@@ -85,4 +87,5 @@ def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
         action_id=action_id,
         policy_digest=policy.digest,
         sources={source.name: source.text for source in policy.sources},
+        history=history_notes(recalled.read) or None,
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from wal_gateway.gateway.adapter import Adapter
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Conversations, Name
+from wal_gateway.integrations.conversations import Attributes, Conversations, Name
 from wal_gateway.integrations.extras import needs_extra
 
 with needs_extra("claude"):
@@ -28,6 +28,7 @@ def guard(
     principal: Name = None,
     run: Name = None,
     approver: Name = None,
+    attributes: Attributes = None,
     trust_prompts: bool = True,
     unguarded: str | Iterable[str] = (),
 ) -> sdk.ClaudeAgentOptions:
@@ -35,12 +36,19 @@ def guard(
 
     `servers` has your in-process tools by server name, in place of `create_sdk_mcp_server`.
     `principal`, `run` and `approver` are text, or functions of the hook's input.
+    `attributes` is a mapping for `run.attributes`, or such a function.
     What no hook can guard is turned off or refused, unless `unguarded` names it.
     """
     if not isinstance(options, sdk.ClaudeAgentOptions):
         raise TypeError(f"guard() takes ClaudeAgentOptions first, not {type(options).__name__}.")
     conversations = Conversations(
-        gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+        gateway,
+        principal,
+        run,
+        approver,
+        attributes=attributes,
+        trust_prompts=trust_prompts,
+        unguarded=unguarded,
     )
     hooks = Hooks(conversations, options)
     changes: dict[str, Any] = startup.confined(options, conversations)

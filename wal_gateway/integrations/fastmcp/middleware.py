@@ -25,7 +25,13 @@ from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.consents import Approver, Undecided
-from wal_gateway.integrations.conversations import Conversations, Name, new_run_id, permits_refused
+from wal_gateway.integrations.conversations import (
+    Attributes,
+    Conversations,
+    Name,
+    new_run_id,
+    permits_refused,
+)
 from wal_gateway.integrations.elicitation import Postponed
 from wal_gateway.integrations.fastmcp import components, reads, results
 from wal_gateway.integrations.fastmcp.rounds import Round, is_sessionless
@@ -58,6 +64,7 @@ class GatewayMiddleware(Middleware):
     """Guards a server's tools, resources and prompts. Add it last.
 
     `principal`, `run` and `approver` are text, or functions of FastMCP's `Context`.
+    `attributes` is a mapping for `run.attributes`, or such a function.
     """
 
     def __init__(
@@ -67,9 +74,12 @@ class GatewayMiddleware(Middleware):
         principal: Name = None,
         run: Name = None,
         approver: Name = None,
+        attributes: Attributes = None,
         unguarded: str | Iterable[str] = (),
     ) -> None:
-        self._guard = Conversations(gateway, principal, run, approver, unguarded=unguarded)
+        self._guard = Conversations(
+            gateway, principal, run, approver, attributes=attributes, unguarded=unguarded
+        )
         self._stateless_run = new_run_id()
         self._undecided = Undecided()
         self._tells_users_apart = callable(principal)

@@ -26,6 +26,7 @@ from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.consents import Approver, with_objection
 from wal_gateway.integrations.conversations import (
+    Attributes,
     Conversations,
     Name,
     PerObject,
@@ -46,6 +47,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
     """Guards every tool call. Put it last in `middleware=`, so that it sees the final arguments.
 
     `principal`, `run` and `approver` are text, or functions of the call's `ToolRuntime`.
+    `attributes` is a mapping for `run.attributes`, or such a function.
     """
 
     def __init__(
@@ -55,12 +57,19 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         principal: Name = None,
         run: Name = None,
         approver: Name = None,
+        attributes: Attributes = None,
         trust_prompts: bool = True,
         unguarded: str | Iterable[str] = (),
     ) -> None:
         super().__init__()
         self._guard = Conversations(
-            gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+            gateway,
+            principal,
+            run,
+            approver,
+            attributes=attributes,
+            trust_prompts=trust_prompts,
+            unguarded=unguarded,
         )
         self._threadless = PerObject(lambda _: new_run_id())
         self._takes_context = PerObject(_takes_context)

@@ -17,7 +17,7 @@ from agents.util._approvals import parse_function_tool_arguments
 from wal_gateway.errors import UnguardedTools
 from wal_gateway.gateway.exception_chains import member
 from wal_gateway.gateway.gateway import Gateway
-from wal_gateway.integrations.conversations import Conversations, Name
+from wal_gateway.integrations.conversations import Attributes, Conversations, Name
 from wal_gateway.integrations.openai_agents import texts
 from wal_gateway.integrations.openai_agents import unguarded as unguardable
 from wal_gateway.integrations.openai_agents.calls import Calls, calls_of
@@ -40,12 +40,14 @@ def guard(
     principal: Name = None,
     run: Name = None,
     approver: Name = None,
+    attributes: Attributes = None,
     trust_prompts: bool = True,
     unguarded: str | Iterable[str] = (),
 ) -> AnyAgent:
     """Guard the tools of `agent`, of its clones and of the agents that it reaches, in place.
 
     `principal`, `run` and `approver` are text, or functions of the `RunContextWrapper`.
+    `attributes` is a mapping for `run.attributes`, or such a function.
     `unguarded` names the tools that may run although they cannot be guarded.
     """
     if isinstance(agent, AgentBase) and not isinstance(agent, Agent):
@@ -56,7 +58,13 @@ def guard(
     if not isinstance(agent, Agent):
         raise TypeError(f"guard() takes an Agent and then a Gateway, not {type(agent).__name__}.")
     conversations = Conversations(
-        gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+        gateway,
+        principal,
+        run,
+        approver,
+        attributes=attributes,
+        trust_prompts=trust_prompts,
+        unguarded=unguarded,
     )
     agents = list(_reachable(agent))
     conversations.refuse_unguarded(pair for each in agents for pair in unguardable.in_agent(each))

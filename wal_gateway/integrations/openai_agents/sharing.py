@@ -51,4 +51,5 @@ def refit(before: GuardSetup | None, agent: Any, source: Any, guard: Conversatio
 
 
 def _options(guard: Conversations) -> tuple[object, ...]:
-    return guard.gateway, guard._names, guard.trust_prompts, set(guard._unguarded)
+    of_runs = guard._names, guard._attributes
+    return guard.gateway, of_runs, guard.trust_prompts, set(guard._unguarded)

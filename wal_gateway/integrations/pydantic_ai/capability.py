@@ -16,7 +16,7 @@ from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations import provider_tools
 from wal_gateway.integrations.consents import Answer, Approver
-from wal_gateway.integrations.conversations import Conversations, Name
+from wal_gateway.integrations.conversations import Attributes, Conversations, Name
 from wal_gateway.integrations.pydantic_ai import bypasses, calls, reads
 from wal_gateway.integrations.pydantic_ai.calls import Context
 from wal_gateway.integrations.pydantic_ai.prompts import Prompts
@@ -27,6 +27,7 @@ class GatewayCapability(AbstractCapability[Any]):
     """Guards every tool call of the agent that has it in `capabilities=`.
 
     `principal`, `run` and `approver` are text, or functions of the `RunContext`.
+    `attributes` is a mapping for `run.attributes`, or such a function.
     """
 
     def __init__(
@@ -36,11 +37,18 @@ class GatewayCapability(AbstractCapability[Any]):
         principal: Name = None,
         run: Name = None,
         approver: Name = None,
+        attributes: Attributes = None,
         trust_prompts: bool = True,
         unguarded: str | Iterable[str] = (),
     ) -> None:
         self._guard = Conversations(
-            gateway, principal, run, approver, trust_prompts=trust_prompts, unguarded=unguarded
+            gateway,
+            principal,
+            run,
+            approver,
+            attributes=attributes,
+            trust_prompts=trust_prompts,
+            unguarded=unguarded,
         )
         bypasses.notice_other_runs(_guard_of)
 

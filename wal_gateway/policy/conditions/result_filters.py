@@ -28,7 +28,7 @@ def equality(loop: Expr) -> tuple[tuple[str, ...], Expr] | None:
         for clause in _clauses(test)
         if clause.name == "_==_"
         for own, other in (clause.children, clause.children[::-1])
-        if (path := _field(own, loop.name))
+        if (path := field_of(own, loop.name))
         and not any(part.kind == "name" and part.name == loop.name for part in other.walk())
     ]
     return min(found, key=lambda pair: pair[1].kind == "constant", default=None)
@@ -42,7 +42,7 @@ def _clauses(test: Expr) -> Iterator[Expr]:
         yield test
 
 
-def _field(tree: Expr, item: str) -> tuple[str, ...] | None:
+def field_of(tree: Expr, item: str) -> tuple[str, ...] | None:
     if tree.kind == "name":
         return () if tree.name == item else None
     if tree.kind == "select":
@@ -51,5 +51,5 @@ def _field(tree: Expr, item: str) -> tuple[str, ...] | None:
         name = tree.children[1].value
     else:
         return None
-    holder = _field(tree.children[0], item)
+    holder = field_of(tree.children[0], item)
     return (*holder, name) if holder is not None and isinstance(name, str) else None
