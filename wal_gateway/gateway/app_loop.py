@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 def current() -> "AbstractEventLoop | None":
     """The loop that runs this code, if any. It never imports asyncio."""
     asyncio = sys.modules.get("asyncio")
-    found: AbstractEventLoop | None = asyncio and asyncio._get_running_loop()
+    found: AbstractEventLoop | None = asyncio._get_running_loop() if asyncio else None
     return found
 
 

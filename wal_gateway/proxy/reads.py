@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wal_gateway.gateway.admitted import ErrorResult
+from wal_gateway.gateway.admitted import PAUSED, ErrorResult
 from wal_gateway.gateway.current import current_call
 from wal_gateway.gateway.read_tools import Read
 from wal_gateway.integrations.mcp_results import data_of
@@ -43,7 +43,7 @@ class Reads:
         schema, deadline = self._catalog.find(own, tool).schema, current_call().deadline
         until = deadline and time.monotonic() + deadline - time.time()
         ended = results.completion_of(self._server.ask(own, own.request, until, schema).body)
-        if ended is results.PAUSED:
+        if ended is PAUSED:
             raise ErrorResult(f"{tool} asked for a person's input, and nobody is there to give it.")
         result = ended.unwrap()
         return data_of(result.get("structuredContent"), result.get("content"))

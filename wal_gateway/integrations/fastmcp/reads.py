@@ -7,7 +7,7 @@ from fastmcp import FastMCP
 from fastmcp.server.context import _current_context
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.gateway.admitted import ErrorResult
+from wal_gateway.gateway.admitted import PAUSED, ErrorResult
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.read_tools import Read
 from wal_gateway.integrations.fastmcp import components, results
@@ -30,7 +30,7 @@ async def _read(server: FastMCP[Any], name: str, args: dict[str, Any]) -> Any:
     # The gateway has decided it already, and the middleware would have it decided again.
     answer = await server.call_tool(name, args, run_middleware=False)
     ended = results.interpret(Completion(answer))
-    if ended is results.PAUSED:
+    if ended is PAUSED:
         raise ErrorResult(f"{name} asked for a person's input, and nobody is there to give it.")
     result = ended.unwrap()
     return data_of(result.get("structured_content"), result.get("content"))
