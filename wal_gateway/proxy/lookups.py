@@ -11,7 +11,7 @@ from wal_gateway.authority import facts, lookups
 from wal_gateway.authority.messages import Found, Lookup, Origin
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.adapter import ToolCall
-from wal_gateway.gateway.admitted import Replayed
+from wal_gateway.gateway.admitted import PAUSED, Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.integrations.model_messages import text_of
@@ -80,7 +80,7 @@ class ToolLookups:
                 ended = await admitted.step(lambda: self.server.ask(proxied, asked, until, schema))
                 if ended.error is None:
                     ended = results.completion_of(ended.value.body)
-                    if ended is results.PAUSED:
+                    if ended is PAUSED:
                         ended = Completion(error=GatewayError("A lookup cannot ask for input."))
                 await admitted.finish(ended)
                 return ended.unwrap()
