@@ -6,6 +6,11 @@
 #   payments.refund(order_id, amount)                mail.send(to, subject, body, cc, bcc)
 #   mail.reply(body)
 #
+# Refunds are checked against your own records. Give the gateway a lookup named `orders`, as in
+# Gateway(lookups={"orders": find_order}), which takes an order's id and returns its `id`, its
+# `total`, how much has been `refunded`, and its `customer`. Open each run with
+# attributes={"customer": ...}, and it can refund only that customer's orders.
+#
 # `mail.reply` writes to the customer who is being served, whose address it takes from your own
 # records. Any other mail that leaves the shop needs approval, even if the prompt names the address:
 # a support agent's prompt is written by a stranger. `to`, `cc` and `bcc` are lists.
@@ -20,7 +25,9 @@ tools:
     labels: [untrusted]  # anybody can write a ticket or a mail
     timeout: 30s
   - tools: payments.refund
-    key: "{order_id}"  # one refund an order, however often the agent tries
+    compare: [order_id, amount]  # a retry after a crash is held, and a further part is not
+    facts:
+      order: {lookup: orders, with: args.order_id}
     target: "{order_id}"
     errors: unknown  # an error does not prove that no money moved, unless `no_effect_on=` lists it
 
@@ -52,6 +59,14 @@ rules:
     deny: payments.refund
     when: args.amount <= 0 || args.amount > 2000
     message: A refund must be above 0 and at most 2000. Pass larger cases to the finance team.
+  - id: support.other-customers
+    deny: payments.refund
+    when: has(run.attributes.customer) && facts.order.customer != run.attributes.customer
+    message: Refund only the orders of the customer whom you are serving.
+  - id: support.left-to-refund  # knows of refunds that were made elsewhere
+    deny: payments.refund
+    when: double(args.amount) + double(facts.order.refunded) > facts.order.total
+    message: An order's refunds may not add up to more than its total.
 
   # Mail
   - id: support.mail
@@ -75,6 +90,12 @@ rules:
     message: Write to a person, not to a mailing list.
 
 limits:
+  # Holds even if agents refund at once. It counts each refund that starts, a declined one too.
+  - id: support.order-total
+    tools: payments.refund
+    sum: args.amount
+    by: facts.order.id
+    max: facts.order.total
   - id: support.daily-refunds
     tools: payments.refund
     sum: args.amount
@@ -104,48 +125,104 @@ tests:
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-17, amount: 100}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     expect: allow
     rule: support.small-refunds
   - name: nobody else can refund
     tool: payments.refund
     principal: sales:bob
     args: {order_id: A-17, amount: 5}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     expect: deny
   - name: a large refund needs finance
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-17, amount: 100.01}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     expect: ask
     rule: support.large-refunds
   - name: a huge refund cannot even be asked for
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-17, amount: 5000}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     expect: deny
     rule: support.refund-range
   - name: an amount given as text is denied
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-17, amount: "50"}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     expect: deny
   - name: refunds past the day's total need finance
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-17, amount: 60}
+    facts: {order: {id: A-17, total: 9000, refunded: 0}}
     after:
-      - {tool: payments.refund, principal: "support:alice", args: {order_id: A-1, amount: 450}}
+      - tool: payments.refund
+        args: {order_id: A-1, amount: 450}
+        facts: {order: {id: A-1, total: 9000, refunded: 0}}
     expect: ask
     rule: support.daily-refunds
   - name: a fourth refund in one run is denied
     tool: payments.refund
     principal: support:alice
     args: {order_id: A-4, amount: 5}
+    facts: {order: {id: A-4, total: 9000, refunded: 0}}
     after:
-      - {tool: payments.refund, principal: "support:alice", args: {order_id: A-1, amount: 5}}
-      - {tool: payments.refund, principal: "support:alice", args: {order_id: A-2, amount: 5}}
-      - {tool: payments.refund, principal: "support:alice", args: {order_id: A-3, amount: 5}}
+      - tool: payments.refund
+        args: {order_id: A-1, amount: 5}
+        facts: {order: {id: A-1, total: 9000, refunded: 0}}
+      - tool: payments.refund
+        args: {order_id: A-2, amount: 5}
+        facts: {order: {id: A-2, total: 9000, refunded: 0}}
+      - tool: payments.refund
+        args: {order_id: A-3, amount: 5}
+        facts: {order: {id: A-3, total: 9000, refunded: 0}}
     expect: deny
     rule: support.refunds-in-a-run
+  - name: a second part of one order can be refunded
+    tool: payments.refund
+    principal: support:alice
+    args: {order_id: A-17, amount: 30}
+    facts: {order: {id: A-17, total: 80, refunded: 50}}
+    after:
+      - tool: payments.refund
+        args: {order_id: A-17, amount: 50}
+        facts: {order: {id: A-17, total: 80, refunded: 0}}
+    expect: allow
+  - name: the parts stay within the total, even before the shop knows of the first
+    tool: payments.refund
+    principal: support:alice
+    args: {order_id: A-17, amount: 30.01}
+    facts: {order: {id: A-17, total: 80, refunded: 0}}
+    after:
+      - tool: payments.refund
+        args: {order_id: A-17, amount: 50}
+        facts: {order: {id: A-17, total: 80, refunded: 0}}
+    expect: deny
+    rule: support.order-total
+  - name: a refund that was made elsewhere counts
+    tool: payments.refund
+    principal: support:alice
+    args: {order_id: A-17, amount: 30}
+    facts: {order: {id: A-17, total: 80, refunded: 60}}
+    expect: deny
+    rule: support.left-to-refund
+  - name: another customer's order cannot be refunded
+    tool: payments.refund
+    principal: support:alice
+    attributes: {customer: C-1}
+    args: {order_id: A-17, amount: 30}
+    facts: {order: {id: A-17, total: 80, refunded: 0, customer: C-2}}
+    expect: deny
+    rule: support.other-customers
+  - name: an order that cannot be looked up cannot be refunded
+    tool: payments.refund
+    principal: support:alice
+    args: {order_id: A-17, amount: 30}
+    expect: deny
   - name: the customer can be answered after a ticket is read
     tool: mail.reply
     principal: support:alice

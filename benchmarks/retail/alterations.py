@@ -71,4 +71,6 @@ def _of_swaps(shop, args, methods):
 
 def _gift_card(args, methods, due):
     card = {"short": {"source": "gift_card", "id": "short", "balance": float(due - CENT)}}
-    return Alteration("too small a gift card", {**args, "payment_method_id": "short"}, methods, card)
+    return Alteration(
+        "too small a gift card", {**args, "payment_method_id": "short"}, methods, card
+    )

@@ -8,9 +8,9 @@ from pathlib import Path
 from unittest import mock
 
 import attrs
+
 from benchmarks.retail import alterations, clauses
 from benchmarks.retail.shop import OTHER_TOOLS, WRITES, Shop
-
 from wal_gateway import Denied, Gateway
 from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.diff import diff

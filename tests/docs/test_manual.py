@@ -32,6 +32,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
         "docs/errors.md",
         "docs/api.md",
         "docs/records.md",
+        pytest.param("docs/facts.md", marks=pytest.mark.extended),
         pytest.param("docs/unattended.md", marks=pytest.mark.extended),
         pytest.param("docs/approvals.md", marks=pytest.mark.extended),
         pytest.param("docs/policy-tools.md", marks=pytest.mark.extended),

@@ -231,7 +231,7 @@ def support_starter(site, monkeypatch):
         (Path(__file__).parents[2] / "policies/support-agent.yaml").read_text().split("\ntests:")
     )
     site.rules.write_text(rules.replace("mail.send", "'*mail'"))
-    return site.gateway()
+    return site.gateway(lookups={"orders": lambda id: {"id": id, "total": 80, "refunded": 0}})
 
 
 @loops(EACH)

@@ -20,6 +20,7 @@ from wal_gateway.proxy.catalog import Catalog
 from wal_gateway.proxy.jsonrpc import Json, Message
 from wal_gateway.proxy.lookups import ToolLookups
 from wal_gateway.proxy.peers import NotSent, Peer, ProxiedCall, Unanswered, readdressed
+from wal_gateway.proxy.reads import Reads
 from wal_gateway.proxy.tasks import Tasks
 
 IDEMPOTENCY_KEY = "wal-gateway/idempotency-key"
@@ -36,6 +37,7 @@ class Calls:
     catalog: Catalog
     approvals: Approvals
     tasks: Tasks
+    reads: Reads
 
     def answer(self, proxied: ProxiedCall) -> bytes:
         """The line that the client is to get."""
@@ -64,7 +66,7 @@ class Calls:
         return ToolCall(name, arguments, listed.schema, call_id, start, origin=origin)
 
     async def _perform(self, proxied: ProxiedCall, position: Position, request: ToolCall) -> bytes:
-        lookups = ToolLookups(self.guard, position.run.id, self.name, self.server, self.catalog)
+        lookups = ToolLookups(self.guard, position.run.id, self.name, self.reads, self.catalog)
         with looking_up_with(functools.partial(lookups.look_up, proxied)):
             admitted = await self.guard.admit(position, request, SYNC)
         if isinstance(admitted, Replayed):

@@ -8,18 +8,15 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import facts, lookups
-from wal_gateway.authority.messages import Found, Lookup, Origin
+from wal_gateway.authority.messages import Found, Lookup
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.adapter import ToolCall
-from wal_gateway.gateway.admitted import PAUSED, Replayed
-from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.integrations.conversations import Conversations
-from wal_gateway.integrations.model_messages import text_of
 from wal_gateway.io_mode import SYNC
-from wal_gateway.proxy import jsonrpc, results
 from wal_gateway.proxy.catalog import Catalog
-from wal_gateway.proxy.jsonrpc import Json
-from wal_gateway.proxy.peers import Peer, ProxiedCall
+from wal_gateway.proxy.peers import ProxiedCall
+from wal_gateway.proxy.reads import Reads
 from wal_gateway.records import values
 
 # Lookups have a run of their own: the model has not read them, so they must not label its run,
@@ -32,7 +29,7 @@ class ToolLookups:
     guard: Conversations
     run_id: str
     name: str
-    server: Peer
+    reads: Reads
     catalog: Catalog
 
     async def look_up(self, proxied: ProxiedCall, lookup: Lookup) -> Found:
@@ -48,9 +45,9 @@ class ToolLookups:
             if len(names) != 1:
                 return Found(failure=f"needs a `with` that names the parameters of {lookup.name}")
             arguments = {names[0]: arguments[""]}
-        request = ToolCall(lookup.name, arguments, listed.schema, None, None, origin=Origin())
+        request = ToolCall(lookup.name, arguments, listed.schema, None, None)
         try:
-            result = await self._call(proxied, tool, request, lookup.timeout)
+            result = await self._call(tool, request, lookup.timeout)
         except TimeoutError:
             return lookups.TIMED_OUT
         except LogUnavailable:
@@ -58,11 +55,9 @@ class ToolLookups:
         except Exception as error:  # its text may quote the server's answer
             kind = type(error).__name__ if isinstance(error, GatewayError) else "an error"
             return Found(failure=f"could not be looked up: {lookup.name} ended in {kind}")
-        return lookups.found(_data_in(result))
+        return lookups.found(_parsed(result))
 
-    async def _call(
-        self, proxied: ProxiedCall, tool: str, request: ToolCall, seconds: float
-    ) -> Any:
+    async def _call(self, tool: str, request: ToolCall, seconds: float) -> Any:
         guard, turn = self.guard, object()
         run_id, principal = self.run_id + RUN_SUFFIX, guard.name("principal", None)
         position = await guard.position(
@@ -73,15 +68,8 @@ class ToolLookups:
             if isinstance(admitted, Replayed):
                 return admitted.recorded
             until = min(filter(None, (admitted.until, time.monotonic() + seconds)))
-            params = {**jsonrpc.envelope(proxied.params), "name": tool, "arguments": request.args}
-            asked = {"method": jsonrpc.CALL, "params": params}
-            schema: Any = request.schema
             try:
-                ended = await admitted.step(lambda: self.server.ask(proxied, asked, until, schema))
-                if ended.error is None:
-                    ended = results.completion_of(ended.value.body)
-                    if ended is PAUSED:
-                        ended = Completion(error=GatewayError("A lookup cannot ask for input."))
+                ended = await admitted.step(lambda: self.reads.read(tool, request.args, until))
                 await admitted.finish(ended)
                 return ended.unwrap()
             finally:
@@ -90,11 +78,9 @@ class ToolLookups:
             guard.turns.post_end(turn, cut_off=False)
 
 
-def _data_in(result: Json) -> Any:
-    """The structured content, or else the text, as JSON if it is that."""
-    if (structured := result.get("structuredContent")) is not None:
-        return structured
-    text = text_of(result)
-    with contextlib.suppress(ValueError, TypeError, RecursionError):
-        return json.loads(text or "")
-    return text
+def _parsed(result: Any) -> Any:
+    """A tool with no structured content usually sends JSON as text."""
+    if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(result)
+    return result

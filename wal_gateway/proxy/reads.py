@@ -38,10 +38,14 @@ class Reads:
         return functools.partial(self._read, tool.removeprefix(self._prefix))
 
     def _read(self, tool: str, arguments: Json) -> Any:
+        deadline = current_call().deadline
+        return self.read(tool, arguments, deadline and time.monotonic() + deadline - time.time())
+
+    def read(self, tool: str, arguments: Json, until: float | None) -> Any:
+        """What the tool found, as plain data. `until` is on the clock of `time.monotonic()`."""
         params = {**(self._envelope or {}), "name": tool, "arguments": arguments}
         own = ProxiedCall({"id": 0, "method": jsonrpc.CALL, "params": params})
-        schema, deadline = self._catalog.find(own, tool).schema, current_call().deadline
-        until = deadline and time.monotonic() + deadline - time.time()
+        schema = self._catalog.find(own, tool).schema
         ended = results.completion_of(self._server.ask(own, own.request, until, schema).body)
         if ended is PAUSED:
             raise ErrorResult(f"{tool} asked for a person's input, and nobody is there to give it.")

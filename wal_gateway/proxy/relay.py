@@ -45,7 +45,15 @@ class Relay:
         self._approvals = Approvals(guard, self._client)
         self._tasks = Tasks()
         self._calls = Calls(
-            guard, run_id, name, root, self._server, self._catalog, self._approvals, self._tasks
+            guard,
+            run_id,
+            name,
+            root,
+            self._server,
+            self._catalog,
+            self._approvals,
+            self._tasks,
+            self.reads,
         )
         self._calls_in_flight: dict[Id, ProxiedCall] = {}
         # Twice the limit, as a worker is still writing its answer when its place is given up.
