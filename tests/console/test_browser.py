@@ -91,11 +91,11 @@ def test_a_poisoned_document_leads_to_the_write_that_it_caused(site, console, pa
     page.goto(console.start())
     page.keyboard.press("/")
     page.keyboard.type("copy.pdf\n")
-    expect(page.get_by_role("cell", name="mail/")).to_have_text(["mail/eve", "mail/mallory"])
+    expect(page.locator(".written", has_text="mail/")).to_have_text(["mail/eve", "mail/mallory"])
     follow(page, "send")
     expect(page.get_by_role("heading", level=1)).to_contain_text("mail/eve")
     follow(page, "memo.pdf")
-    expect(page.get_by_role("heading", level=2)).to_have_text(["first", "second"])
+    expect(page.get_by_role("heading", level=3)).to_have_text(["first", "second"])
 
 
 def test_markup_stays_text_and_hidden_characters_show(site, console, page):
@@ -202,7 +202,17 @@ def test_every_page_fits_a_phone_whatever_an_agent_wrote(site, console, page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(console.start())
 
-    paths = ("", f"actions/{action}", "runs", f"run?id={long}", "events", "health", "nowhere")
+    paths = (
+        "",
+        f"actions/{action}",
+        "actions",
+        "find",
+        "runs",
+        f"run?id={long}",
+        "events",
+        "health",
+        "nowhere",
+    )
     beyond_the_edge = """[...document.querySelectorAll("main *:not(svg *, details *)")]
         .filter(each => each.getBoundingClientRect().right > innerWidth)
         .map(each => each.outerHTML.slice(0, 80))"""

@@ -161,9 +161,10 @@ def test_find_takes_an_action_a_run_a_context_id_or_a_hash(site, console):
     for text in (f" #{action} ", "../a b?&#", "memo", f"{digest.upper()}  memo.txt"):
         assert "mail/eve" in visitor.read("/find", q=text), text
     assert "Nothing in this log" in visitor.read("/find", 404, q="mem")
+    assert "Nothing in this log" in visitor.read("/find?q=%00", 404)
     with agent.run(str(action)):
         pass
-    assert "Two matches" in visitor.read("/find", q=action)
+    assert "2 matches" in visitor.read("/find", q=action)
 
 
 def test_a_tools_result_is_followed_into_every_run_that_read_it(site, console):
@@ -175,8 +176,7 @@ def test_a_tools_result_is_followed_into_every_run_that_read_it(site, console):
     visitor = console.visitor()
     last = visitor.get(f"/actions/{site.records('tool.intent')[-1]['seq']}")
     first = visitor.get(links(last, "/content/")[0])
-    both = words(first) + words(visitor.get(pager(first, "Later runs")))
-    assert re.findall(r"mail/(\d+)", both) == [str(number) for number in range(1, 12)]
+    assert re.findall(r"mail/(\d+)", words(first)) == [str(number) for number in range(1, 12)]
 
 
 def test_health_shows_calls_limits_a_stale_policy_and_the_checkpoint(site, console):
@@ -222,8 +222,10 @@ def test_a_bad_address_gets_a_page_that_says_so(site, console):
         "/content/1": 404,
         "/run": 404,
         "/run?id=%00%ff": 404,
-        "/find?q=%00": 404,
         "/runs?state=asleep": 400,
+        "/actions?state=asleep": 400,
+        "/actions.csv?decision=maybe": 400,
+        "/content/1?page=99999999999": 400,
         "/runs?since=yesterday": 400,
         f"/runs?tool={'*' * 2000}": 400,
         "/health?span=year": 400,

@@ -11,7 +11,7 @@ from sample_agent import Agent, ask, ask_json
 import wal_gateway.store
 from wal_gateway import ApprovalRequired, GatewayError
 from wal_gateway.queries import content_flow, counters, provenance, run_search, run_tree
-from wal_gateway.queries.actions import list_actions
+from wal_gateway.queries.action_search import list_actions
 from wal_gateway.queries.index import open_index, schema
 from wal_gateway.queries.index.run_records import records_of_run
 
@@ -50,13 +50,6 @@ def work_at_random(agent, seed):
         run(0)
 
 
-def reader_pages(site, seq):
-    pages = [ask(site, provenance.readers, seq=seq)]
-    while pages[-1].next:
-        pages.append(ask(site, provenance.readers, seq=seq, after=pages[-1].next))
-    return [reader for page in pages for reader in page.readers]
-
-
 def answers(site):
     runs = {record["run_id"] for record in site.records("run.entered")}
     return [
@@ -74,63 +67,18 @@ def test_answers_do_not_depend_on_batches_and_agree_with_the_log(site, monkeypat
     shutil.rmtree(site.log / "cache")
     monkeypatch.setattr(wal_gateway.store, "_BATCH_RECORDS", 7)
     monkeypatch.setattr(content_flow, "_CHUNK", 2)
-    monkeypatch.setattr(provenance, "_READERS_A_PAGE", 3)
 
     assert answers(site) == whole
 
     listed = ask(site, list_actions, newest=10_000)
     with site.store() as store:
         with open_index(store) as db:
-            rows = db.execute("SELECT id, principal, tool, target, state FROM actions").fetchall()
-        assert sorted(rows) == [(a.id, a.principal, a.tool, a.target, a.state) for a in listed]
+            rows = db.execute("SELECT id, principal, tool, target FROM actions").fetchall()
+        assert sorted(rows) == [(a.id, a.principal, a.tool, a.target) for a in listed]
         for run_id in {action.run_id for action in listed}:
             found = records_of_run(store, run_id, 10_000, lambda *_: None)
             own = [record["seq"] for record in site.records() if record.get("run_id") == run_id]
             assert [seq for seq, _ in found] == own
-    downstream = 0
-    for context in site.records("context.added")[:8]:
-        traced, readers = (
-            ask(site, provenance.trace, hash=context["content_hash"]),
-            reader_pages(site, context["seq"]),
-        )
-        assert [(r.saw, r.through_action) for r in readers] == [
-            (run.saw, run.through_action) for run in traced.runs
-        ]
-        shown = {action.id for reader in readers for action in reader.actions}
-        assert shown <= {action.id for action in traced.actions}
-        assert len(shown) == traced.totals.actions or any(reader.more for reader in readers)
-        downstream += sum(reader.through_action is not None for reader in readers)
-    assert downstream
-
-
-def test_content_is_followed_through_a_long_chain_of_runs(site):
-    agent, text = Agent(site), "poison"
-    for number in range(25):
-        with agent.run(f"run-{number}") as run:
-            run.add_context(f"doc-{number}", text)
-            text = agent.send(number, result=f"summary {number}")
-
-    readers = reader_pages(site, site.records("context.added")[0]["seq"])
-
-    assert [reader.run_id for reader in readers] == [f"run-{number}" for number in range(25)]
-    assert [reader.through_action for reader in readers[1:]] == [
-        reader.actions[0].id for reader in readers[:-1]
-    ]
-
-
-def test_a_parents_write_is_shown_however_many_reads_came_first(site):
-    agent = Agent(site)
-    with agent.run("parent"):
-        with agent.run("child") as child:
-            child.add_context("doc", "poison")
-            for page in range(20):
-                agent.fetch(page)
-        agent.send("eve")
-
-    [reader] = reader_pages(site, site.records("context.added")[0]["seq"])
-
-    assert (reader.run_id, reader.more) == ("child", True)
-    assert (reader.actions[-1].tool, reader.actions[-1].run_id) == ("send", "parent")
 
 
 def test_it_replaces_the_last_releases_files_and_holds_no_payload(site):
@@ -163,6 +111,7 @@ def test_it_replaces_the_last_releases_files_and_holds_no_payload(site):
         (schema.HAS_RESULT_HASH, "items_by_result"),
         (f"action = :key AND {schema.ANSWER}", "items_by_action"),
         (f"root = :key AND {schema.WRITE}", "writes_by_root"),
+        (f"root = :key AND {schema.STEP}", "steps_by_root"),
     ],
 )
 def test_sqlite_uses_the_partial_indexes(condition, index):

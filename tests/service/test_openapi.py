@@ -81,7 +81,7 @@ def reads(site):
         "console_standings": [{"action_ids": ids}],
         "answer_state": [{"action_id": paid}],
         "console_context": [{"action_id": paid}],
-        "console_readers": [{"seq": context["seq"]}],
+        "console_content": [{"seq": context["seq"]}],
         "console_find": [{"text": "ticket-1"}],
     }
 

@@ -74,6 +74,8 @@ class AddContext:
     source: str | None = None
     # The content itself, if it is declared trusted.
     trusted_text: str | None = None
+    # Of text that has only LF line ends, with CRLF in their place.
+    crlf_sha256: str | None = None
 
 
 @attrs.define

@@ -87,8 +87,11 @@ def add_context(transaction: Transaction, request: AddContext) -> None:
     """Only trusted context is kept, since only `run.trusts` needs to read it again."""
     trusted = request.trusted_text is not None
     content_hash = transaction.keys.digest(bytes.fromhex(request.sha256))
+    crlf = (
+        transaction.keys.digest(bytes.fromhex(request.crlf_sha256)) if request.crlf_sha256 else None
+    )
     transaction.append(
-        kinds.ContextAdded(request.context_id, content_hash, request.source, trusted),
+        kinds.ContextAdded(request.context_id, content_hash, request.source, trusted, crlf),
         transaction.index.entry(request.entry).run_id,
         payload=json.dumps({"text": request.trusted_text}).encode() if trusted else None,
     )

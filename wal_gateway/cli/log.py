@@ -1,6 +1,5 @@
 """`wal-gateway log`."""
 
-import enum
 import sys
 from typing import Annotated
 
@@ -13,17 +12,15 @@ from wal_gateway.cli.output import say
 _PAGE = 5000
 
 
-class State(enum.StrEnum):
-    not_started = enum.auto()
-    started_unknown = enum.auto()
-    completed = enum.auto()
-
-
 def log(
     run: o.OfRun = None,
     principal: o.OfPrincipal = None,
     tool: o.OfTools = None,
-    state: Annotated[State | None, typer.Option(help="Only this state.")] = None,
+    target: Annotated[str | None, o.option("GLOB", "Only these targets.")] = None,
+    decision: Annotated[str | None, o.option("WORD", "allow, ask, deny or not_enforced.")] = None,
+    state: Annotated[
+        str | None, o.option("WORD", "A state, such as completed, or a standing, such as failed.")
+    ] = None,
     since: o.Since = None,
     until: o.Until = None,
     limit: Annotated[
@@ -34,25 +31,37 @@ def log(
     common: o.Common,
 ) -> None:
     """List actions, oldest first."""
-    from wal_gateway.queries.actions import ListedAction, list_actions
+    from wal_gateway.queries.action_search import ListedAction, search_actions
 
     newest = (100 if limit is None and not common.json else limit) or sys.maxsize
     wanted = o.selection(run, principal, tool, since, until)
-    wanted["state"] = state and state.value
+    wanted |= {"target": target, "decision": decision, "state": state}
     found: list[ListedAction] = []
-    with common.open_queries() as queries:
+    before = None
+    with common.open_queries() as queries, output.progress("Indexing") as report:
         while size := min(newest - len(found), _PAGE):
-            before = found[-1].id if found else None
-            page = queries.ask(list_actions, **wanted, before_id=before, newest=size)
-            found += reversed(page)
-            if len(page) < size:
+            page = queries.ask(
+                search_actions, **wanted, before_id=before, newest=size, progress=report
+            )
+            if not found:
+                totals = page.totals
+            found += page.actions
+            if (before := page.next) is None:
                 break
     found.reverse()
     if common.json:
         output.print_json(found)
-    elif not found:
+        return
+    if not found:
         say("No action matches.")
-    else:
-        output.action_table(found)
-        if len(found) == newest:
-            say(f"These are the newest {newest}. `--limit 0` lists all.")
+        return
+    output.action_table(found)
+    if totals is not None:
+        decisions, standings = _counts(totals.decisions), _counts(totals.standings)
+        say(f"{output.count(totals.actions, 'action')}: {standings}. Decisions: {decisions}.")
+    if before is not None:
+        say(f"These are the newest {newest:,}. `--limit 0` lists all.")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

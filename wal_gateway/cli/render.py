@@ -109,6 +109,8 @@ def tree(found: "Tree") -> None:
         say("".join(rails[-_MAX_DRAWN_DEPTH:]) + branch + _node(node), colour=_colour(node))
         rails.append("" if not branch else "   " if is_last else "|  ")
     if found.next is not None:
+        first, last = found.skipped + 1, found.skipped + found.shown
+        say(f"These are steps {first:,} to {last:,} of {found.totals.steps:,}.")
         say(f"There is more: add `--after {found.next}`, or raise --limit.")
 
 

@@ -12,12 +12,22 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from wal_gateway.console import approvals, approver, details, halts, health, inbox, security
+from wal_gateway.console import (
+    action_list,
+    approvals,
+    approver,
+    details,
+    halts,
+    health,
+    inbox,
+    security,
+)
 from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.request import Mount, PageRequest
 from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.gateway import operator_name
+from wal_gateway.observe.content_hashes import hashes_of_data
 from wal_gateway.observe.metrics import Metrics
 from wal_gateway.queries.index.lookups import NotInLog
 from wal_gateway.service.limits import Refused
@@ -31,6 +41,8 @@ _PAGES: dict[str, Page] = {
     "/": inbox.inbox,
     "/pulse": inbox.pulse,
     "/cards/{id}": inbox.card,
+    "/actions": action_list.actions,
+    "/actions.csv": action_list.download,
     "/actions/{id}": details.action,
     "/actions/{id}/values": details.whole_values,
     "/runs": details.runs,
@@ -53,9 +65,11 @@ _STATIC = {
     "console.css": "text/css",
     "console.js": "text/javascript",
     "halts.js": "text/javascript",
+    "find.js": "text/javascript",
     "times.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
+_FIND_FILE = "/find/file"
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _MAX_REQUESTS = 256
 
@@ -95,6 +109,7 @@ class Console:
                 *(self._route(path, self._signed_in(page)) for path, page in _PAGES.items()),
                 self._route("/actions/{id}", self._signed_in(approvals.answer), "POST"),
                 self._route("/halts", self._signed_in(halts.change), "POST"),
+                self._route(_FIND_FILE, self._signed_in(details.find_file), "POST"),
                 self._route("/sign-in", self._sign_in, "GET", "POST"),
                 self._route("/sign-out", self._sign_out, "POST"),
                 *(self._route(f"/static/{name}", _file(name)) for name in _STATIC),
@@ -123,7 +138,8 @@ class Console:
             given = dict(request.query_params)
             if request.method == "POST":
                 security.check_origin(request)
-                given = await security.read_form(request)
+                is_file = request.url.path == mount.base + _FIND_FILE
+                given = await (self._read_file if is_file else security.read_form)(request)
             return await asyncio.get_running_loop().run_in_executor(
                 self._threads, handler, request, mount, given | request.path_params
             )
@@ -145,6 +161,14 @@ class Console:
             return _problem(mount, 500, "The console failed. Its standard error says how.")
         finally:
             self._requests -= 1
+
+    async def _read_file(self, request: Request) -> dict[str, str]:
+        """Gives its hashes. Only an operator may have the console hold so much."""
+        run, cookie = asyncio.get_running_loop().run_in_executor, self._sessions.cookie_name
+        viewer = await run(self._threads, self._sessions.viewer, request.cookies.get(cookie, ""))
+        viewer.require_operator()
+        data = await security.read_body(request, details.MAX_FILE_BYTES, details.FILE_TOO_LARGE)
+        return {"hashes": " ".join(await run(self._threads, hashes_of_data, data))}
 
     def _signed_in(self, page: Page) -> _Handler:
         def handle(request: Request, mount: Mount, given: Mapping[str, str]) -> Response:

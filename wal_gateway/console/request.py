@@ -15,6 +15,8 @@ from wal_gateway.observe.metrics import Metrics
 from wal_gateway.queries import action_status, halts
 from wal_gateway.service.limits import Refused
 
+_LAST_SECOND = datetime.datetime(9999, 1, 1, tzinfo=datetime.UTC).timestamp()
+
 
 @attrs.frozen
 class Mount:
@@ -68,14 +70,15 @@ class PageRequest(Mount):
         return whole_number(self.text(name) or "0")
 
     def time(self, name: str) -> int | None:
-        """In microseconds. A time without a zone is UTC, as all that the console shows is."""
+        """In microseconds. A time without a zone is UTC."""
         if not (text := self.text(name)):
             return None
         try:
             moment = datetime.datetime.fromisoformat(text)
         except ValueError:
             raise Refused(400, f"Give {name} as a time such as 2026-03-01T14:30.") from None
-        return max(int(moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() * 1e6), 0)
+        seconds = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+        return round(min(max(seconds, 0), _LAST_SECOND) * 1e6)
 
 
 def whole_number(text: str) -> int:

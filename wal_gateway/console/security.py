@@ -64,20 +64,25 @@ def check_origin(request: Request) -> None:
 
 
 async def read_form(request: Request) -> dict[str, str]:
+    too_large = (
+        f"The form is larger than {MAX_FORM_BYTES // 1024} KiB, so nothing was changed. Go back "
+        "and shorten it, or use the `wal-gateway` command."
+    )
+    body = await read_body(request, MAX_FORM_BYTES, too_large)
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+async def read_body(request: Request, max_bytes: int, too_large: str) -> bytes:
     body = bytearray()
     try:
         async with asyncio.timeout(_FORM_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MAX_FORM_BYTES:
-                    raise Refused(
-                        413,
-                        f"The form is larger than {MAX_FORM_BYTES // 1024} KiB, so nothing was "
-                        "changed. Go back and shorten it, or use the `wal-gateway` command.",
-                    )
+                if len(body) > max_bytes:
+                    raise Refused(413, too_large)
     except TimeoutError:
         raise Refused(408, "The form did not arrive in time. Send it again.") from None
-    return dict(parse_qsl(body.decode(errors="replace")))
+    return bytes(body)
 
 
 def _host_name(authority: str) -> str | None:

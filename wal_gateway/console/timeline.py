@@ -1,4 +1,4 @@
-"""A run's tree as rows of bars and marks. Positions are percentages of the time shown."""
+"""A page of a run's tree as rows of bars and marks, in the order in which things happened."""
 
 import datetime
 import itertools
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from wal_gateway.queries.run_tree import ActionNode, Node
+from wal_gateway.queries.run_tree import ActionNode, Node, RunNode, Tree
 
 # For a step of an action: the mark that it gets, and the stretch of time that it begins.
 _STEPS: dict[str, tuple[str | None, str | None]] = {
@@ -26,7 +26,14 @@ _STEPS: dict[str, tuple[str | None, str | None]] = {
     **dict.fromkeys(("find_applied", "find_not_applied", "find_compensated"), ("recovery", None)),
     **dict.fromkeys(("resolve_applied", "resolve_not_applied", "supersede"), ("recovery", None)),
 }
-_GOING_ON = ("waiting", "approved", "running", "paused", "unknown", "settling", "quarantined")
+# The steps that only the run's own process records.
+_SIGNS_OF_LIFE = ("allow", "ask", "deny", "start", "succeed", "fail", "not_apply", "time_out")
+_ALIVE = ("running", "recovering")
+_GOING_ON = (*_ALIVE, "waiting", "approved", "paused", "unknown", "settling", "quarantined")
+_FOLD_SECONDS = 30
+_MAX_FOLDS = 6
+# Of the width, for each fold.
+_FOLD_SHARE = 0.08
 
 
 class Bar(NamedTuple):
@@ -44,6 +51,7 @@ class Mark(NamedTuple):
 @attrs.frozen
 class Row:
     node: Node
+    at: float
     bars: list[Bar]
     marks: list[Mark]
     # An action's standing, a run's state, or else the node's type.
@@ -51,46 +59,99 @@ class Row:
 
 
 @attrs.frozen
-class Timeline:
-    rows: list[Row]
+class Fold:
+    """A long time with no record, which is drawn short."""
+
     start: float
-    seconds: float
+    end: float
+    # The kind of bar that explains it, or `idle`.
+    cause: str
+
+
+@attrs.frozen
+class Timeline:
+    rows: list[Row | Fold]
+    folds: list[Fold]
+    start: float
+    end: float
+    # The share of the width that is kept after `end`, for what goes on.
+    margin: float
 
     def percent(self, at: float | None) -> float:
-        share = 1 if at is None else (at - self.start) / self.seconds
-        return round(min(max(share, 0), 1) * 100, 2)
+        if at is None or at > self.end:
+            return 100
+        seconds, folds = max(at - self.start, 0), 0.0
+        drawn = self.end - self.start
+        for fold in self.folds:
+            length = fold.end - fold.start
+            passed = min(max(at - fold.start, 0), length)
+            seconds, drawn, folds = seconds - passed, drawn - length, folds + passed / length
+        room = 1 - self.margin - _FOLD_SHARE * len(self.folds)
+        return round((seconds / max(drawn, 0.001) * room + folds * _FOLD_SHARE) * 100, 2)
 
     def shows(self, at: float) -> bool:
-        return 0 <= at - self.start <= self.seconds
+        return self.start <= at <= self.end
 
 
-def draw(nodes: list[Node], standings: dict[int, str], *, is_whole: bool) -> Timeline:
-    """One page of a long run is scaled to its own actions, and not to the runs around them."""
-    rows = [_row(node, standings) for node in nodes]
-    scaled = [row for row in rows if is_whole or row.node.type != "run"] or rows
-    times = [mark.at for row in scaled for mark in row.marks]
-    times += [at for row in scaled for bar in row.bars for at in (bar.start, bar.end) if at]
-    is_open = any(bar.end is None for row in scaled for bar in row.bars)
-    # What goes on gets room to be seen doing so.
-    seconds = max(max(times) - min(times), 0.001) * (1.15 if is_open else 1)
-    return Timeline(rows, min(times), seconds)
+def draw(tree: Tree, standings: dict[int, str]) -> Timeline:
+    """One page of a long run is scaled to its own steps, and not to the runs around them."""
+    nodes = sorted(tree.nodes, key=lambda node: node.seq)
+    signs = [_seconds(_began(node)) for node in nodes]
+    for node in nodes:
+        if node.type == "action":
+            signs += [_seconds(step.at) for step in node.steps if step.step in _SIGNS_OF_LIFE]
+        elif node.type == "run":
+            ends = (each.left_at for each in node.entries if each.ending != "owner_gone")
+            signs += [_seconds(at) for at in ends if at]
+    rows = [_row(node, standings, signs) for node in nodes]
+    times = {row.at for row in rows} | {mark.at for row in rows for mark in row.marks}
+    times |= {at for row in rows for bar in row.bars for at in (bar.start, bar.end) if at}
+    start = rows[-tree.shown].at if tree.skipped and tree.shown else min(times)
+    end = max(times) if tree.next is None else max(row.at for row in rows)
+    bars = [bar for row in rows for bar in row.bars]
+    folds = _folds(sorted(at for at in times if start <= at <= end), bars)
+    merged: list[Row | Fold] = [*rows]
+    for fold in reversed(folds):
+        merged.insert(
+            next((i for i, row in enumerate(rows) if row.at >= fold.end), len(rows)), fold
+        )
+    goes_on = any(bar.end is None or bar.end > end for bar in bars)
+    return Timeline(merged, folds, start, end, margin=0.1 if goes_on else 0)
 
 
-def _row(node: Node, standings: dict[int, str]) -> Row:
+def _folds(times: list[float], bars: list[Bar]) -> list[Fold]:
+    """Downtime, and the gaps that would leave the rest no room."""
+    gaps = sorted(itertools.pairwise(times), key=lambda gap: gap[1] - gap[0])
+    folds, drawn = [], 0.0
+    for start, end in gaps:
+        over = {bar.kind for bar in bars if bar.start <= start and (bar.end or end) >= end}
+        if end - start >= _FOLD_SECONDS and ("down" in over or end - start > 3 * drawn):
+            causes = (kind for kind in ("down", "running", "waiting", "unknown") if kind in over)
+            folds.append(Fold(start, end, next(causes, "idle")))
+        else:
+            drawn += end - start
+    return sorted(folds[-_MAX_FOLDS:], key=lambda fold: fold.start)
+
+
+def _row(node: Node, standings: dict[int, str], signs: list[float]) -> Row:
     if node.type == "action":
-        return _action_row(node, standings[node.id])
-    if node.type != "run":
-        return Row(node, [], [Mark("taken-in", _seconds(node.at))], node.type)
+        return _action_row(node, standings[node.id], signs)
+    if node.type == "run":
+        return _run_row(node, signs)
+    return Row(node, _seconds(node.at), [], [Mark("taken-in", _seconds(node.at))], node.type)
+
+
+def _run_row(node: RunNode, signs: list[float]) -> Row:
     bars, marks = [], []
     for entry in node.entries:
-        left = _seconds(entry.left_at) if entry.left_at else None
-        bars.append(Bar("run", _seconds(entry.at), left))
-        if entry.ending == "owner_gone" and left is not None:
-            marks.append(Mark("crash", left))
-    return Row(node, bars, marks, node.state)
+        bar = Bar("run", _seconds(entry.at), _seconds(entry.left_at) if entry.left_at else None)
+        bars += _cut_off(bar, signs) if entry.ending == "owner_gone" else [bar]
+        if entry.ending == "owner_gone" and bar.end is not None:
+            marks.append(Mark("crash", bar.end))
+    return Row(node, _seconds(node.at), bars, marks, node.state)
 
 
-def _action_row(node: ActionNode, standing: str) -> Row:
+def _action_row(node: ActionNode, standing: str, signs: list[float]) -> Row:
     bars, marks, has_started = [], [], False
     for step, following in itertools.zip_longest(node.steps, node.steps[1:]):
         mark, stretch = _STEPS.get(step.step, (None, None))
@@ -100,8 +161,20 @@ def _action_row(node: ActionNode, standing: str) -> Row:
         if stretch == "unknown" and not has_started:  # a crash before the start leaves no doubt
             continue
         if stretch and (following or standing in _GOING_ON):
-            bars.append(Bar(stretch, at, _seconds(following.at) if following else None))
-    return Row(node, bars, marks, standing)
+            bar = Bar(stretch, at, _seconds(following.at) if following else None)
+            is_lost = following.step == "lose_owner" if following else standing not in _ALIVE
+            bars += _cut_off(bar, signs) if is_lost and stretch == "running" else [bar]
+    return Row(node, _seconds(node.created_at), bars, marks, standing)
+
+
+def _cut_off(bar: Bar, signs: list[float]) -> list[Bar]:
+    """The log cannot say when a process died, only when it was last heard from."""
+    last = max([bar.start, *(at for at in signs if bar.end is None or at < bar.end)])
+    return [bar._replace(end=last), Bar("down", last, bar.end)]
+
+
+def _began(node: Node) -> str:
+    return node.created_at if node.type == "action" else node.at
 
 
 def _seconds(timestamp: str) -> float:

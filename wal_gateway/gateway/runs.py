@@ -19,7 +19,7 @@ from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, checked_name
 from wal_gateway.gateway.session import Opener, Session
 from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
-from wal_gateway.observe.content_hashes import content_bytes
+from wal_gateway.observe.content_hashes import content_bytes, crlf_hash
 from wal_gateway.records import kinds, values
 
 P = ParamSpec("P")
@@ -251,6 +251,7 @@ class Run:
         session = await self._runs.opener.session(io_mode)
         entry = await self._entry(session, io_mode)
         request = AddContext(entry, id, hashlib.sha256(data).hexdigest(), source, text)
+        request.crlf_sha256 = crlf_hash(content)
         await session.authority.add_context(request, io_mode)
 
 

@@ -23,6 +23,10 @@ def hashes_of_file(path: str | os.PathLike[str]) -> list[str]:
                 return [hashlib.file_digest(file, lambda: hashlib.sha256(data)).hexdigest()]
     except OSError as error:
         raise GatewayError(f"{path} cannot be read: {error.strerror}.") from None
+    return hashes_of_data(data)
+
+
+def hashes_of_data(data: bytes) -> list[str]:
     unmarked = data.removeprefix(BOM_UTF8)
     clean = unmarked.replace(b"\r\n", b"\n")
     forms = [data, data.replace(b"\r\n", b"\n"), unmarked, clean, clean.replace(b"\n", b"\r\n")]
@@ -40,6 +44,13 @@ def content_bytes(content: object) -> bytes:
     if isinstance(content, bytes | bytearray):
         return bytes(content)
     return values.canonical(values.to_tree(content))
+
+
+def crlf_hash(content: object) -> str | None:
+    """The hash of the file that the text came from, if reading it turned CRLF into LF."""
+    if isinstance(content, str) and "\n" in content and "\r" not in content:
+        return hash_of_content(content.replace("\n", "\r\n"))
+    return None
 
 
 def hash_of_content(content: object) -> str:

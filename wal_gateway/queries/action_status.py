@@ -41,6 +41,14 @@ _WORDS: dict[states.Phase, str] = {
 }
 
 
+def recorded_status(phase: states.Phase) -> str:
+    """The status that a phase gives by itself. Only a watched action may have another."""
+    return "unknown" if phase in states.UNSETTLED else _WORDS.get(phase, phase)
+
+
+STATUSES = tuple(dict.fromkeys([*map(recorded_status, states.STATES), "expired", *TO_RESOLVE]))
+
+
 class Statuses:
     """One view's actions and processes. The clock is read once, and each process is probed once."""
 
@@ -79,7 +87,7 @@ class Statuses:
             return "holding" if action.has_held else "failed"
         if is_orphan:
             return "unknown" if action.state == "started_unknown" else "abandoned"
-        return _WORDS.get(action.phase, action.phase)
+        return recorded_status(action.phase)
 
 
 @attrs.frozen

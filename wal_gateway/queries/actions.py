@@ -1,16 +1,15 @@
-"""Queries that list actions, and that show one with its records."""
+"""The query that shows an action with its records."""
 
 import json
 from typing import Any
 
 import attrs
 
-from wal_gateway.authority.actions import Summary, phases_in, require_action
-from wal_gateway.errors import BadArguments
+from wal_gateway.authority.actions import Summary, require_action
 from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.origins import Origin, origins_of
-from wal_gateway.records import kinds, states, values
+from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.rows import ActionRow
@@ -28,12 +27,6 @@ class ActionSummary(Summary):
 
 
 @attrs.frozen
-class ListedAction(ActionSummary):
-    # The actions that it repeats on purpose. None if only an archive could tell.
-    repeats: list[int] | None
-
-
-@attrs.frozen
 class ActionRecords(ActionSummary):
     records: list[dict[str, Any]]
 
@@ -45,42 +38,6 @@ class ActionValues(ActionRecords):
     # An exception's text or an operator's reason, by its record's seq.
     notes: dict[str, str]
     origins: list[Origin]
-
-
-@query()
-def list_actions(
-    store: Store,
-    *,
-    run_id: str | None = None,
-    principal: str | None = None,
-    tool: str | None = None,
-    state: states.State | None = None,
-    since: int | None = None,
-    until: int | None = None,
-    before_id: int | None = None,
-    newest: int = 100,
-) -> list[ListedAction]:
-    """The newest actions that match, oldest first. `tool` is a glob; times are in microseconds."""
-    if not 0 < newest <= MAX_LISTED:
-        raise BadArguments(f"newest is from 1 to {MAX_LISTED:,}. Page with before_id.")
-    found = []
-    with store.read() as view:
-        statuses = Statuses(store, view)
-        for action_id in view.index.action_ids(
-            run_id=run_id,
-            principal=principal,
-            tool=tool,
-            phases=None if state is None else phases_in(state),
-            since=since,
-            until=until,
-            before_id=before_id,
-            newest=newest,
-        ):
-            action = view.index.action(action_id)
-            fields = summary_fields(action, statuses.of(action))
-            found.append(ListedAction(**fields, repeats=_repeats(view, action_id)))
-            view.index.trim()
-    return found
 
 
 @query(reveals=lambda action: [action.id] if isinstance(action, ActionValues) else [])
@@ -129,10 +86,3 @@ def notes_of(view: View, records: list[Record]) -> dict[str, str]:
         or getattr(record.body, "error_type", None)
         if (payload := view.payload(record.seq)) is not None
     }
-
-
-def _repeats(view: View, action_id: int) -> list[int] | None:
-    for seq, raw in view.stored_after(action_id - 1, 1):
-        if seq == action_id:
-            return list(json.loads(raw).get("repeats", ())) if b'"repeats"' in raw else []
-    return None

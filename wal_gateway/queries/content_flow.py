@@ -56,6 +56,8 @@ class ContentFlow:
         self._db = db
         # The items that hold this very content, as far as `exposures` has come.
         self.origins: set[int] = set()
+        # The tree whose output each downstream action was.
+        self.tree_of_action: dict[int, int] = {}
         self._pending: list[tuple[int, int, int, _Item, _Source, bool]] = []
         self._order = itertools.count()
         self._followed: set[tuple[str, int | str, bool]] = set()
@@ -70,9 +72,15 @@ class ContentFlow:
         if seq is not None:
             self._follow(_BY_SEQ, seq, 0)
 
-    def exposures(self) -> Iterator[Exposure]:
-        while self._pending:
-            *_, item, source, ends_chunk = heapq.heappop(self._pending)
+    @property
+    def is_finished(self) -> bool:
+        return not self._pending
+
+    def exposures(self, most_steps: int | None = None) -> Iterator[Exposure]:
+        for _ in itertools.islice(itertools.count(), most_steps):
+            if self.is_finished:
+                return
+            item, source, ends_chunk = heapq.heappop(self._pending)[3:]
             if ends_chunk:
                 self._fetch(source, item.seq)
             if not self._carries_content(item, source):
@@ -88,6 +96,7 @@ class ContentFlow:
     def _carries_content(self, item: _Item, source: _Source) -> bool:
         """Whether the item's run took the content in. This also follows where the item leads."""
         if source.condition == _OUTPUT_OF_TREE:
+            self.tree_of_action.setdefault(item.action, item.root)
             self._follow(_ANSWERS_OF_ACTION, item.action, item.seq - 1, item.action)
             return False
         if source.condition in _ORIGINS:

@@ -1,7 +1,6 @@
 """Where content came in and what followed it, and what stood behind an action."""
 
-import heapq
-import itertools
+import json
 import re
 import sqlite3
 
@@ -17,12 +16,14 @@ from wal_gateway.store import Store
 from wal_gateway.store.derived_index import Progress
 from wal_gateway.store.keyfile import MissingKeys
 
-_READERS_A_PAGE = 10
-_ACTIONS_A_READER = 12
 _MAX_HASHES = 64
 # What follows the digits is the rest of a line from sha256sum.
-_HASH = re.compile(r"\s*\\?(sha256:)?([0-9a-f]{64})(\s.*)?", re.IGNORECASE | re.DOTALL)
-_CALLS_AFTER = "FROM items WHERE root = ? AND seq > ? AND type IN ('action', 'adopted')"
+HASH = re.compile(r"\s*\\?(sha256:)?([0-9a-f]{64})(\s.*)?", re.IGNORECASE | re.DOTALL)
+# The calls of several trees, each after a record. Its parameter is a list of [root, seq].
+_CALLS_AFTER = (
+    "FROM json_each(?) tree CROSS JOIN items WHERE items.root = json_extract(tree.value, '$[0]') "
+    "AND seq > json_extract(tree.value, '$[1]') AND items.type IN ('action', 'adopted')"
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -71,33 +72,11 @@ class ActionTrace:
     totals: ActionTotals
 
 
-@attrs.frozen(kw_only=True)
-class Reader(ExposedRun):
-    # Later actions of its tree. Where there are `more`, writes are shown first.
-    actions: list[Action]
-    more: bool
-
-
-@attrs.frozen
-class ReaderPage:
-    item: Item
-    content_hash: str | None
-    readers: list[Reader]
-    next: int | None
-
-
 @attrs.frozen
 class TakenIn:
     items: list[Item]
     root: str
     more: bool
-
-
-@attrs.frozen
-class Matches:
-    action_id: int | None
-    run_id: str | None
-    content_seq: int | None
 
 
 @query()
@@ -121,7 +100,7 @@ def trace(
         require_count("action", action, 1, 2**62)
     elif not isinstance(id, str | None):
         raise GatewayError("id is the text that was given to add_context.")
-    digests = [] if hash is None else _digests(store, hash)
+    digests = [] if hash is None else digests_of(store, hash)
     with open_index(store, progress) as db:
         if action is not None:
             return _trace_action(db, action, limit)
@@ -129,33 +108,6 @@ def trace(
             sql = "SELECT DISTINCT content_hash FROM items WHERE name = ?"
             digests = [digest for (digest,) in db.execute(sql, (schema.storable(id),))]
         return _trace_content(db, digests, limit)
-
-
-@query(name="console_readers")
-def readers(store: Store, seq: int, after: int = 0) -> ReaderPage:
-    """A page of the runs that `trace` gives for the content of the record `seq`."""
-    require_count("seq", seq, 1, 2**62)
-    require_count("after", after, 0, 2**62)
-    with open_index(store) as db:
-        select = "SELECT seq, type, action, content_hash, result_hash FROM items WHERE "
-        sql = f"{select} seq = ? AND (type = 'context' OR {schema.ANSWER})"
-        if (found := db.execute(sql, (seq,)).fetchone()) is None:
-            raise lookups.NotInLog(f"Record {seq} is not content that a run took in.")
-        if found[1] == "repeat":
-            sql = f"{select} action = ? AND seq < ? AND {schema.RESULT} ORDER BY seq DESC LIMIT 1"
-            found = db.execute(sql, (found[2], seq)).fetchone() or found
-        seq, _, _, content, result = found
-        digest = content or result
-        flow = ContentFlow(db, [digest]) if digest else ContentFlow(db, [], seq)
-        later = (each for each in flow.exposures() if each.seq > after)
-        page = list(itertools.islice(later, _READERS_A_PAGE + 1))
-        shown = page[:_READERS_A_PAGE]
-        return ReaderPage(
-            lookups.item_of(db, seq),
-            content,
-            [_reader(db, each) for each in shown],
-            next=shown[-1].seq if len(page) > len(shown) else None,
-        )
 
 
 @query(name="console_context")
@@ -182,35 +134,10 @@ def taken_in(store: Store, action_id: int, limit: int = 40) -> TakenIn:
     return TakenIn(items, run.root_id, more=len(seqs) > limit)
 
 
-@query(name="console_find")
-def find(store: Store, *, text: str) -> Matches:
-    """The action, the run and the content that an id or a hash may stand for."""
-    with store.read() as view:
-        is_number = text.isascii() and text.isdecimal() and len(text) < 19
-        action = view.index.find_action(int(text)) if is_number else None
-        run = view.index.find_run(text) if text.isprintable() else None
-    content = None if action or run else _find_content(store, text)
-    return Matches(action.id if action else None, run.id if run else None, content)
-
-
-def _find_content(store: Store, text: str) -> int | None:
-    """The last record that holds the content with this context id, plain SHA-256 or digest."""
-    searches = [("name = :key", schema.storable(text))]
-    if _HASH.fullmatch(text):
-        conditions = (schema.HAS_CONTENT_HASH, schema.HAS_RESULT_HASH)
-        searches += itertools.product(conditions, _digests(store, text))
-    with open_index(store) as db:
-        for condition, key in searches:
-            sql = f"SELECT seq FROM items WHERE {condition} ORDER BY seq DESC LIMIT 1"
-            if found := db.execute(sql, {"key": key}).fetchone():
-                return int(found[0])
-    return None
-
-
-def _digests(store: Store, given: str | list[str]) -> list[str]:
+def digests_of(store: Store, given: str | list[str]) -> list[str]:
     """A hash is either a plain SHA-256 or a record's digest, so both readings are looked for."""
     hashes = given if isinstance(given, list) else [given]
-    matches = [_HASH.fullmatch(each) for each in hashes[:_MAX_HASHES] if isinstance(each, str)]
+    matches = [HASH.fullmatch(each) for each in hashes[:_MAX_HASHES] if isinstance(each, str)]
     found = [match for match in matches if match]
     if not hashes or len(found) < len(hashes):
         raise GatewayError(
@@ -229,37 +156,49 @@ def _digests(store: Store, given: str | list[str]) -> list[str]:
 def _trace_content(db: sqlite3.Connection, digests: list[str], limit: int) -> ContentTrace:
     flow = ContentFlow(db, digests)
     exposures = list(flow.exposures())
-    first_in_tree = {each.root: each.seq for each in reversed(exposures)}
-    is_read: dict[int, bool] = {}
-    for tree in first_in_tree.items():
-        is_read.update(db.execute(f"SELECT action, code = 'read' {_CALLS_AFTER}", tree))
-    shown = heapq.nsmallest(limit, is_read, key=lambda action: (is_read[action], action))
-    writes = len(is_read) - sum(is_read.values())
+    calls = calls_after(db, exposures, schema.WRITE, limit)
+    calls += calls_after(db, exposures, schema.READ, limit - len(calls))
     return ContentTrace(
-        [_input(db, seq) for seq in sorted(flow.origins)[:limit]],
-        [_exposed_run(db, each) for each in exposures[:limit]],
-        [lookups.action_of(db, action) for action in shown],
-        ContentTotals(len(flow.origins), len(exposures), len(is_read), writes),
+        [input_at(db, seq) for seq in sorted(flow.origins)[:limit]],
+        [exposed_run(db, each) for each in exposures[:limit]],
+        [lookups.action_of(db, action) for action, _ in calls],
+        content_totals(db, flow, exposures),
     )
 
 
-def _exposed_run(db: sqlite3.Connection, exposure: Exposure) -> ExposedRun:
+def content_totals(
+    db: sqlite3.Connection, flow: ContentFlow, exposures: list[Exposure]
+) -> ContentTotals:
+    return ContentTotals(len(flow.origins), len(exposures), *count_calls(db, exposures))
+
+
+def calls_after(
+    db: sqlite3.Connection, exposures: list[Exposure], effect: str, most: int, skip: int = 0
+) -> list[tuple[int, str]]:
+    """The actions of the exposed trees from then on, each with the run that called for it."""
+    sql = (
+        f"SELECT action, run, min(seq) {_CALLS_AFTER} AND {effect} "
+        "GROUP BY action ORDER BY action LIMIT ? OFFSET ?"
+    )
+    return [(action, run) for action, run, _ in db.execute(sql, (_trees(exposures), most, skip))]
+
+
+def count_calls(db: sqlite3.Connection, exposures: list[Exposure]) -> tuple[int, int]:
+    """How many actions `calls_after` has, and how many of them are writes."""
+    writes = f"count(DISTINCT action) FILTER (WHERE {schema.WRITE})"
+    sql = f"SELECT count(DISTINCT action), {writes} {_CALLS_AFTER}"
+    counts: tuple[int, int] = db.execute(sql, (_trees(exposures),)).fetchone()
+    return counts
+
+
+def _trees(exposures: list[Exposure]) -> str:
+    return json.dumps(list({each.root: each.seq for each in reversed(exposures)}.items()))
+
+
+def exposed_run(db: sqlite3.Connection, exposure: Exposure) -> ExposedRun:
     run = lookups.fields_of(lookups.run_of(db, exposure.run_id))
     saw = lookups.item_of(db, exposure.seq)
     return ExposedRun(**run, saw=saw, through_action=exposure.through_action)
-
-
-def _reader(db: sqlite3.Connection, exposure: Exposure) -> Reader:
-    calls: list[int] = []
-    for effect in (schema.WRITE, "code = 'read'"):
-        sql = f"SELECT DISTINCT action {_CALLS_AFTER} AND {effect} ORDER BY seq LIMIT ?"
-        room = _ACTIONS_A_READER + 1 - len(calls)
-        calls += [action for (action,) in db.execute(sql, (exposure.root, exposure.seq, room))]
-    return Reader(
-        **lookups.fields_of(_exposed_run(db, exposure)),
-        actions=[lookups.action_of(db, action) for action in sorted(calls[:_ACTIONS_A_READER])],
-        more=len(calls) > _ACTIONS_A_READER,
-    )
 
 
 def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionTrace:
@@ -280,13 +219,13 @@ def _trace_action(db: sqlite3.Connection, action_id: int, limit: int) -> ActionT
     return ActionTrace(
         action,
         runs,
-        [_input(db, seq) for seq in sorted(own[:limit])],
-        [_input(db, seq) for seq in sorted(others[:limit])],
+        [input_at(db, seq) for seq in sorted(own[:limit])],
+        [input_at(db, seq) for seq in sorted(others[:limit])],
         ActionTotals(len(own), len(others)),
     )
 
 
-def _input(db: sqlite3.Connection, seq: int) -> Input:
+def input_at(db: sqlite3.Connection, seq: int) -> Input:
     item = lookups.item_of(db, seq)
     if isinstance(item, Result | Repeat):
         return item

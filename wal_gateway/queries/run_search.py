@@ -1,6 +1,7 @@
 """Finds runs by principal, tool, state and time."""
 
 import collections
+import contextlib
 import fnmatch
 import heapq
 import itertools
@@ -14,21 +15,24 @@ from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries import action_status
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
+from wal_gateway.queries.index.lookups import NotInLog, indexed_run
 from wal_gateway.queries.index.schema import (
     ACTION_STATES,
     ANY,
+    RUN_BLOCK_SHIFT,
     RUN_STATES,
     IndexedRun,
     RunState,
     facet,
     storable,
 )
+from wal_gateway.queries.run_states import orphaned_entries
 from wal_gateway.store import Store
 
 PAGE = 50
 MAX_GLOB_LENGTH = 1024
 # A glob that stands for more names than this is tried on runs one by one, so many to a page.
-_MAX_NAMES = 16
+_MAX_NAMES = 200
 _MAX_TRIED = 2000
 _SUGGESTIONS = 100
 _END = 2**62
@@ -51,7 +55,12 @@ class FoundRun:
 class RunPage:
     runs: list[FoundRun]
     next: int | None
-    # Names to suggest.
+    # Of all that match, on any page. None if the globs stand for too many names to count.
+    total: int | None
+
+
+@attrs.frozen
+class Names:
     principals: list[str]
     tools: list[str]
 
@@ -86,43 +95,81 @@ def search(
         )
 
     with open_index(store) as db:
-        expired = _expired_requests(store, db)
         first = _first_from(db, since or 0)
-        end = min(before or _END, _END if until is None else _first_from(db, until))
+        last = _END if until is None else _first_from(db, until)
+        end = min(before or _END, last)
+        principals, tools = _names(db, "principal", principal), _names(db, "tool", tool)
+        is_countable = len(principals) * len(tools) <= _MAX_NAMES
+        if not is_countable:
+            principals, tools = (each if len(each) == 1 else [ANY] for each in (principals, tools))
+        facets = [facet(*pair, state) for pair in itertools.product(principals, tools)]
+        total = _count(db, facets, first, last, overlap=len(tools) > 1) if is_countable else None
+        corrected = _corrected(store, db)
+        if total is not None:
+            within = [run for run in corrected.values() if first <= run.seq < last]
+            total += sum(matches(run) - matches(indexed_run(db, run.id)) for run in within)
         sql = (
             "SELECT run FROM run_facets WHERE facet = ? AND run >= ? AND run < ? ORDER BY run DESC"
         )
-        pairs = itertools.product(_names(db, "principal", principal), _names(db, "tool", tool))
-        lists = [db.execute(sql, (facet(*pair, state), first, end)) for pair in pairs]
+        lists = [db.execute(sql, (each, first, end)) for each in facets]
         found: list[FoundRun] = []
         following = None
         # Not the cursors themselves: a merge that is left unfinished would close one too late.
-        merged = heapq.merge(*((seq for (seq,) in cursor) for cursor in lists), reverse=True)
+        merged = heapq.merge(
+            sorted((seq for seq in corrected if first <= seq < end), reverse=True),
+            *((seq for (seq,) in cursor) for cursor in lists),
+            reverse=True,
+        )
         for tried, (seq, _) in enumerate(itertools.groupby(merged)):
-            if len(found) == PAGE or tried == _MAX_TRIED:
+            (detail,) = db.execute("SELECT detail FROM runs WHERE seq = ?", (seq,)).fetchone()
+            is_match = matches(run := corrected.get(seq) or IndexedRun.load(detail))
+            if (is_match and len(found) == PAGE) or tried == _MAX_TRIED:
                 following = seq + 1
                 break
-            (detail,) = db.execute("SELECT detail FROM runs WHERE seq = ?", (seq,)).fetchone()
-            run = IndexedRun.load(detail)
-            for its_tool in expired.get(run.id, ()):
-                run.count(its_tool, ["awaiting_approval"], -1)
-            if matches(run):
+            if is_match:
                 found.append(_found(run))
         for cursor in lists:
             cursor.close()
-        return RunPage(found, following, _suggested(db, "principal"), _suggested(db, "tool"))
+        return RunPage(found, following, total)
 
 
-def _expired_requests(store: Store, db: sqlite3.Connection) -> dict[str, list[str]]:
-    """By run, the tools of the requests that wait in the index but have expired with no record."""
+@query(name="console_names")
+def names(store: Store) -> Names:
+    """Some principals and tools, to suggest in a search."""
+    with open_index(store) as db:
+        return Names(_suggested(db, "principal"), _suggested(db, "tool"))
+
+
+def _count(db: sqlite3.Connection, facets: list[int], first: int, end: int, overlap: bool) -> int:
+    """A run has one principal but many tools, so only the facets of several tools `overlap`."""
+    among = f"facet IN ({','.join(map(str, facets))})"
+    one_by_one = (
+        f"SELECT count(DISTINCT run) FROM run_facets WHERE {among} AND run >= ? AND run < ?"
+    )
+    by_block = f"SELECT total(runs) FROM run_counts WHERE {among} AND block >= ? AND block < ?"
+    shift = RUN_BLOCK_SHIFT
+    low, high = -(-first >> shift), end >> shift
+    parts = [(one_by_one, first, end)]
+    if low < high and not overlap:
+        parts = [(one_by_one, first, low << shift), (one_by_one, high << shift, end)]
+        parts.append((by_block, low, high))
+    return sum(int(db.execute(sql, bounds).fetchone()[0]) for sql, *bounds in parts)
+
+
+def _corrected(store: Store, db: sqlite3.Connection) -> dict[int, IndexedRun]:
+    """By seq, the runs that have changed with no record: by a process's death, or by an expiry."""
     with store.read() as view:
         requests = action_status.Statuses(store, view).having("expired")
-    expired = collections.defaultdict(list)
+    orphaned, runs = orphaned_entries(store), {}
+    for run_id in {*orphaned, *(action.run_id for action in requests)}:
+        with contextlib.suppress(NotInLog):  # it began after the index was brought up to date
+            runs[run_id] = indexed_run(db, run_id)
+            runs[run_id].lose(orphaned.get(run_id, ()))
     sql = "SELECT 1 FROM actions WHERE id = ? AND phase = 'awaiting'"
     for action in requests:
         if db.execute(sql, (action.id,)).fetchall():
-            expired[action.run_id].append(action.tool)
-    return expired
+            runs[action.run_id].count(action.tool, ["awaiting_approval"], -1)
+    return {run.seq: run for run in runs.values()}
 
 
 def _first_from(db: sqlite3.Connection, at: int) -> int:
@@ -134,8 +181,7 @@ def _names(db: sqlite3.Connection, sort: str, glob: str) -> list[str]:
     if not glob:
         return [ANY]
     sql = "SELECT folded FROM names WHERE sort = ? AND folded GLOB ? LIMIT ?"
-    names = [name for (name,) in db.execute(sql, (sort, glob, _MAX_NAMES + 1))]
-    return names if len(names) <= _MAX_NAMES else [ANY]
+    return [name for (name,) in db.execute(sql, (sort, glob, _MAX_NAMES + 1))]
 
 
 def _suggested(db: sqlite3.Connection, sort: str) -> list[str]:

@@ -158,6 +158,8 @@ class ContextAdded(Body):
     content_hash: str
     source: str | None
     trusted: bool
+    # As `content_hash`, for the same text with CRLF line ends, which reading a file drops.
+    crlf_hash: str | None = None
 
 
 @attrs.define

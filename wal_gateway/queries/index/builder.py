@@ -9,8 +9,10 @@ from typing import Any
 
 import orjson
 
+from wal_gateway.queries.index import action_counts
 from wal_gateway.queries.index.schema import (
     BUCKET_SECONDS,
+    RUN_BLOCK_SHIFT,
     IndexedAction,
     IndexedRun,
     Rank,
@@ -63,6 +65,7 @@ class _Batch:
         self._exits: list[tuple[int, str, int]] = []
         self._seqs_of_run: dict[str, list[int]] = collections.defaultdict(list)
         self._actions: dict[int, IndexedAction] = {}
+        self._counted_before: list[action_counts.Counted] = []
         self._items: list[tuple[Any, ...]] = []
         # By minute, subject, result and reason.
         self._durations: dict[tuple[Any, ...], list[int | None]] = collections.defaultdict(list)
@@ -72,6 +75,10 @@ class _Batch:
         body, run_id = record.body, record.run_id
         if isinstance(body, HostEvent):
             self._count(record, body.family, body.result_code or "", "", body.duration_millis)
+        elif isinstance(body, kinds.ClockJumped) and body.fast_since is not None:
+            action_counts.redate(self._db, record.time)
+            for action in self._actions.values():
+                action.time = min(action.time, record.time)
         if run_id is None:
             return
         self._seqs_of_run[run_id].append(record.seq)
@@ -83,7 +90,7 @@ class _Batch:
         run.last_at = record.wall
         if isinstance(body, kinds.Intent):
             self._actions[record.seq] = IndexedAction(
-                record.seq, run_id, run.last_at, body.tool, body.target, body.effect,
+                record.seq, run_id, run.last_at, record.time, body.tool, body.target, body.effect,
                 body.parent_step, caller=run_id,
             )  # fmt: skip
             self._item(record, run, "action", body.effect)
@@ -102,6 +109,7 @@ class _Batch:
                 "context",
                 name=storable(body.context_id),
                 content_hash=body.content_hash,
+                result_hash=body.crlf_hash,
                 rank=Rank.TRUSTED_CONTEXT if body.trusted else Rank.LABELLED,
                 detail=[body.source, body.trusted],
             )
@@ -210,8 +218,11 @@ class _Batch:
         if action_id not in self._actions:
             detail = self._stored("SELECT detail FROM actions WHERE id = ?", action_id)
             action = self._actions[action_id] = IndexedAction.load(detail)
+            action.time = self._stored("SELECT at FROM actions WHERE id = ?", action_id)
             # `write` counts it again, as it then stands.
-            self._run(action.run_id).count(action.tool, counted_as(*action.progress[:2]), -1)
+            run = self._run(action.run_id)
+            run.count(action.tool, counted_as(*action.progress[:2]), -1)
+            self._counted_before.append(action.counted(run))
         return self._actions[action_id]
 
     def _stored(self, query: str, key: int | str) -> Any:
@@ -221,7 +232,10 @@ class _Batch:
         actions = self._actions.values()
         for action in actions:
             self._runs[action.run_id].count(action.tool, counted_as(*action.progress[:2]), 1)
-        self._put("actions", [action.row(self._runs[action.run_id]) for action in actions])
+        rows = [action.row(self._runs[action.run_id]) for action in actions]
+        self._put("actions", rows)
+        counted = [action_counts.Counted(*row[:6]) for row in rows]
+        action_counts.recount(self._db, self._counted_before, counted)
         self._put("items", self._items)
         self._write_runs()
         self._write_counts()
@@ -243,6 +257,13 @@ class _Batch:
             fresh += [(facet, run.seq) for facet in now - was]
         db.executemany("DELETE FROM run_facets WHERE facet = ? AND run = ?", stale)
         self._put("run_facets", sorted(fresh))
+        changes = collections.Counter((facet, seq >> RUN_BLOCK_SHIFT) for facet, seq in fresh)
+        changes.subtract((facet, seq >> RUN_BLOCK_SHIFT) for facet, seq in stale)
+        db.executemany(
+            "INSERT INTO run_counts VALUES (?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET runs = runs + excluded.runs",
+            [(*place, change) for place, change in changes.items()],
+        )
         names = {("principal", run.principal) for run in runs}
         names |= {("tool", action.tool) for action in self._actions.values()}
         db.executemany(

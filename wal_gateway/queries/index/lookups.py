@@ -173,8 +173,8 @@ def run_of(db: sqlite3.Connection, run_id: str) -> Run:
 def action_of(db: sqlite3.Connection, action_id: int) -> Action:
     action = indexed_action(db, action_id)
     steps: list[DecisionStep | Step] = []
-    decided, durations = None, []
-    for seq, at, step, _, kind, kept in action.steps:
+    decided, durations = None, {}
+    for seq, at, step, attempt, kind, kept in action.steps:
         fields = {"seq": seq, "at": timestamp(at), "step": step, "kind": kind, **kept}
         if kind == kinds.Decided.kind:
             fields["enforced"] = None if kept["enforced"] else False
@@ -182,7 +182,8 @@ def action_of(db: sqlite3.Connection, action_id: int) -> Action:
         else:
             steps.append(Step(**fields))
         if "duration_millis" in kept:
-            durations.append(kept["duration_millis"])
+            # An attempt that outlasts its timeout reports twice, each time from its start.
+            durations[attempt] = kept["duration_millis"]
     return Action(
         id=action_id,
         run_id=action.run_id,
@@ -200,7 +201,7 @@ def action_of(db: sqlite3.Connection, action_id: int) -> Action:
         reason=decided.reason if decided else None,
         enforced=decided is None or decided.enforced is None,
         policy_digest=decided.policy_digest if decided else None,
-        duration_millis=sum(durations) if durations else None,
+        duration_millis=sum(durations.values()) if durations else None,
         crashed=any(each.step == "lose_owner" for each in steps),
         steps=steps,
     )

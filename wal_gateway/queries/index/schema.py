@@ -6,12 +6,13 @@ A *tree* is a run with its child runs. Its `root` is the seq at which its outerm
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 import attrs
 
 from wal_gateway.observe.record_to_event import parse
+from wal_gateway.queries.index.action_counts import Counted
 from wal_gateway.records import states
 from wal_gateway.records.record import ascii_json
 
@@ -24,7 +25,7 @@ CREATE INDEX runs_by_time ON runs (at);
 -- Each time that a process entered a run.
 CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER, at INTEGER, left_at INTEGER,
     ending TEXT);
-CREATE INDEX entries_by_run ON entries (run);
+CREATE INDEX entries_by_run ON entries (run, seq, left_at);
 
 -- The seqs of the records that name a run, as one JSON list for each batch of the log.
 CREATE TABLE run_records (run TEXT, first INTEGER, seqs BLOB, PRIMARY KEY (run, first));
@@ -34,13 +35,22 @@ CREATE TABLE run_records (run TEXT, first INTEGER, seqs BLOB, PRIMARY KEY (run, 
 CREATE TABLE run_facets (facet INTEGER, run INTEGER, PRIMARY KEY (facet, run)) WITHOUT ROWID;
 CREATE TABLE names (sort TEXT, folded TEXT, name TEXT, PRIMARY KEY (sort, folded)) WITHOUT ROWID;
 
--- The plain columns are for filters and totals. `at` is the time of the call.
-CREATE TABLE actions (id INTEGER PRIMARY KEY, run INTEGER, at INTEGER, principal TEXT, tool TEXT,
-    target TEXT, decision TEXT, state TEXT, phase TEXT, detail BLOB);
-CREATE INDEX actions_by_time ON actions (at, decision, state);
-CREATE INDEX actions_by_principal ON actions (principal, at, tool, decision, state);
-CREATE INDEX actions_by_tool ON actions (tool, at, decision, state);
-CREATE INDEX actions_by_target ON actions (target, at) WHERE target IS NOT NULL;
+-- How many runs each facet has in each block of seqs.
+CREATE TABLE run_counts (facet INTEGER, block INTEGER, runs INTEGER, PRIMARY KEY (facet, block))
+    WITHOUT ROWID;
+
+-- The plain columns are for filters and totals. `at` is the log's time of the call.
+CREATE TABLE actions (id INTEGER PRIMARY KEY, at INTEGER, principal TEXT, tool TEXT, decision TEXT,
+    phase TEXT, run INTEGER, target TEXT, detail BLOB);
+CREATE INDEX actions_by_run ON actions (run, id, decision, phase, at);
+CREATE INDEX actions_by_target ON actions (target) WHERE target IS NOT NULL;
+
+-- See action_counts.py.
+CREATE TABLE action_blocks (shift INTEGER, block INTEGER, first_at INTEGER, last_at INTEGER,
+    PRIMARY KEY (shift, block)) WITHOUT ROWID;
+CREATE TABLE action_counts (shift INTEGER, principal TEXT, block INTEGER, tool TEXT, decision TEXT,
+    phase TEXT, actions INTEGER, PRIMARY KEY (shift, principal, block, tool, decision, phase))
+    WITHOUT ROWID;
 
 -- What happened in each tree. These are the values of `type`, and what `code` then holds:
 --   run       the run was first entered
@@ -50,15 +60,17 @@ CREATE INDEX actions_by_target ON actions (target, at) WHERE target IS NOT NULL;
 --   repeat    a call was answered from the log (the answer)
 --   result    a result or an exception was handed to its caller (the outcome)
 --   withheld  a result was recorded that no caller was waiting for (the outcome)
--- Only what a run took in has a `rank`: see Rank.
+-- Only what a run took in has a `rank`: see Rank. A context's `result_hash` is its `crlf_hash`.
 CREATE TABLE items (seq INTEGER PRIMARY KEY, root INTEGER, run TEXT, at INTEGER, type TEXT,
     action INTEGER, code TEXT, name TEXT, content_hash TEXT, result_hash TEXT, rank INTEGER,
     detail BLOB);
 CREATE INDEX items_by_root ON items (root);
+CREATE INDEX steps_by_root ON items (root, seq, type, run)
+    WHERE type NOT IN ('result', 'withheld');
 CREATE INDEX items_by_rank ON items (root, rank, seq DESC) WHERE rank IS NOT NULL;
 CREATE INDEX writes_by_root ON items (root) WHERE code IN ('write', 'idempotent');
 CREATE INDEX items_by_action ON items (action) WHERE type IN ('result', 'withheld', 'repeat');
-CREATE INDEX items_by_name ON items (name) WHERE name IS NOT NULL;
+CREATE INDEX items_by_name ON items (name, content_hash) WHERE name IS NOT NULL;
 CREATE INDEX items_by_content ON items (substr(content_hash, 1, 16)) WHERE content_hash IS NOT NULL;
 CREATE INDEX items_by_result ON items (substr(result_hash, 1, 16)) WHERE result_hash IS NOT NULL;
 
@@ -76,6 +88,8 @@ CREATE INDEX charged_lately ON charged (limit_id, seq)
 # Conditions on `items`. SQLite uses a partial index only if a query repeats its very words.
 TAKEN_IN = "rank IS NOT NULL"
 WRITE = "code IN ('write', 'idempotent')"
+READ = "code = 'read'"
+STEP = "type NOT IN ('result', 'withheld')"
 ANSWER = "type IN ('result', 'withheld', 'repeat')"
 RESULT = f"{ANSWER} AND type <> 'repeat'"
 # Without the +, SQLite would put :key in the column's place, and so miss the index of prefixes.
@@ -84,6 +98,9 @@ HAS_CONTENT_HASH = _HAS_HASH.format("content_hash")
 HAS_RESULT_HASH = _HAS_HASH.format("result_hash")
 
 BUCKET_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
+
+DECISIONS = ("allow", "ask", "deny", "not_enforced")
+RUN_BLOCK_SHIFT = 14
 
 ANY = ""
 RunState = Literal["open", "finished", "cut_off"]
@@ -129,6 +146,11 @@ class IndexedRun:
     def state(self) -> RunState:
         return "open" if self.open_entries else "cut_off" if self.cut_off else "finished"
 
+    def lose(self, entries: Collection[int]) -> None:
+        """As recovery will record it, for open entries whose process has died."""
+        self.open_entries = max(self.open_entries - len(entries), 0)
+        self.cut_off = self.cut_off or self.last_entry in entries
+
     def count(self, tool: str, action_states: Iterable[str], change: int) -> None:
         counts = self.tools.setdefault(tool, {})
         for state in action_states:
@@ -151,7 +173,9 @@ class IndexedRun:
 class IndexedAction:
     id: int
     run_id: str
+    # On the wall clock, and in the log's time.
     at: int
+    time: int
     tool: str
     target: str | None
     effect: str
@@ -171,12 +195,24 @@ class IndexedAction:
         action.progress = states.Progress(*action.progress)
         return action
 
+    @property
+    def last_decision(self) -> tuple[str | None, str | None]:
+        """One of DECISIONS, and the rule that gave it."""
+        for *_, kept in reversed(self.steps):
+            if "decision" in kept:
+                counts = kept["enforced"] or kept["decision"] == "allow"
+                return kept["decision"] if counts else "not_enforced", kept["policy_rule"]
+        return None, None
+
+    def counted(self, run: IndexedRun) -> Counted:
+        names = storable(run.principal), storable(self.tool)
+        return Counted(self.id, self.time, *names, self.last_decision[0] or "", self.progress.phase)
+
     def row(self, run: IndexedRun) -> tuple[Any, ...]:
-        facts = (self.id, self.run_id, self.at, self.tool, self.target, self.effect)
+        facts = (self.id, self.run_id, self.at, self.time, self.tool, self.target, self.effect)
         rest = (self.parent_step, self.caller, [*self.progress], self.decision, self.labels)
-        names = storable(run.principal), storable(self.tool), self.target and storable(self.target)
-        phase, detail = self.progress.phase, ascii_json((*facts, *rest, self.steps))
-        return self.id, run.seq, self.at, *names, self.decision, states.STATES[phase], phase, detail
+        detail = ascii_json((*facts, *rest, self.steps))
+        return *self.counted(run), run.seq, self.target and storable(self.target), detail
 
 
 @functools.cache

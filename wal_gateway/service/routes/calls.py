@@ -85,8 +85,11 @@ async def leave(context: RequestContext, request: m.Leave) -> None:
 async def add_context(context: RequestContext, request: m.AddContext) -> None:
     """Declare what entered the model's context. Giving its text declares it trusted."""
     valid_name(request.context_id, "A context's id")
-    if not re.fullmatch("[0-9a-f]{64}", request.sha256):
-        raise BadArguments("sha256 is 64 hexadecimal digits in lower case.")
+    for name in ("sha256", "crlf_sha256"):
+        if (digits := getattr(request, name)) is not None and not re.fullmatch(
+            "[0-9a-f]{64}", digits
+        ):
+            raise BadArguments(f"{name} is 64 hexadecimal digits in lower case.")
     if len(request.source or "") > MAX_TARGET_LENGTH:
         raise BadArguments(f"source is at most {MAX_TARGET_LENGTH} characters.")
     if request.trusted_text is not None and not context.grant.trust_context:
