@@ -53,6 +53,9 @@ def lanes(*responses):
 
 
 def content_totals(response):
-    pattern = r"came in (\S+) times? and reached (\S+) runs?\. (\S+) actions? followed, with (\S+)"
-    numbers = [int(each.replace(",", "")) for each in re.search(pattern, words(response)).groups()]
+    pattern = (
+        r"came in (\S+)(?: times)? and reached (\S+) runs?\. (\S+) actions? followed, with (\S+)"
+    )
+    text = words(response).replace("came in once", "came in 1").replace("in twice", "in 2")
+    numbers = [int(each.replace(",", "")) for each in re.search(pattern, text).groups()]
     return dict(zip(("origins", "runs", "actions", "writes"), numbers, strict=True))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from wal_gateway.records.states import Phase
+from wal_gateway.store.sql import placeholders
 
 SHIFTS = (22, 18, 14, 10)
 END = 2**62
@@ -56,7 +57,9 @@ class Filter:
         sql, values = " AND ".join(given), list(given.values())
         if self.phases is None:
             return sql, values
-        return f"{sql} AND phase IN ({','.join('?' * len(self.phases))})", [*values, *self.phases]
+        # SQLite finds no plan that uses a given index for an empty list.
+        phases = self.phases or [""]
+        return f"{sql} AND phase IN {placeholders(phases)}", [*values, *phases]
 
     @property
     def own_index(self) -> str | None:
