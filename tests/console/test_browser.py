@@ -45,12 +45,12 @@ def test_a_waiting_agents_call_appears_is_approved_by_keyboard_and_completes(sit
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
 
-    expect(page.locator("[data-watch]")).to_have_text("Succeeded")
+    expect(card.locator(".status .badge")).to_have_text("Succeeded")
     assert (status_of(agent), site.ledger.entries) == (0, [250])
     assert [(r["answer"], r["by"]) for r in site.records("approval.decided")] == [
         ("approved", "olga")
     ]
-    page.get_by_role("link", name=re.compile("^Action")).click()
+    follow(page, "See it as it is now")
     expect(page.get_by_role("table")).to_contain_text("The invoice is ours")
 
 
@@ -160,7 +160,7 @@ def test_an_observer_can_neither_see_payloads_nor_act(site, replica, page):
         expect(page.locator("main")).to_contain_text(shown)
         assert page.locator("main button").count() == 0
     assert not re.search("villa|bobby|transfer|check-first|daily", page.content())
-    form = {"verb": "approve", "reason": "why not", "version": f"{action}-0-{action + 1}"}
+    form = {"verb": "approve", "reason": "why not", "version": f"{action}-0-{action + 1}-awaiting"}
     post = """([url, form]) =>
         fetch(url, {method: "POST", body: new URLSearchParams(form)}).then(reply => reply.status)"""
     assert page.evaluate(post, [f"{base}/actions/{action}", form]) == 403
@@ -184,8 +184,8 @@ def test_no_button_moves_when_the_inbox_changes_and_a_lost_console_is_shown(site
     agent.ask(40)
 
     expect(page.get_by_role("article")).to_have_count(3)
-    gone = page.get_by_role("article").filter(has_text="No longer waits")
-    expect(gone.get_by_role("button", name="Approve")).to_be_disabled()
+    gone = page.get_by_role("article").filter(has_text="ann has rejected it")
+    expect(gone.locator("button[value=approve]")).to_be_disabled()
     assert approve.bounding_box() == place
     console.stop()
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")

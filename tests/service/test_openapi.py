@@ -15,6 +15,7 @@ from wal_gateway.queries.serialization import from_json, to_json
 
 # Members that hold a user's own values, or a record's or an event's fields.
 FREE_FORM = {"args", "result", "tree", "value", "facts", "constraints", "records", "fields"}
+FREE_FORM |= {"first_value", "repeat_value"}
 # Each tool's arguments, with their JSON Schemas.
 FREE_FORM_ANSWERS = {"policy_tools"}
 
@@ -79,6 +80,7 @@ def reads(site):
         "console_cases": [{"action_ids": ids}, {"action_ids": ids, "brief": True, "max_bytes": 1}],
         "console_events": [{"action_ids": ids}],
         "console_standings": [{"action_ids": ids}],
+        "console_erasure": [{"action_id": paid}],
         "answer_state": [{"action_id": paid}],
         "console_context": [{"action_id": paid}],
         "console_content": [{"seq": context["seq"]}],

@@ -11,7 +11,7 @@ from sites import Site
 AGENT = """settings enter leave add_context admit finish withdraw renew close add_events events_of
     preview settle verdict mark_reported survey aftermath action action_ids whoami"""
 OBSERVER = """whoami metrics activity newest_event list_observability_events policy_audit
-    console_inbox console_events console_health verifier_key last_checkpoint
+    console_inbox console_inbox_section console_events console_health verifier_key last_checkpoint
     /metrics /v1/events/stream"""
 CALLERS_ONLY = set(AGENT.split()) - {"survey", "aftermath", "action", "action_ids", "whoami"}
 IN_GRACE = {"finish", "verdict", "withdraw", "renew", "leave", "close"}

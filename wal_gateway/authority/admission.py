@@ -302,6 +302,8 @@ class _Repeats:
         is_quoted = is_granted and answer in ("result", "already_done")
         # A call id that came to name a success would turn a hold into a replay of it.
         names_it = is_granted and answer != "already_done" and self._is_new_name(action)
+        args_hash = self._call.digests.args_hash
+        differs = answer not in ("result", "same_request") and args_hash != action.args_hash
         repeated = kinds.Repeated(
             answer,
             self._request.owner,
@@ -313,5 +315,7 @@ class _Repeats:
             matcher.call_id_hash,
             matcher.prompt_hash,
             withheld=answer == "already_done" and not is_granted,
+            args_hash=args_hash if differs else None,
         )
-        self._transaction.append(repeated, self._caller.run_id, action.id)
+        payload = self._call.stored_args if differs else None
+        self._transaction.append(repeated, self._caller.run_id, action.id, payload)

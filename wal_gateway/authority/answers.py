@@ -13,6 +13,7 @@ from wal_gateway.store.index.rows import ActionRow
 
 _DID = {
     "approved": "approved it",
+    "endorsed": "approved it",
     "rejected": "rejected it",
     "applied": "said that it took effect",
     "not_applied": "said that it had no effect",
@@ -33,8 +34,12 @@ class GivenAnswer:
     def is_resolution(self) -> bool:
         return self.answer in ("applied", "not_applied")
 
+    @property
+    def deed(self) -> str:
+        return _DID[self.answer]
+
     def __str__(self) -> str:
-        return f"{self.by} has {_DID[self.answer]}"
+        return f"{self.by} has {self.deed}"
 
 
 def version(action: ActionRow) -> str:
@@ -58,6 +63,9 @@ def answers_in(view: View, records: Iterable[Record]) -> list[GivenAnswer]:
         match record.body:
             case kinds.ApprovalDecided(answer=word, by=by) | kinds.Resolved(verdict=word, by=by):
                 found.append(GivenAnswer(word, by, record.unix_millis, None))
+                answered_at = record.seq
+            case kinds.Endorsed(by=by):
+                found.append(GivenAnswer("endorsed", by, record.unix_millis, None))
                 answered_at = record.seq
             case kinds.Remark() if answered_at == record.seq - 1:
                 if (payload := view.payload(record.seq)) is not None:

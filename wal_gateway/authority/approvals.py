@@ -70,6 +70,15 @@ def is_for(view: View, action: ActionRow, approver: str) -> bool:
     return names_people and may_approve(terms, approver, ()) is None
 
 
+def objection(view: View, action: ActionRow, by: str, given: str) -> str | None:
+    """Why a person's answer, `approved` or `rejected`, would not count. None if it would."""
+    if given == "approved" and has_endorsed(action, by):
+        return "you have approved it, and it waits for another person."
+    # A second person is needed to allow a call, not to stop one.
+    asking = requesters(view, action) if given == "approved" else ()
+    return may_approve(terms_of(asked(view, action)), by, asking)
+
+
 def may_see(view: View, action: ActionRow, approver: str) -> bool:
     """What they have answered stays in sight, whatever a newer policy has decided since."""
     return approver == action.approver or is_for(view, action, approver)
@@ -134,12 +143,10 @@ def answer(transaction: Transaction, request: Answer) -> None:
     if transaction.now >= (action.expires_at or 0):
         raise refusal("the request has expired. The agent must make the call again.")
     terms = terms_of(asked(transaction, action))
-    # A second person is needed to allow a call, not to stop one.
-    asking = requesters(transaction, action) if given == "approved" else ()
-    if objection := may_approve(terms, by, asking):
-        raise refusal(objection)
     if given == "approved" and has_endorsed(action, by):
         return
+    if why := objection(transaction, action, by, given):
+        raise refusal(why)
     if given == "approved" and len(action.endorsers or ()) + 1 < needed(terms):
         transaction.note(action, kinds.Endorsed(by, by_link))
     else:

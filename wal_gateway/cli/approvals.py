@@ -16,11 +16,23 @@ IfVersion = Annotated[
 _TAKES_BACK = "takes back the approval"
 
 
-def approvals(common: o.Common) -> None:
+def approvals(
+    unused: Annotated[bool, o.flag("--unused", "List the approved calls not yet made.")] = False,
+    mine: Annotated[bool, o.flag("--mine", "Only those that you may answer.")] = False,
+    run: o.OfRun = None,
+    principal: o.OfPrincipal = None,
+    tool: o.OfTools = None,
+    by: o.By = None,
+    *,
+    common: o.Common,
+) -> None:
     """List the calls that wait for approval, with their arguments."""
     from wal_gateway.queries.approvals import approvals as list_waiting
 
-    waiting = common.ask(list_waiting)
+    name = o.operator(by) if mine else ""
+    waiting = common.ask(
+        list_waiting, unused=unused, run_id=run, principal=principal, tool=tool, mine=mine, by=name
+    )
     if common.json:
         output.print_json(waiting)
         return
@@ -36,10 +48,18 @@ def approvals(common: o.Common) -> None:
         if request.approvals > 1:
             so_far = "".join(f", by {name}" for name in request.approved_by)
             say(f"  approvals  {len(request.approved_by)} of {request.approvals}{so_far}")
+        for given in request.answered:
+            reason = f": {given.reason}" if given.reason else ""
+            word = "rejected" if given.answer == "rejected" else "approved"
+            say(f"  {word}   by {given.by}{reason}")
         say(f"  expires    {output.short_time(request.expires_at)} UTC")
         say(f"  version    {request.version}")
         say()
-    if waiting:
+    if not waiting and (mine or run or principal or tool):
+        say("No request matches.")
+    elif unused:
+        say("Take one back with `wal-gateway reject ID`." if waiting else "No approval is unused.")
+    elif waiting:
         say("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
     else:
         say("No call is waiting for approval.")

@@ -44,6 +44,8 @@ _PAGES: dict[str, Page] = {
     "/actions": action_list.actions,
     "/actions.csv": action_list.download,
     "/actions/{id}": details.action,
+    "/actions/{id}/change": inbox.change,
+    "/resolve": approvals.several,
     "/actions/{id}/values": details.whole_values,
     "/runs": details.runs,
     "/run": details.run,
@@ -110,6 +112,7 @@ class Console:
                 self._route("/actions/{id}", self._signed_in(approvals.answer), "POST"),
                 self._route("/halts", self._signed_in(halts.change), "POST"),
                 self._route(_FIND_FILE, self._signed_in(details.find_file), "POST"),
+                self._route("/resolve", self._signed_in(approvals.resolve_several), "POST"),
                 self._route("/sign-in", self._sign_in, "GET", "POST"),
                 self._route("/sign-out", self._sign_out, "POST"),
                 *(self._route(f"/static/{name}", _file(name)) for name in _STATIC),
@@ -131,6 +134,7 @@ class Console:
     async def _respond(self, request: Request, handler: _Handler) -> Response:
         mount = Mount(request.scope.get("root_path", ""))
         self._requests += 1
+        form: Mapping[str, str] = {}
         try:
             security.check_host(request, self._hosts)
             if self._requests > _MAX_REQUESTS:
@@ -139,26 +143,26 @@ class Console:
             if request.method == "POST":
                 security.check_origin(request)
                 is_file = request.url.path == mount.base + _FIND_FILE
-                given = await (self._read_file if is_file else security.read_form)(request)
+                form = given = await (self._read_file if is_file else security.read_form)(request)
             return await asyncio.get_running_loop().run_in_executor(
                 self._threads, handler, request, mount, given | request.path_params
             )
         except BadToken as error:
             is_page = request.method == "GET" and not request.url.path.endswith("/sign-in")
             here = f"{request.url.path.removeprefix(mount.base)}?{request.url.query}".rstrip("?")
-            return self._sign_in_page(mount, str(error), here if is_page else "/")
+            return self._sign_in_page(mount, str(error), here if is_page else "/", form)
         except Refused as error:
             if error.status == 421:  # a page's style sheet would be refused too
                 return PlainTextResponse(str(error), 421)
             return _problem(mount, error.status, str(error))
         except LogUnavailable as error:
             _log.warning("The console cannot read the log: %s", error)
-            return _problem(mount, 503, _UNAVAILABLE)
+            return _problem(mount, 503, _UNAVAILABLE, form)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception:
             _log.exception("A page of the console failed.")
-            return _problem(mount, 500, "The console failed. Its standard error says how.")
+            return _problem(mount, 500, "The console failed. Its standard error says how.", form)
         finally:
             self._requests -= 1
 
@@ -183,7 +187,7 @@ class Console:
             except LogUnavailable as error:
                 if not viewer.is_operator:  # the cause may name a file, a host or an archive
                     raise
-                return _problem(page_request, 503, str(error))
+                return _problem(page_request, 503, str(error), given)
             except GatewayError as error:
                 return _problem(
                     page_request, 404 if isinstance(error, NotInLog) else 400, str(error)
@@ -219,9 +223,16 @@ class Console:
         response.delete_cookie(self._sessions.cookie_name, mount.base or "/")
         return response
 
-    def _sign_in_page(self, mount: Mount, problem: str, onward: str) -> Response:
+    def _sign_in_page(
+        self, mount: Mount, problem: str, onward: str, unsent: Mapping[str, str] | None = None
+    ) -> Response:
         return mount.page(
-            "sign_in", 401, problem=problem, onward=onward, takes_tokens=self._takes_tokens
+            "sign_in",
+            401,
+            unsent=unsent or {},
+            problem=problem,
+            onward=onward,
+            takes_tokens=self._takes_tokens,
         )
 
 
@@ -231,9 +242,13 @@ _UNAVAILABLE = (
 )
 
 
-def _problem(mount: Mount, status: int, message: str) -> Response:
+def _problem(
+    mount: Mount, status: int, message: str, unsent: Mapping[str, str] | None = None
+) -> Response:
     """It asks the log nothing, since the log may be what failed."""
-    return mount.page("problem", status, code=status, message=message, waiting=None)
+    return mount.page(
+        "problem", status, code=status, message=message, unsent=unsent or {}, waiting=None
+    )
 
 
 def _no_page(request: PageRequest) -> Response:

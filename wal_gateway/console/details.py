@@ -1,13 +1,16 @@
 """The pages for one action, for runs, and for content that runs took in."""
 
+import contextlib
 import json
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from wal_gateway.console import inbox, timeline
 from wal_gateway.console.request import PageRequest
+from wal_gateway.errors import LogUnavailable
 from wal_gateway.queries import action_status, content_map, content_search, run_search, run_tree
 from wal_gateway.queries.action_detail import StoredValue, action_details
+from wal_gateway.queries.erasures import erased_arguments
 from wal_gateway.queries.events import events_of_actions
 from wal_gateway.queries.index.lookups import NotInLog
 from wal_gateway.queries.index.schema import ACTION_STATES, RUN_STATES
@@ -30,7 +33,12 @@ def action(request: PageRequest, refusal: str | None = None) -> Response:
         return request.page("action_events", id=action_id, events=events)
     (case,) = ask(action_details, action_ids=[action_id], by=request.viewer.name)
     context = inbox.context_of(request, action_id, _CONTEXT_ITEMS)
-    return request.page("action", 409 if refusal else 200, case=case, read=context, refusal=refusal)
+    erasure = None
+    if case.args is None and request.indexer.progress() is None:
+        with contextlib.suppress(LogUnavailable):  # the page says why, under "Read beforehand"
+            erasure = ask(erased_arguments, action_id=action_id).erasure
+    status = 409 if refusal else 200
+    return request.page("action", status, case=case, read=context, refusal=refusal, erasure=erasure)
 
 
 def whole_values(request: PageRequest) -> Response:

@@ -2,23 +2,26 @@
 
 import itertools
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import attrs
 
 from wal_gateway.authority import answers, halts
-from wal_gateway.authority.approvals import asked
+from wal_gateway.authority.approvals import asked, objection
 from wal_gateway.authority.decision_inputs import recall
 from wal_gateway.errors import GatewayError
-from wal_gateway.policy import ApprovalTerms, Policy, RecordedHistory, may_approve
+from wal_gateway.policy import Policy, RecordedHistory
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.engine import Finding
 from wal_gateway.policy.facts import NOT_LOOKED_UP, Fact, FactSpec
-from wal_gateway.queries import action_status, limit_usage
+from wal_gateway.policy.model import Charge
+from wal_gateway.queries import action_status, limit_usage, related_calls
 from wal_gateway.queries.actions import ActionSummary, notes_of, summary_fields
 from wal_gateway.queries.approvals import terms_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.records import kinds, states, values
+from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.rows import ActionRow
 
@@ -26,6 +29,8 @@ MAX_ACTIONS = 50
 # Of an action that has been repeated very often, the first and the last so many are shown.
 _RECORDS_AT_EACH_END = 100
 _EXCERPT_LINES = 40
+# How many held calls are shown in brief, and otherwise.
+_FEW_HELD, _MANY_HELD = 3, 50
 _BRIEF_FACT_BYTES = 4096
 
 
@@ -70,6 +75,8 @@ class QuotedFinding(Finding):
 class LimitCharge(limit_usage.LimitUse):
     amount: str
     used_then: str
+    # What the limit does, `ask` or `deny`, if the call would pass it with today's totals.
+    would_pass: str | None
     # What a bucket that is a digest stands for.
     value: str | None = None
 
@@ -94,6 +101,8 @@ class Explained:
 @attrs.frozen
 class Unexplained:
     problem: str
+    # The rule or the limit that decided, whose text outlasts the action's values.
+    excerpt: Excerpt | None = None
 
 
 @attrs.frozen
@@ -115,6 +124,9 @@ class ActionDetail(ActionSummary):
     may_be_running: bool
     error_type: str | None
     history: History | None
+    answered: list[answers.GivenAnswer]
+    held: related_calls.HeldCalls
+    rejections: list[related_calls.Rejection]
 
 
 @query(name="console_cases", reveals=lambda details: [detail.id for detail in details])
@@ -129,6 +141,8 @@ def action_details(
         for action_id in action_ids:
             action = action_status.action_in(view, action_id)
             decided = asked(view, action)
+            records, most_held = view.records_of(action.id), _FEW_HELD if brief else _MANY_HELD
+            is_pending = action.phase in states.PENDING
             detail = ActionDetail(
                 **summary_fields(action, statuses.of(action)),
                 version=answers.version(action),
@@ -138,7 +152,10 @@ def action_details(
                 request=_approval(view, action, decided, by, statuses.now),
                 may_be_running=action.may_be_running,
                 error_type=action.error_type,
-                history=None if brief else _history(view, action, max_bytes),
+                history=None if brief else _history(view, action, records, max_bytes),
+                answered=answers.answers_in(view, records),
+                held=related_calls.held_calls(view, action, records, most_held, max_bytes),
+                rejections=related_calls.rejections(view, action) if is_pending else [],
             )
             found.append(detail)
     return found
@@ -153,8 +170,8 @@ def _value(view: View, seq: int | None, max_bytes: int) -> StoredValue | Oversiz
     return StoredValue(len(payload), values.load(payload))
 
 
-def _history(view: View, action: ActionRow, max_bytes: int) -> History:
-    records, half = view.records_of(action.id), _RECORDS_AT_EACH_END
+def _history(view: View, action: ActionRow, records: list[Record], max_bytes: int) -> History:
+    half = _RECORDS_AT_EACH_END
     shown = records[:half] + records[half:][-half:]
     return History(
         records=[record.fields for record in shown],
@@ -170,13 +187,11 @@ def _approval(
 ) -> Approval | None:
     if action.phase not in (*states.PENDING, "rejected"):
         return None
-    terms = [ApprovalTerms(**term) for term in decided.constraints["approvals"]]
-    requesters = (*view.index.run(action.run_id).outer_principals, action.principal)
     return Approval(
         **terms_fields(view, action, decided),
         has_expired=now >= (action.expires_at or 0),
-        cannot_approve=may_approve(terms, by, requesters),
-        cannot_reject=may_approve(terms, by, ()),
+        cannot_approve=objection(view, action, by, "approved"),
+        cannot_reject=objection(view, action, by, "rejected"),
     )
 
 
@@ -191,7 +206,8 @@ def _explanation(
         recalled = recall(view, view.record(action.decision_seq))
         policy = limit_usage.stored_policy(view, decided.policy_digest)
         if recalled is None or policy is None:
-            return Unexplained("Its values have been erased, so it cannot be made again.")
+            problem = "Its values have been erased, so the decision cannot be made again."
+            return Unexplained(problem, _deciding_excerpt(policy, decided) if policy else None)
         history = RecordedHistory(recalled.read)
         explanation = policy.explain(recalled.call, history, charge=recalled.charge)
     except GatewayError as error:
@@ -204,6 +220,20 @@ def _explanation(
         for buckets in recalled.read.get("buckets", {}).values()
         for value, bucket in buckets.items()
     }
+
+    def charged(charge: Charge) -> LimitCharge:
+        limit = limits[charge.limit]
+        use = limit_usage.use_of(view, limit, charge.bucket, now, recalled.read)
+        total = Decimal(use.used) + Decimal(charge.amount)
+        is_passed = action.phase in states.PENDING and use.max and total > Decimal(use.max)
+        return LimitCharge(
+            **attrs.asdict(use),
+            amount=charge.amount,
+            used_then=recalled.read["used"][charge.limit][charge.bucket],
+            would_pass=limit.verb if is_passed else None,
+            value=values.get(charge.bucket),
+        )
+
     return Explained(
         facts=dict(explanation.decision.facts),
         looked_up=[
@@ -217,19 +247,7 @@ def _explanation(
             )
             for finding in explanation.findings
         ],
-        limits=[
-            LimitCharge(
-                **attrs.asdict(
-                    limit_usage.use_of(
-                        view, limits[charge.limit], charge.bucket, now, recalled.read
-                    )
-                ),
-                amount=charge.amount,
-                used_then=recalled.read["used"][charge.limit][charge.bucket],
-                value=values.get(charge.bucket),
-            )
-            for charge in explanation.decision.charges
-        ],
+        limits=[charged(charge) for charge in explanation.decision.charges],
         sources={} if brief else {source.name: source.text for source in policy.sources},
     )
 
@@ -241,6 +259,12 @@ def _shown_fact(spec: FactSpec, fact: Fact, brief: bool) -> ShownFact:
     is_too_long = brief and size > _BRIEF_FACT_BYTES
     value = OversizedValue(size) if is_too_long else StoredValue(size, tree)
     return ShownFact(spec.name, spec.lookup, value, None)
+
+
+def _deciding_excerpt(policy: Policy, decided: kinds.Decided) -> Excerpt | None:
+    written = policy.contents.limits if decided.reason == "limit" else policy.contents.rules
+    entry = next((each.entry for each in written if each.id == decided.policy_rule), None)
+    return None if entry is None else _excerpt(policy, entry.position)
 
 
 def _excerpt(policy: Policy, position: Position) -> Excerpt:

@@ -6,10 +6,19 @@ import attrs
 
 from wal_gateway.authority import answers
 from wal_gateway.authority.actions import moment
-from wal_gateway.authority.approvals import approved_by, asked, is_for, may_see, needed, terms_of
+from wal_gateway.authority.approvals import (
+    approved_by,
+    asked,
+    is_for,
+    may_see,
+    needed,
+    objection,
+    terms_of,
+)
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.queries import inbox
 from wal_gateway.queries.action_status import Statuses, action_in
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
@@ -34,6 +43,8 @@ class ApprovalRequest(ActionSummary):
     origins: list[Origin]
     # `approve` and `reject` take it, and refuse an answer if the request has changed since.
     version: str
+    # The approvals and rejections that it has had, oldest first.
+    answered: list[answers.GivenAnswer]
 
 
 @attrs.frozen
@@ -42,26 +53,55 @@ class AnswerState:
     standing: str
     # Who approved or rejected it, if that is where it stands.
     answered_by: str | None
+    # Who gave the answer that stands, and what it was, as a sentence.
+    last_answer: str | None
+    # It waits, and has some of the approvals that it needs.
+    is_partly_approved: bool
+    may_take_back: bool
 
 
 @query("approver", reveals=lambda waiting: [request.id for request in waiting])
-def approvals(store: Store, *, approver: str | None = None) -> list[ApprovalRequest]:
-    """The calls that wait for approval, with their arguments."""
+def approvals(
+    store: Store,
+    *,
+    unused: bool = False,
+    run_id: str | None = None,
+    principal: str | None = None,
+    tool: str | None = None,
+    mine: bool = False,
+    by: str = "",
+    approver: str | None = None,
+) -> list[ApprovalRequest]:
+    """The calls that wait for approval or, with `unused`, are approved and not yet made.
+
+    Each has its arguments. `tool` is a glob, and `mine` leaves out those that you cannot answer.
+    """
+    wanted = inbox.SECTIONS["unused" if unused else "requests"]
     with store.read() as view:
+        found = inbox.matching(store, view, run_id, principal, tool, by if mine else None)
         return [
-            _request(view, action)
-            for action in Statuses(store, view).having("waiting")
-            if approver is None or is_for(view, action, approver)
+            _request(view, action, standing)
+            for action, standing in found
+            if standing in wanted and (approver is None or is_for(view, action, approver))
         ]
 
 
 @query("approver")
-def answer_state(store: Store, *, action_id: int, approver: str | None = None) -> AnswerState:
+def answer_state(
+    store: Store, *, action_id: int, by: str = "", approver: str | None = None
+) -> AnswerState:
     """Where an action stands, and the `version` by which an answer names that state."""
     with store.read() as view:
         action = within_reach(view, action_id, approver)
-        by = action.approver if action.phase in ("approved", "rejected") else None
-        return AnswerState(answers.version(action), Statuses(store, view).of(action), by)
+        standing, last = Statuses(store, view).of(action), answers.standing_answer(view, action)
+        return AnswerState(
+            answers.version(action),
+            standing,
+            answered_by=action.approver if action.phase in ("approved", "rejected") else None,
+            last_answer=str(last) if last else None,
+            is_partly_approved=standing == "waiting" and bool(approved_by(action)),
+            may_take_back=standing == "approved" and not objection(view, action, by, "rejected"),
+        )
 
 
 @query("approver")
@@ -130,16 +170,17 @@ def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> 
     }
 
 
-def _request(view: View, action: rows.ActionRow) -> ApprovalRequest:
+def _request(view: View, action: rows.ActionRow, standing: str) -> ApprovalRequest:
     decided = asked(view, action)
     return ApprovalRequest(
-        **summary_fields(action, "waiting"),
+        **summary_fields(action, standing),
         **terms_fields(view, action, decided),
         rule=decided.policy_rule,
         reason=decided.reason,
         args=shown_value(view, action.id),
         origins=origins_of(view, action),
         version=answers.version(action),
+        answered=answers.answers_in(view, view.records_of(action.id)),
     )
 
 

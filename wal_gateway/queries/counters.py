@@ -15,7 +15,7 @@ from wal_gateway.queries import limit_usage
 from wal_gateway.queries.action_status import GROUPS, Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
-from wal_gateway.queries.index.schema import BUCKET_SECONDS
+from wal_gateway.queries.index.schema import BUCKET_SECONDS, NOT_ENFORCED
 from wal_gateway.records.kinds import Decided, Ended, Intent
 from wal_gateway.store import Store, View
 from wal_gateway.store.derived_index import Progress
@@ -30,6 +30,9 @@ class Activity:
     policy_outcomes: dict[str, int]
     tool_outcomes: dict[str, int]
     tool_latency: Latency
+    # The decisions to deny that stopped a call, and those that observe mode did not enforce.
+    denials: int
+    denials_not_enforced: int
 
 
 @attrs.frozen
@@ -113,21 +116,23 @@ def activity(
             counts.decisions(),
             counts.outcomes(Ended.kind, TOOL_OUTCOMES),
             counts.latency(Ended.kind),
+            counts.events(Decided.kind, "deny") - counts.events(NOT_ENFORCED, "deny"),
+            counts.events(NOT_ENFORCED, "deny"),
         )
         for start, counts in found.items()
     ]
 
 
 def _limit_use(db: sqlite3.Connection, view: View, statuses: Statuses) -> float | None:
-    """Under the policies of the live gateways. None if their text cannot be read."""
+    """The fullest bucket's share. None if the text of the policies cannot be read."""
     if not db.execute("SELECT 1 FROM charged LIMIT 1").fetchall():
         return 0.0
     shares = []
-    for digest in {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}:
+    for digest in limit_usage.policies_in_use(db, statuses):
         with contextlib.suppress(GatewayError):
             policy = limit_usage.stored_policy(view, digest)
             shares += [0.0] if policy else []
             for limit in policy.contents.limits if policy else ():
-                uses = limit_usage.recent_uses(db, view, limit, statuses.now)
+                uses = limit_usage.fullest(db, view, limit, statuses.now, 1).fullest
                 shares += [use.share for use in uses if use.share is not None]
     return max(shares, default=None)

@@ -10,17 +10,19 @@ from typing import Any
 import attrs
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.observe.event_pages import require_count
 from wal_gateway.policy import Policy
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.loader import compile_stored_cached
 from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
-from wal_gateway.queries.index import open_index
-from wal_gateway.queries.index.lookups import charged_buckets
+from wal_gateway.queries.index import lookups, open_index
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import limit_totals
 
-_SHOWN_PER_LIMIT = 3
+MAX_BUCKETS = 3000
+# Where `max` is an expression, a small spender may be the fullest, and each costs a decryption.
+_MAX_WEIGHED = 1000
 
 
 @attrs.frozen
@@ -58,15 +60,42 @@ class Process:
 
 
 @attrs.frozen
+class LimitBuckets:
+    id: str
+    # The fullest first.
+    fullest: list[LimitUse]
+    # How many have been charged, since the start of the hour in which the limit's window begins.
+    total: int
+    # How many of the smallest spenders were not compared, as `max` is an expression.
+    unweighed: int
+
+
+@attrs.frozen
 class LimitsAndOwners:
-    limits: list[LimitUse]
+    limits: list[LimitBuckets]
     owners: list[Process]
 
 
 @query(name="console_limits")
-def limits_and_owners(store: Store) -> LimitsAndOwners:
+def limits_and_owners(store: Store, *, buckets: int = 3) -> LimitsAndOwners:
     """The fullest buckets of each limit, and each process that has the log open."""
-    return LimitsAndOwners(_fullest(store), _owners(store))
+    require_count("buckets", buckets, 1, MAX_BUCKETS)
+    found: list[LimitBuckets] = []
+    with open_index(store) as db, store.read() as view:
+        statuses = Statuses(store, view)
+        for digest in policies_in_use(db, statuses):
+            policy = stored_policy(view, digest)
+            for limit in policy.contents.limits if policy else ():
+                if (each := fullest(db, view, limit, statuses.now, buckets)) not in found:
+                    found.append(each)
+    found.sort(key=lambda each: _fullness(each.fullest[0]), reverse=True)
+    return LimitsAndOwners(found, _owners(store))
+
+
+def policies_in_use(db: sqlite3.Connection, statuses: Statuses) -> list[str]:
+    """The digests of the live gateways' policies or, if there is none, of the one last used."""
+    digests = {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}
+    return sorted(digests) or lookups.last_policies(db)
 
 
 def stored_policy(view: View, digest: str) -> Policy | None:
@@ -77,7 +106,6 @@ def stored_policy(view: View, digest: str) -> Policy | None:
 def use_of(view: View, limit: Limit, bucket: str, now: int, read: Mapping[str, Any]) -> LimitUse:
     """`read` is what a decision read, which has the value of a `max` that is an expression."""
     most = limit.max
-    since = None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
     return LimitUse(
         id=limit.id,
         by=str(limit.by),
@@ -85,40 +113,45 @@ def use_of(view: View, limit: Limit, bucket: str, now: int, read: Mapping[str, A
         per_seconds=limit.per_seconds,
         counts_calls=limit.sum is None,
         max=f"{most:f}" if isinstance(most, Decimal) else read.get("max", {}).get(limit.id),
-        used=f"{limit_totals.used(view.index, limit.id, bucket, since):f}",
+        used=f"{limit_totals.used(view.index, limit.id, bucket, _window_start(limit, now)):f}",
         is_digest=limit.by.name is None,
     )
 
 
-def recent_uses(db: sqlite3.Connection, view: View, limit: Limit, now: int) -> list[LimitUse]:
-    """Of the buckets that were charged last. Each has the maximum that its last call found."""
-    is_fixed, uses = isinstance(limit.max, Decimal), []
-    for bucket, seq in charged_buckets(db, limit.id).items():
-        action_id, stored = None, None
-        if not (is_fixed and limit.by.name):
-            with contextlib.suppress(GatewayError):  # it may be in an archive that is out of reach
-                action_id = view.record(seq).action_id
-                if action_id and not is_fixed:
-                    stored = view.payload(view.index.action(action_id).decision_seq)
-        use = use_of(view, limit, bucket, now, json.loads(stored or "{}").get("read", {}))
-        uses.append(attrs.evolve(use, last_action=action_id))
-    return uses
+def fullest(db: sqlite3.Connection, view: View, limit: Limit, now: int, count: int) -> LimitBuckets:
+    """Buckets are weighed in the order of what they may have used, until no other could count."""
+    spenders = lookups.spenders(db, limit.id, _window_start(limit, now))
+    is_fixed = isinstance(limit.max, Decimal)
+    weighed = spenders if is_fixed else spenders[: max(count, _MAX_WEIGHED)]
+    uses: list[LimitUse] = []
+    for bucket, at_most in weighed:
+        if is_fixed and len(uses) == count and at_most <= float(uses[-1].used):
+            break
+        uses.append(_last_use(db, view, limit, bucket, now))
+        if len(uses) >= count:
+            uses = sorted(uses, key=_fullness, reverse=True)[:count]
+    uses = sorted(uses, key=_fullness, reverse=True) or [use_of(view, limit, "", now, {})]
+    return LimitBuckets(limit.id, uses, len(spenders), len(spenders) - len(weighed))
 
 
-def _fullest(store: Store) -> list[LimitUse]:
-    """Under the policies of the live gateways or, if there is none, the newest."""
-    found: list[LimitUse] = []
-    with open_index(store) as db, store.read() as view:
-        statuses = Statuses(store, view)
-        digests = {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}
-        for digest in sorted(digests) or filter(None, [view.index.newest_policy()]):
-            policy = stored_policy(view, digest)
-            for limit in policy.contents.limits if policy else ():
-                uses = recent_uses(db, view, limit, statuses.now)
-                uses = uses or [use_of(view, limit, "", statuses.now, {})]
-                uses.sort(key=lambda use: (use.share or 0, Decimal(use.used)), reverse=True)
-                found += [use for use in uses[:_SHOWN_PER_LIMIT] if use not in found]
-    return found
+def _fullness(use: LimitUse) -> tuple[float, Decimal]:
+    return use.share or 0, Decimal(use.used)
+
+
+def _window_start(limit: Limit, now: int) -> int | None:
+    return None if limit.per_seconds is None else now - round(limit.per_seconds * 1e6)
+
+
+def _last_use(db: sqlite3.Connection, view: View, limit: Limit, bucket: str, now: int) -> LimitUse:
+    """With the maximum that the bucket's last call found."""
+    is_fixed, action_id, stored = isinstance(limit.max, Decimal), None, None
+    if not (is_fixed and limit.by.name):
+        with contextlib.suppress(GatewayError):  # it may be in an archive that is out of reach
+            action_id = view.record(lookups.last_charge(db, limit.id, bucket)).action_id
+            if action_id and not is_fixed:
+                stored = view.payload(view.index.action(action_id).decision_seq)
+    use = use_of(view, limit, bucket, now, json.loads(stored or "{}").get("read", {}))
+    return attrs.evolve(use, last_action=action_id)
 
 
 def _owners(store: Store) -> list[Process]:

@@ -322,6 +322,8 @@ class Repeated(Body):
     prompt_hash: str | None = None
     # The caller was not proved to be the action's own, and so was not given its result.
     withheld: bool = False
+    # Of a held call whose arguments differ from the action's. They are the payload.
+    args_hash: str | None = None
 
 
 @attrs.define

@@ -11,7 +11,10 @@ import orjson
 
 from wal_gateway.queries.index import action_counts
 from wal_gateway.queries.index.schema import (
+    ALL_TIME,
     BUCKET_SECONDS,
+    HOUR_MICROS,
+    NOT_ENFORCED,
     RUN_BLOCK_SHIFT,
     IndexedAction,
     IndexedRun,
@@ -22,6 +25,7 @@ from wal_gateway.queries.index.schema import (
 from wal_gateway.records import kinds, states
 from wal_gateway.records.kinds import HostEvent
 from wal_gateway.records.record import MalformedRecord, Record, ascii_json, decode
+from wal_gateway.records.retention_kinds import Erased
 from wal_gateway.store.transaction import DamagedRecord
 
 # The kinds that count as a run's own activity.
@@ -70,6 +74,8 @@ class _Batch:
         # By minute, subject, result and reason.
         self._durations: dict[tuple[Any, ...], list[int | None]] = collections.defaultdict(list)
         self._charged: dict[tuple[str, str], int] = {}
+        self._spent: dict[tuple[str, int, str], float] = collections.defaultdict(float)
+        self._last_policy: str | None = None
 
     def add(self, record: Record) -> None:
         body, run_id = record.body, record.run_id
@@ -79,6 +85,11 @@ class _Batch:
             action_counts.redate(self._db, record.time)
             for action in self._actions.values():
                 action.time = min(action.time, record.time)
+        elif isinstance(body, kinds.PolicyLoaded | kinds.Decided):
+            self._last_policy = body.policy_digest
+        elif isinstance(body, Erased):
+            erasure = record.unix_millis, ascii_json(body.by)
+            self._put("erasures", [(b, record.seq, a, *erasure) for a, b in body.ranges])
         if run_id is None:
             return
         self._seqs_of_run[run_id].append(record.seq)
@@ -142,19 +153,25 @@ class _Batch:
         if isinstance(body, kinds.Decided):
             action.decision = body.decision
             self._count(record, record.kind, body.decision, body.reason)
+            if not body.enforced:
+                self._count(record, NOT_ENFORCED, body.decision)
         elif isinstance(body, kinds.Started):
             action.labels = body.labels
-            for limit, bucket, _ in body.charges or ():
+            for limit, bucket, amount in body.charges or ():
                 self._charged[limit, bucket] = record.seq
+                for hour in (record.time // HOUR_MICROS, ALL_TIME):
+                    self._spent[limit, hour, bucket] += float(amount)
             if body.entry is not None and (caller := self._run_at(body.entry)).id != action.caller:
                 action.caller = caller.id
                 self._item(record, caller, "adopted", action.effect)
         elif isinstance(body, kinds.Ended):
-            self._count(record, record.kind, body.outcome, "", body.duration_millis)
+            is_awaited = not any(
+                each[2] == "time_out" and each[3] == attempt for each in action.steps
+            )
+            # An attempt that outlasts its timeout has two outcomes, and is timed by the first.
+            duration = body.duration_millis if is_awaited else None
+            self._count(record, record.kind, body.outcome, "", duration)
             if not (body.retrying or body.still_running):
-                is_awaited = not any(
-                    each[2] == "time_out" and each[3] == attempt for each in action.steps
-                )
                 self._result(record, action, body.outcome, is_awaited)
         elif isinstance(body, kinds.HookEnded | kinds.Resolved) and body.result_hash:
             self._result(record, action, "succeeded", is_awaited=False)
@@ -241,6 +258,15 @@ class _Batch:
         self._write_counts()
         charged = self._charged.items()
         self._put("charged", [(*map(json.dumps, names), seq) for names, seq in charged])
+        self._db.executemany(
+            "INSERT INTO spent VALUES (?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+            [
+                (json.dumps(limit), hour, json.dumps(bucket), amount)
+                for (limit, hour, bucket), amount in self._spent.items()
+            ],
+        )
+        self._put("last_policy", [(1, self._last_policy)] if self._last_policy else [])
 
     def _write_runs(self) -> None:
         db, runs = self._db, self._runs.values()

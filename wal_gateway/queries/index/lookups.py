@@ -9,12 +9,16 @@ import attrs
 from wal_gateway.authority.actions import outcome_of, timestamp
 from wal_gateway.errors import GatewayError
 from wal_gateway.observe.record_to_event import parse
-from wal_gateway.queries.index.schema import IndexedAction, IndexedRun, storable
+from wal_gateway.queries.index.schema import (
+    ALL_TIME,
+    HOUR_MICROS,
+    IndexedAction,
+    IndexedRun,
+    storable,
+)
 from wal_gateway.records import kinds, states
 
 MAX_LIMIT = 1_000_000
-# For each limit, so many of the most recently charged runs, principals or targets are weighed.
-_WEIGHED_PER_LIMIT = 100
 
 
 class NotInLog(GatewayError):
@@ -232,8 +236,28 @@ def item_of(db: sqlite3.Connection, seq: int, *, with_labels: bool = False) -> I
     return Result(**item, outcome=code, content_hash=content)
 
 
-def charged_buckets(db: sqlite3.Connection, limit_id: str) -> dict[str, int]:
-    """The buckets of a limit that were charged last, each with the record that did so."""
-    query = "SELECT bucket, seq FROM charged WHERE limit_id = ? ORDER BY seq DESC LIMIT ?"
-    found = db.execute(query, (json.dumps(limit_id), _WEIGHED_PER_LIMIT))
-    return {json.loads(bucket): seq for bucket, seq in found}
+def spenders(db: sqlite3.Connection, limit_id: str, since: int | None) -> list[tuple[str, float]]:
+    """A limit's buckets, each with the most that it can have used since then, highest first."""
+    hours = (ALL_TIME, ALL_TIME) if since is None else (max(since, 0) // HOUR_MICROS, 2**62)
+    query = (
+        "SELECT bucket, sum(amount) FROM spent WHERE limit_id = ? AND hour BETWEEN ? AND ? "
+        "GROUP BY bucket ORDER BY 2 DESC"
+    )
+    found = db.execute(query, (json.dumps(limit_id), *hours))
+    return [(json.loads(bucket), most) for bucket, most in found]
+
+
+def last_charge(db: sqlite3.Connection, limit_id: str, bucket: str) -> int:
+    query = "SELECT seq FROM charged WHERE limit_id = ? AND bucket = ?"
+    return int(db.execute(query, (json.dumps(limit_id), json.dumps(bucket))).fetchall()[0][0])
+
+
+def last_policies(db: sqlite3.Connection) -> list[str]:
+    """The digest of the policy that was last used, if any was."""
+    return [digest for (digest,) in db.execute("SELECT digest FROM last_policy")]
+
+
+def erasure_of(db: sqlite3.Connection, seq: int) -> tuple[int, str] | None:
+    """When a record's payload was erased, and by whom."""
+    query = "SELECT unix_millis, name FROM erasures WHERE last >= ? AND first <= ? ORDER BY seq"
+    return next(((at, json.loads(by)) for at, by in db.execute(query, (seq, seq))), None)

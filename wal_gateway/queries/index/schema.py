@@ -82,7 +82,18 @@ CREATE TABLE counts (width INTEGER, start INTEGER, subject TEXT, result TEXT, re
 -- When each bucket of each limit was last charged. Both names are JSON.
 CREATE TABLE charged (limit_id TEXT, bucket TEXT, seq INTEGER,
     PRIMARY KEY (limit_id, bucket)) WITHOUT ROWID;
-CREATE INDEX charged_lately ON charged (limit_id, seq)
+
+-- What each bucket was charged in each hour of the log's time, and under ALL_TIME in all of them.
+-- Refunds are left out, so a sum of these is at least what the bucket has used.
+CREATE TABLE spent (limit_id TEXT, hour INTEGER, bucket TEXT, amount REAL,
+    PRIMARY KEY (limit_id, hour, bucket)) WITHOUT ROWID;
+
+-- Its one row is the policy that was last loaded, or that last decided a call.
+CREATE TABLE last_policy (id INTEGER PRIMARY KEY, digest TEXT);
+
+-- Each stretch of records whose payloads were erased, with when and, as JSON, by whom.
+CREATE TABLE erasures (last INTEGER, seq INTEGER, first INTEGER, unix_millis INTEGER, name BLOB,
+    PRIMARY KEY (last, seq)) WITHOUT ROWID
 """
 
 # Conditions on `items`. SQLite uses a partial index only if a query repeats its very words.
@@ -98,6 +109,9 @@ HAS_CONTENT_HASH = _HAS_HASH.format("content_hash")
 HAS_RESULT_HASH = _HAS_HASH.format("result_hash")
 
 BUCKET_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
+HOUR_MICROS, ALL_TIME = 3600 * 10**6, -1
+# The subject under which `counts` has the decisions of observe mode a second time.
+NOT_ENFORCED = "not enforced"
 
 DECISIONS = ("allow", "ask", "deny", "not_enforced")
 RUN_BLOCK_SHIFT = 14

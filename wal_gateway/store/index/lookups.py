@@ -98,6 +98,18 @@ class Index(RowCache):
         found = self._select_actions(f"{matching} AND id > ? LIMIT 1", (*parameters, action.id))
         return next(iter(found), None)
 
+    def rejected_twins(self, action: ActionRow) -> list[ActionRow]:
+        """Earlier actions with its arguments, or with other free text, newest first."""
+        found: dict[int, ActionRow] = {}
+        for name in ("fingerprint", "loose_fingerprint"):
+            if (digest := getattr(action, name)) is not None:
+                # A tool without arguments has as many twins as calls, so only the last are read.
+                last = f"SELECT id FROM actions WHERE {name} = ? ORDER BY entry DESC LIMIT 1000"
+                clause = f"WHERE id IN ({last}) AND id < ? AND tool = ? AND phase = 'rejected'"
+                twins = self._select_actions(clause, (digest, action.id, action.tool))
+                found |= {twin.id: twin for twin in twins}
+        return sorted(found.values(), key=lambda twin: -twin.id)
+
     def has_other_wording(self, action: ActionRow, root: str) -> bool:
         """Whether a tree of runs has made this call with another free text as well."""
         clause = (
