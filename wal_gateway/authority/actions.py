@@ -1,5 +1,6 @@
 """Actions as users see them."""
 
+import contextlib
 import datetime
 import json
 from typing import Any, get_args
@@ -11,7 +12,7 @@ from wal_gateway.authority.messages import Value
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy.globs import cached
 from wal_gateway.records import kinds, states, values
-from wal_gateway.store import Transaction, View
+from wal_gateway.store import ArchiveNeeded, Transaction, View
 from wal_gateway.store.index import rows
 from wal_gateway.store.index.rows import ActionRow
 
@@ -43,6 +44,12 @@ class Action:
     # None until it has started; then `unknown`, or how it completed.
     outcome: str | None
     result: Any = attrs.field(repr=False, hash=False)
+    # Of its request for approval, if it needed one. No `approvers` means any operator.
+    rule: str | None = None
+    approvers: tuple[str, ...] = ()
+    expires_at: datetime.datetime | None = attrs.field(default=None, eq=False)
+    # Whether some process was inside its tree of runs when it was read.
+    run_is_open: bool = attrs.field(default=False, eq=False, repr=False)
 
 
 @attrs.define
@@ -114,9 +121,11 @@ class StoredAction:
     summary: Summary
     args: Value | None
     result: Value | None
+    terms: Terms | None = None
+    run_is_open: bool = False
 
     def public(self, args: dict[str, Any], result: Any) -> Action:
-        it = self.summary
+        it, terms = self.summary, self.terms
         return Action(
             it.id,
             it.run_id,
@@ -130,6 +139,10 @@ class StoredAction:
             it.disposition,
             it.outcome,
             result,
+            rule=terms.rule if terms else None,
+            approvers=tuple(terms.approvers if terms else ()),
+            expires_at=datetime.datetime.fromisoformat(terms.expires_at) if terms else None,
+            run_is_open=self.run_is_open,
         )
 
 
@@ -251,4 +264,11 @@ def stored_value(view: View, seq: int | None) -> Value | None:
 def stored_action(view: View, action_id: int, with_values: bool) -> StoredAction:
     row = require_action(view, action_id)
     args, result = (row.id, row.result_seq) if with_values else (None, None)
-    return StoredAction(Summary.of(row), stored_value(view, args), stored_value(view, result))
+    stored = StoredAction(Summary.of(row), stored_value(view, args), stored_value(view, result))
+    stored.run_is_open = view.index.has_open_entry(view.index.run(row.run_id).root)
+    if with_values and row.expires_at is not None and row.decision_seq is not None:
+        with contextlib.suppress(ArchiveNeeded):
+            decided = view.record(row.decision_seq).body
+            assert isinstance(decided, kinds.Decided)
+            stored.terms = Terms.of(view, decided, row.expires_at)
+    return stored

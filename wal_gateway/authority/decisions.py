@@ -200,6 +200,8 @@ class Starter:
             constraints = approvals.constraints(decision.terms, transaction.now)
         if request.abilities.timeout is not None:
             constraints["timeout_seconds"] = request.abilities.timeout
+        if shown := context.policy.settings(request.tool).show:
+            constraints["show"] = [*shown]  # so that notices need no rule files
         decided = kinds.Decided(
             decision.verdict,
             decision.rule,

@@ -29,7 +29,7 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 300
 # Past so many messages in a minute, the rest are folded into summaries.
 FLOOD_MESSAGES = 10
 SUMMARY_SECONDS, URGENT_SUMMARY_SECONDS = 30, 2
-MOST_TRIGGERS = 200
+MOST_TRIGGERS = 100
 # A cursor waits while its consumer owes so many. For a receiver, the backlog becomes a summary.
 MOST_OWED: dict[d.Topic, int] = {"notices": FLOOD_MESSAGES, "requests": 1000, "answers": 1000}
 # How many records are read at a time, and how far a cursor may trail with nothing to deliver.
@@ -72,10 +72,20 @@ def reach(cursor: d.Cursor) -> AccessScope:
     return AccessScope(cursor.root, cursor.principal, principals)
 
 
-def is_unread(view: View, record: Record, among: Sequence[d.Cursor]) -> bool:
-    """Whether a consumer has yet to come to a record that concerns it."""
-    behind = (cursor for cursor in among if cursor.through < record.seq)
-    return any(triggers.of_record(view, each.topic, reach(each), record) for each in behind)
+class Needed:
+    """The records that consumers have yet to read, or to tell of."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._cursors = view, cursors(view)
+        deliveries = _marked(view, d.DELIVERY, d.Owed)
+        self._owed = {Trigger.parse(text) for each in deliveries for text in each.triggers}
+
+    def __contains__(self, record: Record) -> bool:
+        for cursor in self._cursors:
+            trigger = triggers.of_record(self._view, cursor.topic, reach(cursor), record)
+            if trigger and (cursor.through < record.seq or trigger in self._owed):
+                return True
+        return False
 
 
 def plan(
@@ -83,6 +93,8 @@ def plan(
 ) -> Plan:
     is_alive, now = functools.cache(store.is_alive), view.reading().time
     basis, waiting = view.index.mark(d.CURSOR + request.consumer), owed(view, request.consumer)
+    if basis is None and request.topic == "retries":
+        return Plan(None, 0)
     if basis is None:
         principals = None if access.principals is None else [*access.principals]
         cursor = d.Cursor(request.consumer, request.topic, view.last_seq(), access.root)
@@ -200,6 +212,8 @@ def owe(transaction: Transaction, request: Owe) -> None:
     """Record a delivery that its owner is about to make, so that another can if that one fails."""
     trigger = Trigger("requested", request.action_id, 0)
     key, now = str(trigger), transaction.now
+    if transaction.index.mark(d.CURSOR + request.consumer) is None:
+        transaction.append(d.Cursor(request.consumer, "retries", transaction.seq))
     transaction.append(d.Owed(request.consumer, key, [key], now, request.owner))
 
 

@@ -153,7 +153,11 @@ class Authority:
     async def owe(self, request: m.Owe, io_mode: IOMode) -> None:
         from wal_gateway.authority import deliveries
 
-        await self._transact(lambda t: deliveries.owe(t, request), io_mode)
+        def owe(transaction: Transaction) -> None:
+            self._announce(transaction, request.owner)
+            deliveries.owe(transaction, request)
+
+        await self._transact(owe, io_mode)
 
     async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
         from wal_gateway.authority import deliveries

@@ -4,12 +4,15 @@ import contextlib
 import os
 import signal
 import threading
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from wal_gateway.cli import links
 from wal_gateway.cli import options as o
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from wal_gateway.queries.consumers import ConsumerStatus
 
 URLS_HELP = "A webhook, an Apprise URL or env:NAME. [default: $WAL_GATEWAY_NOTIFY]"
 
@@ -56,3 +59,20 @@ def notify(
     ):
         say(f"Notifying {', '.join(each.subscription.name for each in notifier.consumers)}")
         stopping.wait()
+
+
+def print_consumer(it: "ConsumerStatus") -> None:
+    if it.stalled:
+        say(
+            f"No process is delivering to {it.name}, which has waited since {it.waiting_since}. "
+            f"Start one, or run `wal-gateway notify --forget {it.name}`.",
+            colour="red",
+        )
+    elif it.failing:
+        say(
+            f"Deliveries to {it.name} are failing ({it.error}), and will be tried again. It is "
+            f"owed {it.owed}, since {it.waiting_since}.",
+            colour="red",
+        )
+    else:
+        say(f"Deliveries to {it.name} have reached record {it.through:,}, with {it.owed} owed.")

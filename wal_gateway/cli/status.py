@@ -8,6 +8,7 @@ import typer
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.halt import print_halt
+from wal_gateway.cli.notify import print_consumer
 from wal_gateway.cli.output import count, say
 
 if TYPE_CHECKING:
@@ -55,10 +56,13 @@ def _print_status(found: "LogStatus") -> None:
             )
         else:
             say(f"{process} has the log open.")
+    for consumer in found.consumers:
+        print_consumer(consumer)
     for actions, heading in (
         (found.running, "Running:"),
         (found.paused, "Paused, until its framework makes the call again:"),
         (found.awaiting_approval, "Waiting for approval (see `wal-gateway approvals`):"),
+        (found.unused_approvals, "Approved, and not used (make the call again, or resume it):"),
         (found.unknown, "Unknown outcome (`wal-gateway show ID` says what to do):"),
         (found.holding, "Failed, and has held a repeat (`wal-gateway show ID` says what to do):"),
     ):

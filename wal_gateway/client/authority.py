@@ -130,6 +130,17 @@ class RemoteAuthority:
         body |= {"message": request.message} if request.message else {}
         await self._ask(verb, body | ({"overturn": True} if request.overturn else {}), io_mode)
 
+    async def take(self, request: m.Take, io_mode: IOMode) -> m.Taken:
+        if request.topic == "retries" and not self._makes_calls:
+            return m.Taken([], 0)
+        return wire.read(await self._ask("take", wire.to_json(request), io_mode), m.Taken)
+
+    async def owe(self, request: m.Owe, io_mode: IOMode) -> None:
+        await self._ask("owe", wire.to_json(request), io_mode)
+
+    async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
+        await self._ask("attempted", wire.to_json(report), io_mode)
+
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:
         body = {"action_id": action_id, "with_values": with_values}
         return wire.read(self.connection.ask("action", body), StoredAction)

@@ -49,6 +49,10 @@ def forbid() -> None:
     _is_forbidden = True
 
 
+def is_forbidden() -> bool:
+    return _is_forbidden
+
+
 class BackgroundRecovery:
     def __init__(self, runtime: Runtime, every: float) -> None:
         is_number = isinstance(every, int | float) and not isinstance(every, bool)

@@ -17,11 +17,11 @@ from wal_gateway.errors import GatewayError, LogUnavailable, OutcomeUnknown
 from wal_gateway.gateway import call_errors, current, failures, read_tools
 from wal_gateway.gateway.arguments import defaulted
 from wal_gateway.gateway.attempt import Attempt, converted, finish_of
-from wal_gateway.gateway.invoke import Completion, deferral_of, invoke_to_end, is_future
+from wal_gateway.gateway.invoke import Completion, deferral_of, is_future
 from wal_gateway.gateway.runs import Run
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
-from wal_gateway.gateway.tools import Hook, Tool, form_of
+from wal_gateway.gateway.tools import Hook, Tool
 from wal_gateway.io_mode import IOMode
 from wal_gateway.policy.model import ToolSettings
 from wal_gateway.records import kinds, values
@@ -283,15 +283,10 @@ class Call(Attempt):
         polling.pause = min(polling.pause * 1.5, _POLL_SECONDS[1])
 
     async def _announce(self, action_id: int) -> None:
-        notify = self._runtime.on_approval
-        if notify is None:
-            return
-        announce = functools.partial(notify, await self.action(action_id))
-        completion = await invoke_to_end(announce, form_of(notify) == "coroutine", self.io_mode)
-        if not isinstance(completion.error, Exception):
-            completion.unwrap()
-        else:  # the request stands, and `wal-gateway approvals` lists it
-            _log.error("on_approval failed for action %d.", action_id, exc_info=completion.error)
+        if (hook := self._runtime.on_approval) is not None:
+            from wal_gateway.gateway.consumers import announce
+
+            await announce(self.session, hook, await self.action(action_id), self.io_mode)
 
     def _take(self, permit: m.Permit) -> None:
         self.accept(permit)

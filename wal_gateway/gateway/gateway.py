@@ -36,6 +36,7 @@ from wal_gateway.store.location import StrPath, key_file, log_location, pinned
 
 if TYPE_CHECKING:  # imported on first use, as a call needs none of them
     from wal_gateway.gateway.background_recovery import BackgroundRecovery
+    from wal_gateway.gateway.consumers import Consumers
     from wal_gateway.gateway.recovery import Recovery
     from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
     from wal_gateway.observe.metrics import Metrics
@@ -54,6 +55,7 @@ class Gateway:
     """
 
     _background: "BackgroundRecovery | None" = None
+    _consumers: "Consumers | None" = None
 
     def __init__(
         self,
@@ -70,6 +72,9 @@ class Gateway:
         journal: Journal | None = None,
         max_diagnostic_entries: int = 0,
         recover_every: float | None = None,
+        on_answer: Callable[[Action], Any] | None = None,
+        notify: str | Iterable[str] = (),
+        webhook_secret: str | None = None,
     ) -> None:
         one_of("mode", mode, "enforce", "observe")
         if not isinstance(create, bool):
@@ -84,6 +89,7 @@ class Gateway:
             *places, dict(providers or {}), mode, journal, create, lookups=checked_lookups(lookups)
         )
         self._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
+        self._consume(on_answer, notify, webhook_secret)
         if recover_every is not None:
             self._recover_every(recover_every)
 
@@ -98,12 +104,14 @@ class Gateway:
         journal: Journal | None = None,
         max_diagnostic_entries: int = 0,
         recover_every: float | None = None,
+        on_answer: Callable[[Action], Any] | None = None,
     ) -> Self:
         """A gateway whose log service decides and writes. The token bounds what it may do."""
         service = endpoint(url or os.environ.get("WAL_GATEWAY_LOG", ""), token)
         setup = Setup(service, _policies_path(None), None, {}, "enforce", journal)
         gateway = cls.__new__(cls)
         gateway._assemble(setup, approval_wait, on_approval, max_diagnostic_entries)
+        gateway._consume(on_answer)
         if recover_every is not None:
             gateway._recover_every(recover_every)
         return gateway
@@ -130,7 +138,20 @@ class Gateway:
         self._background.start()
         return self._background
 
+    def _consume(
+        self,
+        on_answer: Callable[[Action], Any] | None,
+        notify: str | Iterable[str] = (),
+        webhook_secret: str | None = None,
+    ) -> None:
+        if notify or on_answer is not None or self._runtime.on_approval is not None:
+            from wal_gateway.gateway.consumers import Consumers
+
+            self._consumers = Consumers(self._runtime, on_answer, notify, webhook_secret)
+
     def _close(self, cut_off: bool | None) -> None:
+        if self._consumers is not None:
+            self._consumers.stop()
         if self._background is not None:
             self._background.stop()
         self._runs.opener.close(cut_off=cut_off)

@@ -32,6 +32,8 @@ from wal_gateway.store.location import Location
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from wal_gateway.notify.consumer import Consumer
+
 
 @attrs.frozen
 class Setup:
@@ -69,6 +71,9 @@ class Session:
             raise
         self.outbox = Outbox(self.authority)
         self.closed = False
+        self.on_close: list[Callable[[], None]] = []
+        # It calls `on_approval` again, if that has failed.
+        self.retries: Consumer | None = None
         # Digests of calls that failed before their answer came, which may have been `AlreadyDone`.
         self.unheard: set[bytes] = set()
         self._requests = itertools.count(1)
@@ -111,6 +116,8 @@ class Session:
 
     def _shut_down(self, cut_off: bool) -> None:
         _open.discard(self)
+        for stop in self.on_close:
+            stop()
         self.outbox.stop()
         try:
             run_sync(self.outbox.flush(SYNC))

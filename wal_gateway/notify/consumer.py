@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import queue
 import threading
 import time
@@ -59,6 +60,8 @@ class Consumer:
         self._ledger, self._owner, self.subscription = ledger, owner, subscription
         self._after = 0
         self._conditions_due = 0.0
+        # Once it is stopping: when its owner may close, after which the log must be left alone.
+        self._deadline = math.inf
         # A key leaves only once the log has its report, so that it is never taken up twice.
         self._busy: set[str] = set()
         self._reports: queue.SimpleQueue[m.Attempted] = queue.SimpleQueue()
@@ -68,11 +71,13 @@ class Consumer:
 
     def start(self) -> None:
         """The cursor is made first, so that nothing which happens after this call is missed."""
-        run_sync(self._take(most=0))
+        with contextlib.suppress(GatewayError):  # the thread tries again
+            run_sync(self._take(most=0))
         self._thread.start()
 
-    def stop(self, timeout: float = CLOSING_SECONDS) -> None:
-        self._thread.stop(timeout)
+    def stop(self, deadline: float, *, waits: bool) -> None:
+        self._deadline = deadline
+        self._thread.stop(max(deadline - time.monotonic(), 0) if waits else 0)
 
     def begin(self, key: str) -> None:
         """Note a delivery that the caller makes itself. It calls `end` afterwards."""
@@ -108,7 +113,8 @@ class Consumer:
             else:
                 name = "wal-gateway-delivery"
                 threading.Thread(None, self._attempt, name, (delivery,), daemon=True).start()
-        return 0 if taken.is_behind else min(max(POLL_SECONDS, rest), 2)
+        least = 4 * POLL_SECONDS if self.subscription.topic == "retries" else POLL_SECONDS
+        return 0 if taken.is_behind else min(max(least, rest), 2)
 
     async def _take(self, most: int, *, is_last: bool = False) -> m.Taken:
         it, now = self.subscription, time.monotonic()
@@ -143,14 +149,23 @@ class Consumer:
 
     def _finish(self) -> None:
         """A script that makes a request and exits still tells of it. No hook is begun so late."""
-        deadline = time.monotonic() + CLOSING_SECONDS
         with contextlib.suppress(GatewayError):
-            self._report()
-            while self.subscription.concurrency == 1 and time.monotonic() < deadline:
+            while time.monotonic() < self._deadline:
+                self._report()
+                if self._busy:
+                    time.sleep(0.01)
+                    continue
+                if self.subscription.concurrency > 1:
+                    return
                 taken = run_sync(self._take(1, is_last=True))
                 if not (taken.deliveries or taken.is_behind):
                     return
                 for delivery in taken.deliveries:
                     self._attempt(delivery)
-                if time.monotonic() < deadline:
-                    self._report()
+
+
+def stop_all(consumers: list[Consumer]) -> None:
+    deadline = time.monotonic() + CLOSING_SECONDS
+    for waits in (False, True):
+        for consumer in consumers:
+            consumer.stop(deadline, waits=waits)

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority.actions import Terms, timestamp
+from wal_gateway.authority.approvals import has_lapsed
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.queries.actions import shown_value
 from wal_gateway.records import halt_kinds, kinds
@@ -72,6 +73,8 @@ class Notice:
         """It holds no text that an agent could choose."""
         if self.type == "summary":
             return f"{self.data['count']} notices from wal-gateway"
+        if self.data.get("waiting") is False:
+            return f"Action {self.data['action_id']} asked for approval, and no longer waits"
         return _WORDS[self.type][0].format_map(self.data)
 
     @property
@@ -82,7 +85,7 @@ class Notice:
         lines = [
             f"{name.replace('_', ' ').capitalize()}: {inert(_in_words(value))}"
             for name, value in given.items()
-            if name not in ("action_id", "halt_id", "url")
+            if name not in ("action_id", "halt_id", "url", "waiting")
         ]
         shown = ((name, json.dumps(value, ensure_ascii=False)) for name, value in args.items())
         return lines + [f"Argument {inert(name)}: {inert(value)}" for name, value in shown]
@@ -121,9 +124,12 @@ def _notice(view: View, log_id: str, trigger: Trigger, console_url: str | None) 
     lead = view.reading().lead
     if trigger.action_id:
         action = view.index.action(trigger.action_id)
-        if trigger.kind == "expiring" and action.phase != "awaiting":
+        waits = action.phase == "awaiting" and not has_lapsed(action, view.reading().time)
+        if trigger.kind == "expiring" and not waits:
             return None
         data, at = _of_action(view, action, trigger)
+        if trigger.kind != "stuck":
+            data["waiting"] = waits
         if console_url:
             data["url"] = f"{console_url.rstrip('/')}/actions/{action.id}"
     else:

@@ -2,7 +2,6 @@
 
 import functools
 import hmac
-import time
 from collections.abc import Mapping
 from typing import Protocol, Self
 
@@ -13,7 +12,7 @@ from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.io_mode import IOMode
 from wal_gateway.notify import notices, public_urls
-from wal_gateway.notify.consumer import CLOSING_SECONDS, Consumer, Subscription
+from wal_gateway.notify.consumer import Consumer, Subscription, stop_all
 from wal_gateway.notify.notices import Notice
 from wal_gateway.notify.receivers import Receiver
 from wal_gateway.store import View
@@ -86,11 +85,3 @@ class Notifier:
         triggers = [Trigger.parse(each) for each in delivery.triggers]
         with self._store.read() as view:
             return notices.of_triggers(view, self._store.log_id, triggers, self._console_url)
-
-
-def stop_all(consumers: list[Consumer]) -> None:
-    deadline = time.monotonic() + CLOSING_SECONDS
-    for consumer in consumers:
-        consumer.stop(timeout=0)
-    for consumer in consumers:
-        consumer.stop(max(deadline - time.monotonic(), 0))

@@ -270,6 +270,7 @@ def _settings(entry: Entry) -> ToolSettings:
         entry.texts("labels"),
         entry.get("timeout"),
         secret=entry.texts("secret"),
+        show=entry.texts("show"),
         errors=entry.get("errors", "failed"),
     )
 

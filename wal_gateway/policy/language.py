@@ -185,6 +185,7 @@ _TOOL = Struct(
         "key": Key(_TEMPLATE, "A business key, as a format string over the arguments."),
         "target": Key(_TEMPLATE, "What is acted on, as a format string over the arguments."),
         "secret": Key(_NAMES, "Arguments of which only a digest is kept."),
+        "show": Key(_NAMES, "The only arguments whose values a notice may have."),
         "errors": Key(
             choice("failed", "unknown", "no_effect"),
             "`unknown`: any error may hide an effect. `no_effect`: an error means there was none.",

@@ -64,6 +64,8 @@ class ToolSettings:
     formerly: tuple[str, ...] = ()
     # The tool that lists this name under `formerly:`.
     renamed_to: str | None = None
+    # The arguments whose values a notice may have.
+    show: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     reconcile: Reconcile | None = attrs.field(default=None, kw_only=True)
 
 

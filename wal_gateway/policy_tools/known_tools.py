@@ -115,7 +115,7 @@ class _Covered:
                 break
 
     def check_settings(self, entry: Entry) -> Iterator[Problem]:
-        for name in entry.get("secret", ()):
+        for name in (*entry.get("secret", ()), *entry.get("show", ())):
             yield from self._unknown((name.text,), name.position)
         for name in entry.get("compare", ()):
             for problem in self._unknown((name.text,), name.position):

@@ -43,7 +43,9 @@ def _status(store: Store, view: View, cursor: delivery_kinds.Cursor) -> Consumer
     standing = triggers.standing(view, cursor.topic, deliveries.reach(cursor))
     unread = [view.record(each.number).time for each in standing if each.number > cursor.through]
     idle = [each for each in owed if each.owner is None or not store.is_alive(each.owner)]
-    due = [*unread, *(max(each.since, each.retry_at) for each in idle)]
+    due = [max(each.since, each.retry_at) for each in idle]
+    if len(owed) < deliveries.MOST_OWED.get(cursor.topic, 0):  # or else its cursor waits for those
+        due += unread
     failing = [each for each in owed if each.failures]
     since = min([*unread, *(each.since for each in owed)], default=None)
     return ConsumerStatus(

@@ -6,6 +6,7 @@ from wal_gateway.authority.actions import moment
 from wal_gateway.queries.action_status import GROUPS, Statuses
 from wal_gateway.queries.actions import ActionSummary, summary_fields
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.consumers import ConsumerStatus, consumer_statuses
 from wal_gateway.queries.halts import Halt, halts_in
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Store, View, clock
@@ -47,10 +48,14 @@ class LogStatus:
     stale_policy: bool
     signs_of_loss: list[str]
     halts: list[Halt]
+    unused_approvals: list[ActionSummary]
+    consumers: list[ConsumerStatus]
 
     @property
     def needs_attention(self) -> bool:
-        waiting = self.unknown or self.holding or self.awaiting_approval
+        if any(consumer.needs_attention for consumer in self.consumers):
+            return True
+        waiting = self.unknown or self.holding or self.awaiting_approval or self.unused_approvals
         return bool(waiting or self.stale_policy or self.signs_of_loss or self.halts)
 
 
@@ -66,7 +71,7 @@ def status(store: Store) -> LogStatus:
                 for action, status in statuses.watched
                 if status in members
             ]
-            for name, members in GROUPS.items()
+            for name, members in (GROUPS | {"unused_approvals": ("approved",)}).items()
         }
         owners = [
             Owner(
@@ -91,6 +96,7 @@ def status(store: Store) -> LogStatus:
             stale_policy=statuses.is_policy_stale,
             signs_of_loss=signs_of_loss,
             halts=halts_in(view),
+            consumers=consumer_statuses(store, view),
         )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from wal_gateway.audit.problems import bad_record
 from wal_gateway.audit.scan import decoded
+from wal_gateway.authority.deliveries import Needed
 from wal_gateway.records import kinds
 from wal_gateway.records.record import Record
 from wal_gateway.records.retention_kinds import Archived
@@ -47,7 +48,12 @@ class Eviction:
                 if not rows:
                     return
                 exemptions = Exemptions(view, [row.record for row in rows])
-                reasons = [self._reason(view, exemptions, row) for row in rows]
+                needed = Needed(view)
+                reasons = [
+                    self._reason(view, exemptions, row)
+                    or ("in_use" if row.record in needed else None)
+                    for row in rows
+                ]
             free = [row for row, reason in zip(rows, reasons, strict=True) if reason is None]
             if self._dry_run or not free or self._remove(rows, free, exemptions):
                 self._after = rows[-1].seq

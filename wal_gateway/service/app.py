@@ -27,7 +27,7 @@ from wal_gateway.service.limits import Refused, RequestLimits
 from wal_gateway.service.operations import READERS, Operation
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.rewind_check import Positions
-from wal_gateway.service.routes import calls, events, queries, recovery, tokens
+from wal_gateway.service.routes import calls, consumers, events, queries, recovery, tokens
 from wal_gateway.service.state import Service
 from wal_gateway.service.tokens import BadToken, Role
 from wal_gateway.text import did_you_mean
@@ -49,7 +49,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def all_operations() -> dict[str, Operation]:
-    own = {**calls.OPERATIONS, **recovery.OPERATIONS, **tokens.OPERATIONS}
+    own = {**calls.OPERATIONS, **consumers.OPERATIONS, **recovery.OPERATIONS, **tokens.OPERATIONS}
     reads = queries.operations()
     assert not own.keys() & reads.keys(), own.keys() & reads.keys()
     return {**own, **reads}
