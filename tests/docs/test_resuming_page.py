@@ -13,9 +13,10 @@ from unittest import mock
 import pytest
 from docs.pages import BLOCK, page, run_examples
 from integrations.loops import Model
+from sites import die
 from support import wait_for
 
-from wal_gateway import ApprovalRequired
+from wal_gateway import Applied, ApprovalRequired
 
 pytestmark = pytest.mark.slow
 
@@ -131,6 +132,27 @@ def test_another_worker_wakes_the_conversation(site, load, framework):
     [said] = load.replies
     assert "Refunded A-1." in said and "rejected" in said
     assert site.ledger.entries == ["A-1"]
+
+
+def test_a_graph_whose_worker_was_killed_goes_on_once_its_action_is_settled(site, load):
+    model = langchain_model()
+
+    def refund(order: str) -> str:
+        """Give the money back."""
+        site.ledger.add(order)
+        die()
+
+    def converse():
+        doomed = load("integrations.langchain ", model=model, refund=refund)
+        doomed["talk"]("ticket-42", "Refund my orders.")
+
+    site.policy("rules: [{id: a, allow: refund, when: args.order == 'A-1'}]")
+    site.crash(converse)
+    load("integrations.langchain ", model=model)
+    [lost] = site.operator().actions(state="started_unknown")
+    site.operator().resolve(lost.id, Applied("Found at the bank."))
+    [said] = wait_for(lambda: load.replies, 60)
+    assert "Found at the bank." in said and site.ledger.entries == ["A-1"]
 
 
 @pytest.mark.sites("sqlite", "served")

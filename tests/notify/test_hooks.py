@@ -191,3 +191,14 @@ def test_status_lists_an_approval_until_it_is_used(site, shop, status):
     assert "Approved, and not used" in cli("status", "--log", site.log, expect=1).stdout
     worker.gateway.resume(asked)
     cli("status", "--log", site.log)
+
+
+def test_the_first_of_two_approvals_is_no_answer(site, shop, drained):
+    site.policy("rules: [{id: two, ask: pay, approvals: 2}]")
+    heard = []
+    worker = shop(on_answer=lambda action: heard.append(action.disposition))
+    asked = worker.ask("A-1")
+    worker.gateway.approve(asked, by="olga")
+    worker.gateway.approve(asked, by="fay")
+    wait_for(lambda: heard and drained())
+    assert heard == ["approved"]

@@ -15,6 +15,8 @@ from support import cli, wait_for
 from wal_gateway import ApprovalRequired, Gateway, GatewayError, OutcomeUnknown
 from wal_gateway.notify.notices import inert
 
+ASK = "rules: [{id: all, ask: pay}]\n"
+
 
 def told(receiver, type="approval.requested"):
     return [each["data"]["action_id"] for each in receiver.notices(type)]
@@ -44,9 +46,7 @@ def test_three_workers_announce_each_request_once_and_show_no_value(site, shop, 
 
 
 def test_a_notice_has_the_arguments_that_the_policy_names_and_never_a_secret(site, shop, receiver):
-    site.policy(
-        site.rules.read_text()[11:] + "tools: [{tools: pay, show: [order, card], secret: card}]"
-    )
+    site.policy(ASK + "tools: [{tools: pay, show: [order, card], secret: card}]")
     shop(notify=receiver.url).ask("x" * 5000, card="4242424242")
     [message] = wait_for(lambda: receiver.accepted)
     assert message["data"]["args"]["order"] == "x" * 200 + "…"
@@ -203,7 +203,7 @@ def test_a_receiver_without_a_process_shows_until_it_is_forgotten(site, shop, re
 @pytest.mark.parametrize("format", ["text", "html"])
 def test_an_agents_text_stays_text_in_mail(site, shop, format, caplog):
     caplog.set_level(logging.DEBUG)
-    site.policy(site.rules.read_text()[11:] + "tools: [{tools: pay, show: [order]}]")
+    site.policy(ASK + "tools: [{tools: pay, show: [order]}]")
     attack = "<a href='https://evil.test'>x</a>\r\nRule: none @everyone [y](z) \u202e ann@shop.test"
     with MailServer() as server:
         asked = shop(notify=f"{server.url}&format={format}").ask(attack, "run <b>")

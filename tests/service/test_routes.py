@@ -9,12 +9,13 @@ from services import Replica, issue, require_service
 from sites import Site
 
 AGENT = """settings enter leave add_context admit finish withdraw renew close add_events events_of
-    preview settle verdict mark_reported survey aftermath action action_ids whoami"""
+    preview settle verdict mark_reported survey aftermath action action_ids whoami
+    take owe attempted"""
 OBSERVER = """whoami metrics activity newest_event list_observability_events policy_audit
     console_inbox console_inbox_section console_events console_health verifier_key last_checkpoint
     /metrics /v1/events/stream"""
 CALLERS_ONLY = set(AGENT.split()) - {"survey", "aftermath", "action", "action_ids", "whoami"}
-IN_GRACE = {"finish", "verdict", "withdraw", "renew", "leave", "close"}
+IN_GRACE = {"finish", "verdict", "withdraw", "renew", "leave", "close", "attempted"}
 ORCHESTRATORS_ONLY = {"undo", "standing_writes", "issue_token"}
 NEEDS_NO_TOKEN = {"/healthz", "/readyz", "/openapi.json"}
 SECRET = "what-only-bob-may-see"
