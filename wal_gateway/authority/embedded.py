@@ -168,7 +168,9 @@ class Authority:
         """As `_attend`, for an owner that needs no policy."""
         if self._remote_caller is None:
             self._own.add(owner)
-        self._owners.announce(transaction, owner, self._remote_caller and self._remote_caller.lease)
+            self._owners.announce(transaction, owner)
+        else:
+            self._owners.announce(transaction, owner, self._remote_caller.lease)
 
     # Reading. These block.
 

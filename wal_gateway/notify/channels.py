@@ -50,7 +50,8 @@ class Channel:
             plugin = apprise.Apprise.instantiate(url, asset=asset)
         if plugin is None or not self._apprise.add(plugin):
             raise ValueError
-        self.service = plugin.url(privacy=True).partition(":")[0]
+        scheme = url.partition(":")[0].lower()
+        self.service = "chat" if scheme == "https" else scheme
 
     def send(self, notice: Notice) -> None:
         self.say(notice.title, notice.text, is_urgent=notice.is_urgent)
