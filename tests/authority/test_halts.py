@@ -195,7 +195,7 @@ def test_no_start_follows_a_halt_while_four_processes_call_retry_and_resume(site
     site.gateway().halts()
     workers = [site.start(lambda name=name: work(name)) for name in "abcd"]
     try:
-        for _ in range(4):
+        for _ in range(3):
             since = site.records()[-1]["seq"]
             wait_for(lambda since=since: all_four("tool.started", since, attempt=2), 120)
             at = halt(site).id

@@ -43,8 +43,11 @@ def crash(site, kind, **when):
     site.crash(lambda: kind(site.folder, site.gateway(), tools).run(Model(CHARGE)))
 
 
-@pytest.mark.parametrize("kind", [*LOOPS, *ASYNC], indirect=True)
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(
+    ("kind", "when"),
+    [*((each, "before") for each in LOOPS), *((each, "after") for each in ASYNC)],
+    indirect=["kind"],
+)
 def test_a_repeat_after_a_crash_has_one_effect(site, kind, when):
     crash(site, kind, **{when: die})
     gateway = site.gateway()

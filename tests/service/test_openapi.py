@@ -92,6 +92,8 @@ def changes(site):
     return {
         "hold": [{"run_id": "ticket-1"}],
         "checkpoint": [{}],
+        "halt": [{"reason": "looping", "tool": "none"}],
+        "lift_halt": [{}],
         "approve": [{"action_id": site.actions["transfer"]}],
         "reject": [{"action_id": site.actions["transfer"]}],
         "resolve": [{"action_id": site.actions["broken"], "applied": False}],

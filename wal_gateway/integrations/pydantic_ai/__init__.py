@@ -3,7 +3,7 @@
 from wal_gateway.integrations.extras import needs_extra
 
 _PRIVATE_NAMES = {
-    "pydantic_ai:Agent": "_output_schema _output_validators",
+    "pydantic_ai:Agent": "_output_schema _output_validators _function_toolset _user_toolsets",
     "pydantic_ai:RunContext": "_answered_by _enclosing_runs _live_output_submitter",
     "pydantic_ai.capabilities:AbstractCapability": "_handles_deferred_tool_calls",
     "pydantic_ai.tool_manager:ToolManager": "for_run_step",
