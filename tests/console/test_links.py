@@ -1,19 +1,17 @@
 """Approval links, from the mail to the answer, under `notify` and under `serve`."""
 
-import json
 import logging
 import os
 import re
 import signal
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
 from console.visiting import words
-from mailboxes import Mailboxes, free_port
+from mailboxes import Mailboxes
+from receivers import SECRET, WebhookReceiver, free_port
 from services import Replica, require_service
 from sites import in_child, status_of
 from support import cli, wait_for
@@ -180,21 +178,12 @@ def test_serve_has_a_listener_for_links_that_has_none_of_its_other_routes(site, 
 def test_a_link_goes_to_its_approver_alone_and_into_no_log_webhook_or_channel(
     site, office, monkeypatch
 ):
-    hooks = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            hooks.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response_only(204)
-            self.end_headers()
-
-    server = site.cleanup.enter_context(HTTPServer(("127.0.0.1", 0), Receiver))
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    site.cleanup.callback(server.shutdown)
-    monkeypatch.setenv("WAL_GATEWAY_WEBHOOK_SECRET", "whsec_" + "A" * 32)
+    server = site.cleanup.enter_context(WebhookReceiver())
+    hooks = server.accepted
+    monkeypatch.setenv("WAL_GATEWAY_WEBHOOK_SECRET", SECRET)
     office.mail.refused.add(GUS)
     office.notify(
-        f"http://127.0.0.1:{server.server_port}/",
+        server.url,
         f"{office.mail.url}&to=team@shop.test",
         "--console-url=https://gateway.shop.test/console/",
     )

@@ -35,6 +35,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
         pytest.param("docs/facts.md", marks=pytest.mark.extended),
         pytest.param("docs/unattended.md", marks=pytest.mark.extended),
         pytest.param("docs/approvals.md", marks=pytest.mark.extended),
+        pytest.param("docs/approvers.md", marks=pytest.mark.extended),
         pytest.param("docs/policy-tools.md", marks=pytest.mark.extended),
         pytest.param("docs/events.md", marks=pytest.mark.extended),
         pytest.param("docs/metrics.md", marks=pytest.mark.extended),

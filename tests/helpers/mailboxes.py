@@ -10,11 +10,6 @@ from aiosmtpd.controller import Controller
 from support import wait_for
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @attrs.frozen
 class Mail:
     recipients: list[str]
