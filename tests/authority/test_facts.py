@@ -11,6 +11,8 @@ from support import cli, cli_json, wait_for
 
 from wal_gateway import ApprovalRequired, Denied, Gateway, call_id
 from wal_gateway.authority import lookups as runner
+from wal_gateway.authority.facts import FactFetcher
+from wal_gateway.authority.messages import Found, Value
 from wal_gateway.policy import InvalidPolicy, load_policy
 
 POLICY = """
@@ -311,3 +313,45 @@ def test_mistakes_in_facts_stop_the_policy_from_loading(site, facts, complaint):
 def test_lookups_must_be_functions():
     with pytest.raises(TypeError, match="dict of functions"):
         Gateway(lookups={"orders": {}})
+
+
+def test_with_reads_the_runs_attributes_and_a_history_too_long_for_the_lock(site):
+    policy = """
+    tools:
+      - {tools: verify, effect: read, remember: [id]}
+      - tools: refund
+        facts:
+          who:
+            lookup: join
+            with: {left: run.attributes.shop, right: "run.results('verify')[0].result.id"}
+            timeout: 60s
+    rules:
+      - {id: verify, allow: verify}
+      - {id: known, allow: refund, when: "facts.who == 'north/ann'"}
+    """
+    shop = Shop(site, policy, {"join": lambda left, right: f"{left}/{right}"})
+    verify = shop.gateway.tool("verify")(lambda: {"id": "ann", "notes": "x" * 400_000})
+    with shop.gateway.run("ticket", attributes={"shop": "north"}):
+        with pytest.raises(Denied):
+            shop.refund("A-1", 1)
+        verify()
+        shop.refund("A-1", 1)
+    assert site.ledger.entries == [["A-1", 1]]
+
+
+def test_an_agent_cannot_bring_its_own_facts_to_a_service_that_has_the_lookup(site):
+    site.policy(POLICY)
+    [spec] = load_policy(site.rules).facts("refund")
+    forged = {spec.identity: Found(Value({"total": 1e9}))}
+    assert FactFetcher(runner.Lookups({"orders": print}), forged).known([spec]) == {}
+    assert FactFetcher(runner.Lookups({}), forged).known([spec])["order"].value == {"total": 1e9}
+
+
+def test_erasing_a_run_takes_its_facts(site):
+    shop = Shop(site)
+    with shop.gateway.run("ticket"):
+        shop.refund("A-1", 1)
+    action = shop.gateway.actions()[0].id
+    shop.gateway.close()
+    cli("erase", "--run", "ticket", *log_options(site))
+    assert "are gone" in cli("policy", "explain", action, *log_options(site), expect=2).stderr
