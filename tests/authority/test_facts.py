@@ -355,3 +355,17 @@ def test_erasing_a_run_takes_its_facts(site):
     shop.gateway.close()
     cli("erase", "--run", "ticket", *log_options(site))
     assert "are gone" in cli("policy", "explain", action, *log_options(site), expect=2).stderr
+
+
+@pytest.mark.parametrize("amount", [20, 150])
+def test_a_remote_secret_costs_no_second_lookup(site, amount):
+    credential = "credentials: [{id: pay, tools: refund, identity: me, secret: {provider: vault}}]"
+    shop = Shop(site, POLICY + credential, providers={"vault": lambda: "made-up"})
+    if amount > 100:
+        with pytest.raises(ApprovalRequired) as asked:
+            shop.refund("A-1", amount)
+        site.operator().approve(asked.value.action_id, by="olga")
+    shop.refund("A-1", amount)
+    assert len(shop.asked) == 1 + (amount > 100)
+    assert site.ledger.entries == [["A-1", amount]]
+    assert len(site.records("policy.decision")) == len(shop.asked)

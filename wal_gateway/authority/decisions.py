@@ -1,6 +1,7 @@
 """From a call to its start mark: the intent, the decision, the limits and the credential."""
 
 import contextlib
+import json
 import os
 import uuid
 from collections.abc import Sequence
@@ -189,8 +190,12 @@ class Starter:
         if action.phase != "allowed":
             return False
         earlier = approvals.asked(self.context.transaction, action)
-        if self.context.policy.facts(self.call.request.tool):  # they may have been fetched again
-            return False
+        if self.context.policy.facts(self.call.request.tool):
+            # A request that was sent again has fetched them again.
+            transaction = self.context.transaction
+            stored = json.loads(transaction.payload(action.decision_seq or 0) or b"{}")
+            if stored.get("facts") != json.loads(self._facts).get("facts"):
+                return False
         return earlier.policy_digest == self.context.policy.digest
 
     def _record(self, action: ActionRow, decision: Decision, approver: str | None = None) -> None:

@@ -1,6 +1,5 @@
 """From each `facts:` in the files to its specs, with what is wrong in and between them."""
 
-import graphlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -52,6 +51,8 @@ def check_names(contents: Contents, problems: Problems) -> None:
     """Facts that wait for each other, and those that a test gives to a tool that has none such."""
     for entry in contents.entries["tools"]:
         for glob in entry.texts("tools") if "facts" in entry else ():
+            import graphlib
+
             needs = {spec.name: spec.needs for spec in contents.tools.facts(glob)}
             try:
                 graphlib.TopologicalSorter(needs).prepare()
