@@ -14,6 +14,7 @@ CALL = {"tool": "t", "args": {}, "principal": "p", "target": "x", "effect": "rea
 EVERY_KEY = {
     "version": 1,
     "default": "ask",
+    "data": {"inline": ["x", 1]},
     "rules": [
         {
             "id": "r",
@@ -89,3 +90,11 @@ def test_the_schema_and_the_loader_agree_on_every_small_change(section):
             verdicts.add(loads(data))
             assert VALIDATOR.is_valid(data) == loads(data), (path, replacement)
     assert verdicts == {True, False}
+
+
+def test_the_schema_knows_data_files_and_the_expressions_of_limits():
+    limit = {"id": "l", "tools": "t", "max": "facts.order.total", "by": ["run", "args.id"]}
+    assert VALIDATOR.is_valid({"limits": [limit], "data": {"x": {"file": "a.csv", "key": "id"}}})
+    assert not VALIDATOR.is_valid({"limits": [{**limit, "by": "user"}]})
+    assert not VALIDATOR.is_valid({"data": {"x": {"file": "a.csv", "colum": "id"}}})
+    assert not VALIDATOR.is_valid({"data": {"x": {"file": "../a.csv"}}})

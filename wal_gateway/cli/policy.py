@@ -198,6 +198,14 @@ def _print_explanation(found: "DecisionDetail", if_unnamed: str) -> None:
         say(f"facts.{fact.name} {told}"[:_MAX_FACT_CHARACTERS])
     for note in found.history or ():
         say(note)
+    for name, sought in found.facts.get("data", {}).items():
+        for value, is_there in sought.items():
+            say(f"{name} {'has' if is_there else 'does not have'} {value}")
+    for limit, buckets in found.facts.get("buckets", {}).items():
+        most = found.facts.get("max", {}).get(limit)
+        for value, bucket in buckets.items():
+            used = found.facts["used"][limit][bucket]
+            say(f"{limit} had counted {used}{f' of {most}' if most else ''} for {value}")
     if not found.findings:
         say(f"No rule or limit names this tool. {if_unnamed}")
         return

@@ -1,6 +1,6 @@
 """From the entries of the files to rules, limits and settings, with what is wrong between them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wal_gateway.policy import fact_builder, language, reconcile_builder, templates
@@ -20,19 +20,20 @@ from wal_gateway.text import did_you_mean
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.compiler import Gives
-    from wal_gateway.policy.conditions.expression import Expression
+    from wal_gateway.policy.data.values import DataValue
 
 T = TypeVar("T")
 
-_GIVES: dict[str, "Gives"] = {"when": "boolean", "sum": "number", "max": "number", "by": "bucket"}
 _LISTS = ("rules", "limits", "tools", "credentials", "people", "tests")
 
 
 class Builder:
     """Goes on past every problem, so what it builds is of use only if there was none."""
 
-    def __init__(self, base_dir: str, problems: Problems) -> None:
-        self._base_dir, self._problems = base_dir, problems
+    def __init__(
+        self, base_dir: str, data: Mapping[str, "DataValue | None"], problems: Problems
+    ) -> None:
+        self._base_dir, self._data, self._problems = base_dir, data, problems
 
     def build(self, files: Sequence[Entry]) -> Contents:
         entries = {key: tuple(e for file in files for e in file.get(key, ())) for key in _LISTS}
@@ -51,6 +52,7 @@ class Builder:
             self._tools(entries["tools"]),
             self._claims("credential", credentials),
             entries,
+            tuple(name for file in files for name, _ in file.get("data", ())),
         )
         if not self._problems:  # else the rule may be in a part that could not be read
             self._check_tested_rules(contents)
@@ -88,7 +90,7 @@ class Builder:
         verb: Any = next((verb for verb in language.VERBS if verb in entry), None)
         broad = verb != "allow"
         arguments = [self._argument_test(*pair, broad=broad) for pair in entry.get("args", ())]
-        when = self._expression(entry, "when")
+        when = self._compiled(entry.get("when"), "boolean", broad=broad)
         if verb is None:
             return None
         message = " ".join((entry.text("message") or "").split())
@@ -106,9 +108,9 @@ class Builder:
         )
 
     def _limit(self, entry: Entry) -> Limit | None:
-        verb, amount = entry.get("then", "deny"), self._expression(entry, "sum")
-        most = self._compiled(entry.get("max"), "max")
-        parts = tuple(self._compiled(part, "by") for part in entry.get("by", ("all",)))
+        verb, amount = entry.get("then", "deny"), self._compiled(entry.get("sum"), "number")
+        most = self._compiled(entry.get("max"), "number")
+        parts = tuple(self._compiled(part, "bucket") for part in entry.get("by", ("all",)))
         if not entry.sound:
             return None
         return Limit(
@@ -146,11 +148,7 @@ class Builder:
         for key, is_broad in ((kind, broad), ("except", not broad)):
             for pattern in entry.get(key, ()):
                 if why := matchers.check_pattern(kind, pattern.text, broad=is_broad):
-                    message, _, remedy = why.rstrip(".").partition("; ")
-                    remedy = remedy or f"correct this `{kind}` pattern"
-                    self._problems.add(
-                        pattern.position, message, f"{remedy[0].upper()}{remedy[1:]}."
-                    )
+                    self._problems.add(pattern.position, *matchers.explained(kind, why))
         if len(self._problems) > known or not entry.sound:
             return None
         matcher = matchers.compile_matcher(
@@ -159,19 +157,18 @@ class Builder:
         paths = tuple(tuple(name.strip().split(".")) for name in names.text.split("|"))
         return ArgumentTest(paths, kind, matcher, names.position)
 
-    def _expression(self, entry: Entry, key: str) -> "Expression | None":
-        expression: Expression | None = self._compiled(entry.get(key), key)
-        return expression
-
-    def _compiled(self, source: Any, key: str) -> Any:
+    def _compiled(self, source: Any, gives: "Gives", *, broad: bool | None = None) -> Any:
         """An expression for what was read as text. Any other value stays as it is."""
         if not isinstance(source, Scalar):
             return source
-        from wal_gateway.policy.conditions.compiler import BadExpression
+        from wal_gateway.policy.conditions.callbacks import Scope
+        from wal_gateway.policy.conditions.compiler import AlreadyReported, BadExpression
         from wal_gateway.policy.conditions.expression import compiled
 
         try:
-            return compiled(source.text, _GIVES[key])
+            return compiled(source.text, gives, Scope(self._data, self._base_dir, broad))
+        except AlreadyReported:
+            return None
         except BadExpression as bad:
             self._problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
             return None
@@ -195,7 +192,7 @@ class Builder:
             result_fields=ResultFields((e.texts("tools"), _result_fields(e)) for e in entries),
             facts={
                 name: self._claims(f"fact `{name}`", specs)
-                for name, specs in fact_builder.specs_in(entries, self._problems).items()
+                for name, specs in fact_builder.specs_in(entries, self._compiled).items()
             },
         )
 

@@ -84,6 +84,10 @@ class Unevaluable(Exception):
     """A rule cannot be evaluated for a call. The message says why, and holds no values."""
 
 
+class Unreadable(Unevaluable):
+    """A condition holds only if a command line that cannot be read is taken to match."""
+
+
 def _order(problem: Problem) -> tuple[str, int, int, str, str]:
     """As the classes compare, and many times faster."""
     at = problem.position

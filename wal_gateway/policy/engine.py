@@ -1,7 +1,7 @@
 """A loaded policy."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -18,6 +18,8 @@ from wal_gateway.policy.sources import digest_of
 from wal_gateway.policy.tools import Claims, Tools
 
 if TYPE_CHECKING:
+    from wal_gateway.policy.conditions.matcher_calls import MatcherCall
+    from wal_gateway.policy.document import Scalar
     from wal_gateway.policy.shapes import Entry
 
 _CACHED_TOOLS = 4096
@@ -33,6 +35,8 @@ class Contents:
     tools: Tools
     credentials: Claims[model.CredentialSpec]
     entries: Mapping[str, tuple["Entry", ...]]
+    # The names under `data:`. The expressions that read a value hold it.
+    data_names: tuple["Scalar", ...] = ()
 
 
 @attrs.frozen
@@ -63,15 +67,23 @@ class _ForTool:
     rule_set: RuleSet
     settings: model.ToolSettings
     credential: model.CredentialSpec | None
-    path_tests: tuple[ArgumentTest, ...]
+    path_tests: tuple["ArgumentTest | MatcherCall", ...]
     facts: tuple[FactSpec, ...]
 
 
 class Policy:
     """It never changes, and threads may share it."""
 
-    def __init__(self, sources: tuple[Source, ...], base_dir: str, contents: Contents) -> None:
+    def __init__(
+        self,
+        sources: tuple[Source, ...],
+        base_dir: str,
+        contents: Contents,
+        data_files: Collection[str] = (),
+    ) -> None:
         self.sources, self.base_dir, self.contents = sources, base_dir, contents
+        # By name. Unlike data files, these are small enough to show.
+        self.rule_texts = {each.name: each.text for each in sources if each.name not in data_files}
         self.digest = digest_of(sources)
         self.result_fields = contents.tools.result_fields
         self._rules = GlobIndex((rule.tools, rule) for rule in contents.rules)
@@ -152,11 +164,17 @@ class Policy:
         denies, asks, allows = (
             tuple(rule for rule in rules if rule.verb == verb) for verb in ("deny", "ask", "allow")
         )
+        limits = self._limits.find(tool)
+        expressions = [rule.when for rule in rules if rule.when]
+        expressions += [each for limit in limits for each, _ in limit.expressions]
+        expressions += [e for spec in contents.tools.facts(tool) for e in spec.inputs.values()]
+        tests: list[ArgumentTest | MatcherCall] = [t for rule in rules for t in rule.arguments]
+        tests += [call for each in expressions for call in each.matcher_calls]
         return _ForTool(
-            RuleSet(denies, asks, allows, self._limits.find(tool), contents.default),
+            RuleSet(denies, asks, allows, limits, contents.default),
             contents.tools.settings(tool),
             contents.credentials.of(tool),
-            tuple(test for rule in rules for test in rule.arguments if test.kind == "path"),
+            tuple(test for test in tests if test.kind == "path"),
             contents.tools.facts(tool),
         )
 

@@ -1,6 +1,6 @@
 """From each `facts:` in the files to its specs, with what is wrong in and between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from wal_gateway.policy.diagnostics import Problems
@@ -11,18 +11,22 @@ from wal_gateway.policy.shapes import Entry
 from wal_gateway.text import did_you_mean, listed
 
 if TYPE_CHECKING:
+    from wal_gateway.policy.conditions.compiler import Gives
     from wal_gateway.policy.conditions.expression import Expression
+
+# Gives None once it has reported a problem.
+_Compile = Callable[[Scalar, "Gives"], "Expression | None"]
 
 
 def specs_in(
-    entries: Sequence[Entry], problems: Problems
+    entries: Sequence[Entry], compiled: _Compile
 ) -> dict[str, list[tuple[Entry, FactSpec]]]:
     """By name, each fact's specs, with the entries of `tools:` that give them."""
     found: dict[str, list[tuple[Entry, FactSpec]]] = {}
     for entry in entries:
         for name, fact in entry.get("facts", ()):
             if fact.sound:
-                found.setdefault(name.text, []).append((entry, _spec(name.text, fact, problems)))
+                found.setdefault(name.text, []).append((entry, _spec(name.text, fact, compiled)))
     return dict(sorted(found.items()))
 
 
@@ -32,16 +36,9 @@ def sources_of(fact: Entry) -> dict[str, Scalar]:
     return {"": given} if isinstance(given, Scalar) else {k.text: v for k, v in given}
 
 
-def _spec(name: str, fact: Entry, problems: Problems) -> FactSpec:
-    from wal_gateway.policy.conditions.compiler import BadExpression
-    from wal_gateway.policy.conditions.expression import compiled
-
-    inputs: dict[str, Expression] = {}
-    for keyword, source in sources_of(fact).items():
-        try:
-            inputs[keyword] = compiled(source.text, "any")
-        except BadExpression as bad:
-            problems.add(source.position_of(bad.offset), bad.message, bad.suggestion)
+def _spec(name: str, fact: Entry, compiled: _Compile) -> FactSpec:
+    given = {keyword: compiled(source, "any") for keyword, source in sources_of(fact).items()}
+    inputs = {keyword: each for keyword, each in given.items() if each is not None}
     sources = tuple(sorted((keyword, each.source) for keyword, each in inputs.items()))
     timeout = fact.get("timeout", DEFAULT_TIMEOUT_SECONDS)
     return FactSpec(name, fact["lookup"].text, sources, inputs, timeout)

@@ -16,6 +16,7 @@ from wal_gateway.policy.result_fields import ResultFields, Success
 T = TypeVar("T")
 
 MAX_RESULTS = 1000
+_NOTED_SEARCHES = 20
 ATTRIBUTES_GONE = "were erased, or their archive is out of reach"
 RESULT_GONE = "a result that it reads was erased, or its archive is out of reach"
 NOT_REMEMBERED = (
@@ -102,6 +103,12 @@ class Facts:
 
     def root_run(self) -> str:
         return str(self.read.setdefault("root_run", self._history.root_run()))
+
+    def note_search(self, name: str, value: object, is_there: bool) -> None:
+        """Only to explain the decision: the policy holds the data, so it can be searched again."""
+        sought = self.read.setdefault("data", {}).setdefault(name, {})
+        if len(sought) < _NOTED_SEARCHES:
+            sought[_shortened(str(value))] = is_there
 
     def bucket(self, limit: str, value: str) -> str:
         bucket = self._history.bucket(limit, value)

@@ -1,6 +1,7 @@
 """Every key of a rule file. The loader and the JSON Schema for editors both come from here."""
 
 from wal_gateway.policy import buckets, result_fields, shapes
+from wal_gateway.policy.data.declarations import Declaration
 from wal_gateway.policy.shapes import Data, Key, ListOf, MapOf, Schema, Shape, Struct, choice, text
 
 VERBS = ("allow", "ask", "deny")
@@ -286,6 +287,14 @@ FILE = Struct(
         "version": Key(choice(1), "The version of the format."),
         "default": Key(
             choice("deny", "ask", remedy=_ALLOW_ALL), "What happens when no rule matches."
+        ),
+        "data": Key(
+            MapOf(
+                "names with values, such as `payees: [a, b]` or `payees: {file: payees.json}`",
+                text("a name", r"^[A-Za-z_][A-Za-z0-9_]*$", "Use letters, digits and `_`."),
+                Declaration(),
+            ),
+            "Named values, which conditions read as `data.NAME`.",
         ),
         "rules": Key(ListOf(_RULE), "Any matching deny wins, then ask, then allow."),
         "limits": Key(ListOf(_LIMIT), "Ceilings on counts and sums."),

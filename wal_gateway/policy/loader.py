@@ -1,6 +1,5 @@
 """From rule files to a policy: all of it, or one error that lists every problem."""
 
-import functools
 import json
 import os
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from wal_gateway.errors import PolicyError
 from wal_gateway.policy.diagnostics import InvalidPolicy, Problems
 from wal_gateway.policy.engine import Policy
 from wal_gateway.policy.model import Source
-from wal_gateway.policy.sources import normalised, read_sources
+from wal_gateway.policy.sources import data_files_of, normalised, read_sources
 
 
 def load_policy(path: str | os.PathLike[str], base_dir: str | None = None) -> Policy:
@@ -32,18 +31,24 @@ def compile_policy(
     sources, problems = normalised(sources), Problems()
     if not sources:
         raise PolicyError("A policy needs at least one rule file.")
-    is_one_file = [source.name for source in sources] == [os.path.basename(origin)]
+    data_files = data_files_of(sources)
+    rules = [source for source in sources if source.name not in data_files]
+    is_one_file = [source.name for source in rules] == [os.path.basename(origin)]
     folder = os.path.dirname(origin) if is_one_file else origin
-    parsers = (document.Parser(os.path.join(folder, s.name), s.text, problems) for s in sources)
+    parsers = (document.Parser(os.path.join(folder, s.name), s.text, problems) for s in rules)
     nodes = [parser.document() for parser in parsers]
     for node in () if is_recorded else nodes:
         yaml_pitfalls.report(node, problems)
-    files = [language.FILE.read(node, "", problems) for node in nodes]
-    assembler = builder.Builder(os.fspath(base_dir), problems)
-    contents = assembler.build([file for file in files if file is not None])
+    read = (language.FILE.read(node, "", problems) for node in nodes)
+    files, data = [file for file in read if file is not None], {}
+    if any("data" in file for file in files):
+        from wal_gateway.policy.data import loading
+
+        data = loading.load(files, {s.name: s for s in sources}, folder, problems)
+    contents = builder.Builder(os.fspath(base_dir), data, problems).build(files)
     if problems:
         raise InvalidPolicy(problems)
-    return Policy(sources, os.fspath(base_dir), contents)
+    return Policy(sources, os.fspath(base_dir), contents, data_files)
 
 
 def policy_text(policy: Policy) -> bytes:
@@ -58,8 +63,3 @@ def compile_stored(text: bytes, base_dir: str | None = None) -> Policy:
     sources = [Source(**source) for source in stored["sources"]]
     base_dir = stored["base_dir"] if base_dir is None else base_dir
     return compile_policy(sources, base_dir=base_dir, is_recorded=True)
-
-
-# For reading a stored policy's rules and limits. Deciding again compiles afresh, as the links in
-# path patterns may have changed.
-compile_stored_cached = functools.lru_cache(maxsize=8)(compile_stored)

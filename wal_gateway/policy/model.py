@@ -30,7 +30,7 @@ class MatchResult(enum.Enum):
 
 @attrs.frozen
 class Source:
-    """One rule file. `name` is its path below the policy folder."""
+    """One rule file or data file. `name` is its path below the policy folder."""
 
     name: str
     text: str

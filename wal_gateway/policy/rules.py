@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from wal_gateway.policy.diagnostics import Position, Unevaluable
+from wal_gateway.policy.diagnostics import Position, Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import Facts
@@ -52,7 +52,7 @@ class ArgumentTest:
         return "|".join(".".join(path) for path in self.paths)
 
     def values(self, args: Mapping[str, Any]) -> list[Any]:
-        return [value for path in self.paths for value in _below(args, path) if value is not None]
+        return values_at(args, self.paths)
 
     def test(self, call: PolicyInput, *, broad: bool) -> RuleResult:
         part, given = f"args.{self.name}", self.values(call.args)
@@ -86,6 +86,10 @@ class ArgumentTest:
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")
 _ALL: tuple[Status, ...] = ("unmatched", "unreadable", "unevaluable", "matched")
+
+
+def values_at(args: Mapping[str, Any], paths: Iterable[tuple[str, ...]]) -> list[Any]:
+    return [value for path in paths for value in _below(args, path) if value is not None]
 
 
 def _below(value: Any, path: tuple[str, ...]) -> Iterator[Any]:
@@ -138,6 +142,8 @@ class Rule:
                 return so_far
         try:
             return so_far if self.when is None or self.when.holds(call, facts) else _FALSE
+        except Unreadable as error:
+            return _both(so_far, RuleResult("unreadable", "when", str(error)))
         except Unevaluable as error:
             cause = str(error)
             if self.when and self.when.fact_names and not re.match(r"args\b|facts\b", cause):

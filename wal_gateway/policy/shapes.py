@@ -209,7 +209,7 @@ class Data:
     def read(self, node: Node, name: str, problems: Problems) -> Any:
         if not isinstance(node, Pairs):
             return _mismatch(node, name, "a mapping, such as `{amount: 250}`", problems)
-        return _data(node)
+        return value_of(node)
 
     def schema(self) -> Schema:
         return {"type": "object"}
@@ -219,7 +219,7 @@ class AnyData:
     """Any value, typed as JSON would type it. It is read into a tuple of one, as it may be null."""
 
     def read(self, node: Node, name: str, problems: Problems) -> Any:
-        return (_data(node),)
+        return (value_of(node),)
 
     def schema(self) -> Schema:
         return {}
@@ -312,11 +312,11 @@ DURATION = Value("a duration", {"type": "string", "pattern": durations.PATTERN},
 AMOUNT = Value("a number", {"type": "number", "minimum": 0}, _amount)
 
 
-def _data(node: Node) -> Any:
+def value_of(node: Node) -> Any:
     if isinstance(node, Pairs):
-        return {key.text: _data(value) for key, value in node.pairs}
+        return {key.text: value_of(value) for key, value in node.pairs}
     if isinstance(node, Items):
-        return [_data(item) for item in node.items]
+        return [value_of(item) for item in node.items]
     if isinstance(node, Refused) or node.is_null:
         return None
     if node.style is not None:

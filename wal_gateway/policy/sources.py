@@ -1,9 +1,10 @@
-"""Finding and reading rule files."""
+"""Finding and reading rule files, and the data files that they name."""
 
 import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from wal_gateway.policy.model import Source
 from wal_gateway.text import visible
 
 MAX_BYTES = 4 * 1024 * 1024
+MAX_DATA_BYTES = 16 * 1024 * 1024
 MAX_FOLDER_ENTRIES = 10_000
+DATA_FOLDER = "data/"
 
 _SUFFIXES = (".yaml", ".yml")
 _REMEDY = "Correct the path, or run `wal-gateway init` to write a first policy."
@@ -31,30 +34,65 @@ _RULES = re.compile(
     r"(?:\s|#.*|---|```\w*|version: *1|default: *\w+)*+(?:rules|limits|tools|credentials):"
     r"""|\s*\{(?s:.*?)\b(?:rules|limits|tools|credentials)["']?\s*:\s*\["""
 )
+_NAMES_A_FILE = re.compile(r"""\.(csv|json|ya?ml)\b""", re.IGNORECASE)
+_SECTION = re.compile(
+    r"""(^|[{,])\s*["']?(version|default|rules|limits|tools|credentials|tests|data)["']?\s*:""",
+    re.M,
+)
+# A file's times are coarse, so one that was changed so lately may change again unnoticed.
+_SETTLED_SECONDS = 3
+
+# Each data file as it was last read, and its state then. Rules are polled, and lists are large.
+_data_read: dict[Path, tuple[object, Source]] = {}
 
 
 def read_sources(path: Path) -> tuple[Source, ...]:
-    """The rule file at `path`, or those in that folder and its sub-folders, in order of name."""
+    """The rule file at `path`, or those in that folder and its sub-folders, in order of name.
+
+    Of the `data` folder, only the files that the rules name are taken as data. It may hold
+    anything else, and all that is read here goes into the log.
+    """
     try:
         if not path.exists():
             raise PolicyError(f"There is no policy at {_shown(path)}. {_REMEDY}")
         if not path.is_dir():
-            return _read_all({path.name: path})
+            rules = _read_all({path.name: path})
+            return _in_order(*rules, *_read_data(path.parent, data_files_of(rules)))
         files = {file.relative_to(path).as_posix(): file for file in _rule_files(path)}
-        if not files:
+        inside = {name: files.pop(name) for name in [*files] if name.startswith(DATA_FOLDER)}
+        rules = _read_all(files)
+        named = data_files_of(rules)
+        if more := {n: file for n, file in inside.items() if n not in named and _has_rules(file)}:
+            rules = _read_all(files | more)
+        if not rules:
             raise PolicyError(f"The folder {_shown(path)} holds no .yaml or .yml file. {_REMEDY}")
-        return _read_all(files)
+        return _in_order(*rules, *_read_data(path, named))
     except OSError as error:
         raise PolicyError(
             f"The policy cannot be read: {_shown(error.filename or path)}: {error.strerror}."
         ) from None
 
 
+def data_files_of(sources: Iterable[Source]) -> set[str]:
+    """The names of the data files that these rule files need."""
+    texts = [each.text for each in sources if not each.name.startswith(DATA_FOLDER)]
+    texts = [text for text in texts if "data" in text and _NAMES_A_FILE.search(text)]
+    if not texts:
+        return set()
+    from wal_gateway.policy.data.declarations import files_named_in
+
+    return {name for text in texts for name in files_named_in(text)}
+
+
+def _in_order(*sources: Source) -> tuple[Source, ...]:
+    return tuple(sorted(sources, key=lambda source: source.name))
+
+
 def normalised(sources: Iterable[Source]) -> tuple[Source, ...]:
     """In order of name, without a byte order mark, and with line feeds."""
     return tuple(
         Source(each.name, re.sub("\r\n?", "\n", each.text.removeprefix("\ufeff")))
-        for each in sorted(sources, key=lambda source: source.name)
+        for each in _in_order(*sources)
     )
 
 
@@ -82,12 +120,16 @@ def _rule_files(root: Path) -> Iterator[Path]:
                 folders.append(entry)
             elif entry.name.lower().endswith(_SUFFIXES):
                 yield entry
-            elif _is_misnamed(entry):
+            elif not _could_be_data(entry, root) and _is_misnamed(entry):
                 raise PolicyError(
                     f"{_shown(entry)} looks like a rule file, but only names that end in .yaml or "
                     ".yml load, so its rules would be missing. Rename it, or move it out of the "
                     "folder."
                 )
+
+
+def _could_be_data(file: Path, root: Path) -> bool:
+    return file.suffix.lower() in (".json", ".csv") and file.is_relative_to(root / DATA_FOLDER)
 
 
 def _is_misnamed(file: Path) -> bool:
@@ -107,20 +149,59 @@ def _is_misnamed(file: Path) -> bool:
     return bool(_RULES.match(start.decode("ascii", "ignore").replace("\0", "")))
 
 
+def _has_rules(file: Path) -> bool:
+    """So that rules in a folder that happens to be named `data` are never left out."""
+    start = _content(file, 65536).decode("ascii", "ignore").replace("\0", "")
+    return bool(_SECTION.search(start))
+
+
+def _read_data(root: Path, names: Iterable[str]) -> Iterator[Source]:
+    """A missing file is left for the loader, which knows where it is named."""
+    room = MAX_DATA_BYTES
+    for name in sorted(names):
+        if not os.path.lexists(file := root / name):
+            continue
+        found = file.stat()
+        if (room := room - found.st_size) < 0:
+            raise PolicyError(
+                f"With {_shown(file)} the policy's data files are larger than "
+                f"{MAX_DATA_BYTES >> 20} MiB. Remove unused columns, or use `facts:`."
+            )
+        state = (
+            name,
+            found.st_dev,
+            found.st_ino,
+            found.st_size,
+            found.st_mtime_ns,
+            found.st_ctime_ns,
+        )
+        known, source = _data_read.get(file, (None, None))
+        if source is None or known != state:
+            is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
+            [source] = normalised([Source(name, _decoded(file, _content(file, found.st_size)))])
+            _data_read[file] = state if is_settled else None, source
+        yield source
+
+
+def _content(file: Path, most: int) -> bytes:
+    """One byte more than `most`, if the file has it."""
+    if not file.is_file():  # reading a pipe could wait for good
+        raise PolicyError(
+            f"{_shown(file)} is a broken link or not a regular file. Repair or remove it."
+        )
+    with file.open("rb") as stream:
+        return stream.read(min(os.fstat(stream.fileno()).st_size, most) + 1)
+
+
 def _read_all(files: dict[str, Path]) -> tuple[Source, ...]:
     sources, room = [], MAX_BYTES
     for name, file in files.items():
-        if not file.is_file():  # reading a pipe could wait for good
-            raise PolicyError(
-                f"{_shown(file)} is a broken link or not a regular file. Repair or remove it."
-            )
-        with file.open("rb") as stream:
-            content = stream.read(min(os.fstat(stream.fileno()).st_size, room) + 1)
+        content = _content(file, room)
         room -= len(content)
         if room < 0:
             raise PolicyError(
                 f"With {_shown(file)} the policy is larger than {MAX_BYTES >> 20} MiB. Use globs "
-                "and lists to make it shorter."
+                "to make it shorter, and move long lists to data files."
             )
         sources.append(Source(name, _decoded(file, content)))
     return normalised(sources)

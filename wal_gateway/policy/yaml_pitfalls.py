@@ -20,7 +20,7 @@ _PLAIN_DIGITS = "Write plain digits, such as `1000` or `1000.5`, or quote the va
 
 def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
     """`keys` lead from the top of the file to the node."""
-    is_data = keys[:1] == ("tests",) and "args" in keys
+    is_data = keys[:1] == ("data",) or (keys[:1] == ("tests",) and "args" in keys)
     if isinstance(node, Scalar) and keys[:1] in (("rules",), ("limits",)):
         _report_look_alikes(node, keys, problems)
     if isinstance(node, Pairs):
@@ -30,9 +30,10 @@ def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
             elif key.text[:1].isdigit() and _follows_digits(key):
                 _split_number(key, problems)
             elif is_data:
+                what = "an argument" if keys[0] == "tests" else "a key"
                 problems.add(
                     key.position,
-                    f"YAML reads `{key.text}` as an argument of its own, with no value",
+                    f"YAML reads `{key.text}` as {what} of its own, with no value",
                     "Quote a value that holds a comma, and put a space after a key's colon.",
                 )
     elif isinstance(node, Items):

@@ -35,6 +35,8 @@ def check(
     for _, expression, source in _expressions(policy):
         found += _in_condition(expression, source)
         found += history_checks.unremembered(policy, expression, source)
+        found += _in_matcher_calls(expression, source, policy.base_dir)
+    found += _unread_data(policy)
     found += fact_warnings.undeclared(policy, _expressions(policy))
     found += fact_warnings.lookups_lacking(policy, lookups)
     found += reconcile_check.check(policy, tools)
@@ -182,6 +184,24 @@ def _in_patterns(policy: Policy) -> Iterator[Problem]:
                 written = matcher.texts("path")
                 for path in matcher.get("path", ()):
                     yield from _in_path(path, written, policy.base_dir)
+
+
+def _in_matcher_calls(expression: Expression, source: Scalar, base_dir: str) -> Iterator[Problem]:
+    for call in expression.matcher_calls:
+        if call.kind == "path" and call.broad is not False:
+            written = tuple(text for text, _ in call.patterns)
+            for text, offset in call.patterns:
+                yield from _in_path(Scalar(source.position_of(offset), text), written, base_dir)
+
+
+def _unread_data(policy: Policy) -> Iterator[Problem]:
+    contents = policy.contents
+    expressions = [expression for _, expression, _ in _expressions(policy)]
+    expressions += [expression for _, expression, _ in fact_warnings.with_expressions(policy)]
+    read = {name for expression in expressions for name in expression.data_names}
+    for name in (name for name in contents.data_names if name.text not in read):
+        suggestion = f"Write a rule that reads `data.{name.text}`, or remove it."
+        yield warning(name.position, f"no rule or limit reads `{name.text}`", suggestion)
 
 
 def _in_path(path: Scalar, beside: tuple[str, ...], base_dir: str) -> Iterator[Problem]:

@@ -248,7 +248,7 @@ def _explanation(
             for finding in explanation.findings
         ],
         limits=[charged(charge) for charge in explanation.decision.charges],
-        sources={} if brief else {source.name: source.text for source in policy.sources},
+        sources={} if brief else policy.rule_texts,
     )
 
 

@@ -86,6 +86,6 @@ def policy_explain(store: Store, *, action_id: int) -> DecisionDetail:
         DecisionDetail.of(recalled.call, explanation),
         action_id=action_id,
         policy_digest=policy.digest,
-        sources={source.name: source.text for source in policy.sources},
+        sources=policy.rule_texts,
         history=history_notes(recalled.read) or None,
     )

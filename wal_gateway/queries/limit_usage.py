@@ -13,7 +13,7 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.policy import Policy
 from wal_gateway.policy.limits import Limit
-from wal_gateway.policy.loader import compile_stored_cached
+from wal_gateway.policy.loader import compile_stored
 from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import lookups, open_index
@@ -23,6 +23,10 @@ from wal_gateway.store.index import limit_totals
 MAX_BUCKETS = 3000
 # Where `max` is an expression, a small spender may be the fullest, and each costs a decryption.
 _MAX_WEIGHED = 1000
+_MAX_COMPILED = 8
+
+# By log and digest.
+_compiled: dict[tuple[bytes, str], Policy] = {}
 
 
 @attrs.frozen
@@ -99,8 +103,19 @@ def policies_in_use(db: sqlite3.Connection, statuses: Statuses) -> list[str]:
 
 
 def stored_policy(view: View, digest: str) -> Policy | None:
-    text = view.payload(view.index.policy_seq(digest))
-    return None if text is None else compile_stored_cached(text)
+    """For reading its rules and limits. Deciding again compiles afresh, as the links in path
+    patterns may have changed."""
+    seq = view.index.policy_seq(digest)
+    if seq is None or not view.payload_size(seq):
+        return None
+    # With its data files, a policy is too large to decrypt for every card of a page.
+    key = view.derived_key("stored policies"), digest
+    policy = _compiled.get(key)
+    if policy is None and (text := view.payload(seq)):
+        if len(_compiled) >= _MAX_COMPILED:
+            _compiled.clear()
+        policy = _compiled[key] = compile_stored(text)
+    return policy
 
 
 def use_of(view: View, limit: Limit, bucket: str, now: int, read: Mapping[str, Any]) -> LimitUse:

@@ -14,17 +14,19 @@ from wal_gateway.policy.conditions.inputs import CONTEXT
 from wal_gateway.policy.conditions.rewriter import RUN_FUNCTIONS, start_of
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import character_name
+from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.model import Effect
 from wal_gateway.text import did_you_mean
 
 _Type = cel.Type
 Gives = Literal["boolean", "number", "bucket", "any"]
-_NAMES = ("args", "facts", *CONTEXT, *(f"run.{name}" for name in RUN_FUNCTIONS))
+_NAMES = ("args", "data", "facts", *CONTEXT, *(f"run.{name}" for name in RUN_FUNCTIONS))
 _FUNCTIONS = (
     *("size", "has", "all", "exists", "exists_one", "map", "filter", "matches", "contains"),
     *("startsWith", "endsWith", "lowerAscii", "upperAscii", "split", "trim", "replace", "join"),
     *("int", "double", "string", "timestamp", "duration", "getHours", "getDayOfWeek"),
     *RUN_FUNCTIONS,
+    *MATCHERS,
 )
 _FROM_PYTHON = {
     "and": "&&",
@@ -54,12 +56,17 @@ class BadExpression(Exception):
         self.offset, self.message, self.suggestion = offset, message, suggestion
 
 
+class AlreadyReported(Exception):
+    """The expression reads a value of `data:` that could not be loaded."""
+
+
 @functools.cache
 def environment() -> Any:
     return cel.NewEnv(
         variables={
             **dict.fromkeys(CONTEXT, _Type.STRING),
             "args": _Type.Map(_Type.STRING, _Type.DYN),
+            "data": _Type.Map(_Type.STRING, _Type.DYN),
             "facts": _Type.Map(_Type.STRING, _Type.DYN),
             "target": _Type.DYN,
             "now": _Type.TIMESTAMP,
@@ -191,6 +198,9 @@ def _unknown_name(source: str, offset: int, name: str) -> BadExpression:
     start = source.rfind(name, 0, offset + len(name))
     if name == "run" and (method := re.match(r"run\.\w+", source[start:])):
         name = method[0]
+    if name in MATCHERS and source[start + len(name) :].lstrip().startswith("("):
+        suggestion = f"Write `{name}(value, patterns)` or `{name}(value, patterns, exceptions)`."
+        return BadExpression(start, f"`{name}` cannot be called in this way", suggestion)
     first, dot, rest = name.partition(".")
     if dashed := re.search(r"\bargs\.((?:\w+-)+)$", source[max(start - 200, 0) : max(start, 0)]):
         suggestion = f"Write `args['{dashed[1]}{first}']` for a name with a dash."

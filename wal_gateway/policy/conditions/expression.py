@@ -3,17 +3,23 @@
 import re
 import weakref
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cel_expr_python import cel
 
 from wal_gateway.policy.conditions import compiler, functions, schemas, values
+from wal_gateway.policy.conditions.callbacks import Callback, Evaluation, Scope
 from wal_gateway.policy.conditions.inputs import FactInput, PathInput
 from wal_gateway.policy.conditions.rewriter import Rewriter, path_input
-from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.conditions.tree import Expr
+from wal_gateway.policy.diagnostics import Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.model import PolicyInput
+
+if TYPE_CHECKING:
+    from wal_gateway.policy.conditions.matcher_calls import MatcherCall
 
 MIXED_NUMBERS = "CEL does not mix int and double in arithmetic (write 2.0 for 2, or use double())"
 _KNOWN_ERRORS = (
@@ -31,11 +37,17 @@ _KNOWN_ERRORS = (
 class Expression:
     """Raises BadExpression when it is made, and Unevaluable when it is evaluated."""
 
-    def __init__(self, source: str, gives: compiler.Gives = "boolean") -> None:
+    def __init__(
+        self, source: str, gives: compiler.Gives = "boolean", scope: Scope | None = None
+    ) -> None:
         self.source = source
         self.tree = compiler.parse(source, gives)
+        self._callbacks: list[Callback] = []
+        self.data_names: set[str] = set()
+        self.matcher_calls: list[MatcherCall] = []
+        self._stops = bool(scope and scope.broad)
         rewriter = Rewriter()
-        rewritten = rewriter.rewrite(self.tree)
+        rewritten = rewriter.rewrite(self._bound(scope or Scope()))
         self.variables = rewriter.variables
         self._program = compiler.program(rewritten)
         parts = list(rewritten.walk())
@@ -47,6 +59,21 @@ class Expression:
         reads = (read for read in self.variables if isinstance(read, FactInput))
         self.fact_names = frozenset(name for read in reads for name in read.path[:1])
 
+    def _bound(self, scope: Scope) -> Expr:
+        """The tree, with callbacks for its matchers and for what it reads of `data`."""
+        tree, parts = self.tree, {(part.kind, part.name.lstrip(".")) for part in self.tree.walk()}
+        has_matchers = any(("call", kind) in parts for kind in MATCHERS)
+        if not has_matchers and ("name", "data") not in parts:
+            return tree
+        from wal_gateway.policy.conditions.data_reads import DataBinder
+
+        data = DataBinder(scope, self._callbacks, self.data_names)
+        if has_matchers:
+            from wal_gateway.policy.conditions.matcher_calls import MatcherBinder
+
+            tree = MatcherBinder(data, self.matcher_calls).bind(tree, scope.broad, {})
+        return data.bind(tree, frozenset())
+
     def constant(self) -> bool | None:
         """What it gives whatever the call, or None if that depends."""
         try:
@@ -56,7 +83,12 @@ class Expression:
         return result if isinstance(result, bool) else None
 
     def holds(self, call: PolicyInput, facts: Facts) -> bool:
-        result = self._evaluate(call, facts)
+        back = Evaluation(self._callbacks, call, facts) if self._callbacks else None
+        result = self._evaluate(call, facts, back)
+        if back and back.met_unreadable and self._stops and result is True:
+            back.unreadable_matches = False
+            if self._evaluate(call, facts, back) is False:
+                raise Unreadable("a command line in its condition cannot be read in full")
         if not isinstance(result, bool):
             raise Unevaluable("the condition gives neither true nor false")
         return result
@@ -71,14 +103,15 @@ class Expression:
     def value(self, call: PolicyInput, facts: Facts) -> Any:
         """Of any type. An argument or a fact that stands alone is given as it is."""
         if self._sole_argument is None:
-            return self._evaluate(call, facts)
+            back = Evaluation(self._callbacks, call, facts) if self._callbacks else None
+            return self._evaluate(call, facts, back)
         try:
             return self._sole_argument.exactly(call)
         except Unevaluable as error:
             raise Unevaluable(f"{self._sole_argument.name} {error}") from None
 
-    def _evaluate(self, call: PolicyInput, facts: Facts) -> Any:
-        data, causes, converter = {}, {}, values.Converter()
+    def _evaluate(self, call: PolicyInput, facts: Facts, back: Evaluation | None) -> Any:
+        data, causes, converter = {}, {}, back.converter if back else values.Converter()
         is_pending = False
         for read, variable in self.variables.items():
             try:
@@ -87,20 +120,26 @@ class Expression:
                 causes[variable] = f"{read.name} {error}"
             except FactPending:
                 is_pending = True
+        result = self._run(data, facts, back)
         if converter.long_types and len(converter.long_types | self._long_types) > 1:
             raise Unevaluable("an integer is too large to be compared exactly with a double")
-        result = self._run(data, facts)
         value = result.plain_value()
         if isinstance(value, str) and result.type() == cel.Type.ERROR:
             if is_pending:
                 raise FactPending
+            if back and (cause := back.cause_of(value)):
+                # A cause that names facts is kept from the model.
+                raise Unevaluable(f"{cause}, and it reads facts" if self.fact_names else cause)
             raise Unevaluable(self._cause(value, causes, data))
         return value
 
-    def _run(self, data: dict[str, Any], facts: Facts) -> Any:
+    def _run(self, data: dict[str, Any], facts: Facts, back: Evaluation | None) -> Any:
         run = functions.RunFunctions(self._run_functions, facts) if self._run_functions else None
+        bound = run.bound() if run else None
+        if back:
+            bound = [*(bound or ()), back.bound()]
         try:
-            return self._program.eval(data=data, functions=run and run.bound())
+            return self._program.eval(data=data, functions=bound)
         except RuntimeError as error:
             too_long = "budget" in str(error)
             cause = "it loops over 10,000 items or more" if too_long else "the evaluator failed"
@@ -127,11 +166,13 @@ class Expression:
 _in_use = weakref.WeakValueDictionary[tuple[str, str], Expression]()
 
 
-def compiled(source: str, gives: compiler.Gives) -> Expression:
+def compiled(source: str, gives: compiler.Gives, scope: Scope | None = None) -> Expression:
     """Shared with any policy that is still in use, so a reload compiles only what was edited."""
     found = _in_use.get((source, gives))
     if found is None:
-        found = _in_use[source, gives] = Expression(source, gives)
+        found = Expression(source, gives, scope)
+        if not found.data_names and not found.matcher_calls:  # else it depends on its scope
+            _in_use[source, gives] = found
     return found
 
 

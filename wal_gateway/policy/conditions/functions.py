@@ -1,4 +1,4 @@
-"""The functions that we add to CEL. Their names start with `@`, so no author can write them."""
+"""The functions that we add to CEL. No author can write a name that starts with `@`."""
 
 import decimal
 import functools
@@ -11,9 +11,11 @@ from cel_expr_python import cel
 
 from wal_gateway import durations
 from wal_gateway.policy import history_reads
+from wal_gateway.policy.conditions import callbacks
 from wal_gateway.policy.conditions.values import Converter, exact, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.model import ResultQuery
 
 _Type = cel.Type
@@ -63,6 +65,8 @@ def declarations() -> list[Any]:
     }
     return [
         declared("@double", _Type.DOUBLE, ([each] for each in _SCALARS), _double),
+        declared(callbacks.NAME, _Type.DYN, [callbacks.PARAMETERS]),
+        *(declared(kind, _Type.BOOL, [[_Type.DYN] * 2, [_Type.DYN] * 3]) for kind in MATCHERS),
         declared("@seconds", _Type.STRING, [[_Type.STRING]], _in_seconds),
         *(
             declared(name, _Type.DOUBLE, [[_Type.DOUBLE] * 2], functools.partial(_calculate, how))

@@ -15,7 +15,7 @@ from wal_gateway.policy.conditions.inputs import (
     PathInput,
     family,
 )
-from wal_gateway.policy.conditions.tree import Expr, text_constant
+from wal_gateway.policy.conditions.tree import Expr, constant, text_constant
 
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide"}
 RUN_FUNCTIONS = {
@@ -25,7 +25,7 @@ RUN_FUNCTIONS = {
     "results": "@results",
 }
 
-_FALSE = Expr("constant", value=False, encoded_constant=b"\x10\x00")
+_FALSE = constant(False)
 
 
 def argument_path(
@@ -88,14 +88,14 @@ class Rewriter:
         items = self.rewrite(loop.children[0], bound)
         if items.name != "@results":
             return items
-        hints = [_small_integer(result_filters.is_exists(loop))]
+        hints = [constant(result_filters.is_exists(loop))]
         if found := result_filters.equality(loop):
             hints += [self.rewrite(found[1], bound), *map(_text, found[0])]
         return _call("@results_for", *items.children, Expr("list", children=tuple(hints)))
 
     def _operand(self, parent: Expr, child: Expr, bound: frozenset[str]) -> Expr:
         read = path_input(child, bound)
-        if read and read.path and (types := _compared_types(parent, child)):
+        if read and read.path and (types := compared_types(parent, child)):
             return self._variable(attrs.evolve(read, compared_with=types))
         return self.rewrite(child, bound)
 
@@ -118,7 +118,7 @@ class Rewriter:
         return Expr("name", self.variables.setdefault(read, f"@{len(self.variables)}"))
 
 
-def _compared_types(parent: Expr, child: Expr) -> frozenset[str]:
+def compared_types(parent: Expr, child: Expr) -> frozenset[str]:
     others: tuple[Expr, ...] = ()
     if parent.name in ("_==_", "_!=_"):
         others = tuple(each for each in parent.children if each is not child)
@@ -133,7 +133,7 @@ def _exact_for_doubles(operator: str, left: Expr, right: Expr) -> Expr:
     if any(each.kind == "list" or _is_other_constant(each) for each in (left, right)):
         return _call(operator, left, right)
     pair = Expr("name", "@pair")
-    a, b = (_call("_[_]", pair, _small_integer(index)) for index in (0, 1))
+    a, b = (_call("_[_]", pair, constant(index)) for index in (0, 1))
     are_doubles = [_call("_==_", _call("type", each), Expr("name", "double")) for each in (a, b)]
     result = _call(
         "_?_:_",
@@ -148,10 +148,6 @@ def _exact_for_doubles(operator: str, left: Expr, right: Expr) -> Expr:
 
 def _call(function: str, *arguments: Expr) -> Expr:
     return Expr("call", function, arguments)
-
-
-def _small_integer(value: int) -> Expr:
-    return Expr("constant", value=value, encoded_constant=bytes([3 << 3, value]))
 
 
 def _text(value: str) -> Expr:

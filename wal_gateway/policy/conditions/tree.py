@@ -6,7 +6,7 @@ user a dependency on protobuf and on generated classes.
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, Literal
 
@@ -37,6 +37,27 @@ class Expr:
         yield self
         for child in self.children:
             yield from child.walk()
+
+
+def constant(value: str | int | float | None, offset: int = 0) -> Expr:
+    if isinstance(value, float):
+        encoded = bytes([5 << 3 | 1]) + struct.pack("<d", value)
+    elif isinstance(value, str):
+        encoded = _field(6, value.encode())
+    elif value is None:
+        encoded = _field(1, 0)
+    else:
+        encoded = _field(2 if isinstance(value, bool) else 3, value % 2**64)
+    return Expr("constant", value=value, offset=offset, encoded_constant=encoded)
+
+
+def with_children(
+    tree: Expr, bound: frozenset[str], change: Callable[[Expr, frozenset[str]], Expr]
+) -> Expr:
+    """`change` is given each child, and the loop variables that are in scope there."""
+    inside = bound | {tree.name, tree.value} if tree.kind == "loop" else bound
+    children = (change(each, inside if at > 1 else bound) for at, each in enumerate(tree.children))
+    return attrs.evolve(tree, children=tuple(children))
 
 
 def decode(serialised: bytes) -> Expr:

@@ -13,7 +13,7 @@ from wal_gateway.policy.matchers.path import PathKind
 from wal_gateway.policy.matchers.path_resolution import resolve_paths
 from wal_gateway.policy.matchers.text import TextKind
 
-__all__ = ["ArgumentMatcher", "check_pattern", "compile_matcher", "resolve_paths"]
+__all__ = ["ArgumentMatcher", "check_pattern", "compile_matcher", "explained", "resolve_paths"]
 
 MAX_PATTERN_CHARS = 1024
 
@@ -46,6 +46,13 @@ def check_pattern(kind: str, pattern: str, *, broad: bool = True) -> str | None:
     except BadPattern as problem:
         return str(problem)
     return None
+
+
+def explained(kind: str, why: str) -> tuple[str, str]:
+    """What `check_pattern` said, as the message and the suggestion of a problem."""
+    message, _, remedy = why.rstrip(".").partition("; ")
+    remedy = remedy or f"correct this `{kind}` pattern"
+    return message, f"{remedy[0].upper()}{remedy[1:]}."
 
 
 def compile_matcher(

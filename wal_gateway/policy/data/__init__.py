@@ -1,0 +1,1 @@
+"""The named values of `data:`, which conditions read."""
