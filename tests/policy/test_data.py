@@ -103,6 +103,13 @@ def test_a_name_is_declared_once_and_check_notes_one_that_nothing_reads():
     assert warning.message == "no rule or limit reads `y`"
 
 
+def test_a_fact_may_be_looked_up_with_data():
+    tools = (
+        "tools: [{tools: t, facts: {f: {lookup: l, with: 'data.y[args.v]'}}}]\ndata: {y: {a: b}}"
+    )
+    assert check(policy_of(rules("[a]", "facts.f in data.x"), tools)) == ()
+
+
 @pytest.mark.parametrize(
     ("name", "content", "options"),
     [

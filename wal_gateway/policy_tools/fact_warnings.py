@@ -16,11 +16,12 @@ Placed = tuple[Globs, Expression, Scalar]
 
 
 def with_expressions(policy: Policy) -> Iterator[Placed]:
-    from wal_gateway.policy.conditions.expression import compiled
-
     for entry, _, fact in _declared(policy):
-        for source in sources_of(fact).values():
-            yield Globs(entry.texts("tools")), compiled(source.text, "any"), source
+        globs = Globs(entry.texts("tools"))
+        specs = (spec for glob in globs.patterns for spec in policy.facts(glob))
+        compiled = {each.source: each for spec in specs for each in spec.inputs.values()}
+        for source in (each for each in sources_of(fact).values() if each.text in compiled):
+            yield globs, compiled[source.text], source
 
 
 def undeclared(policy: Policy, expressions: Iterable[Placed]) -> Iterator[Problem]:

@@ -51,7 +51,8 @@ class Declaration:
 
     def schema(self) -> Schema:
         has_file = {"type": "object", "required": ["file"]}
-        return {"if": has_file, "then": _FILE.schema(), "else": {"not": {"type": "null"}}}
+        given = {"not": {"type": "null"}}
+        return {"if": has_file, "then": _FILE.schema(), "else": {**given, "items": given}}
 
 
 def _means_a_file(node: Node) -> bool:
