@@ -9,7 +9,7 @@ from console.visiting import words
 
 
 def link(response, label):
-    found = re.search(f'href="([^"]*)"[^>]*>{label}</a>', response.text)
+    found = re.search(f'href="([^"]*)"(?: aria-current="page")?>{label}</a>', response.text)
     return found and html.unescape(found[1])
 
 
