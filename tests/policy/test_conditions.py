@@ -177,7 +177,7 @@ def test_no_value_and_no_schema_makes_a_decision_raise(x, schema):
     for policy in PROBES:
         decision = decide(policy, "t", {"x": x}, schemas={"x": schema})
         assert (decision.reason == "unevaluable") == bool(decision.errors)
-        json.dumps([decision.facts, decision.message], allow_nan=False, ensure_ascii=False).encode()
+        json.dumps([decision.read, decision.message], allow_nan=False, ensure_ascii=False).encode()
 
 
 def test_only_what_a_condition_reads_is_converted():
@@ -218,12 +218,12 @@ def test_facts_hold_what_was_read_and_give_the_same_decision_again():
     )
     history = MemoryHistory(int(NOON.timestamp() * 1e6), {"a"}, ("one word",))
     decision = decide(policy, "t", {"x": "word"}, history)
-    facts = json.loads(json.dumps(decision.facts, allow_nan=False))
+    facts = json.loads(json.dumps(decision.read, allow_nan=False))
     assert decision.reason == "rule"
     assert decision.verdict == "deny"
     assert facts.keys() == {"labels", "calls", "now", "trusts"}
     assert decide(policy, "t", {"x": "word"}, RecordedHistory(facts)) == decision
-    assert decide(policy, "other", history=history).facts == {}
+    assert decide(policy, "other", history=history).read == {}
     with pytest.raises(NotRecorded):
         decide(policy, "t", {"x": "one"}, RecordedHistory(facts))
 

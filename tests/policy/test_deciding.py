@@ -29,7 +29,7 @@ def limited(limit):
 def spend(policy, history, amount=None, **fields):
     call = call_of(policy, "pay", {"amount": amount, "count": 3.0}, **fields)
     decision = policy.decide(call, history)
-    assert policy.decide(call, RecordedHistory(decision.facts)) == decision
+    assert policy.decide(call, RecordedHistory(decision.read)) == decision
     if decision.verdict == "allow":
         history.start(policy, call, decision)
     return decision
@@ -218,7 +218,7 @@ def test_explain_says_which_part_of_each_rule_failed():
 
 def test_explain_works_from_recorded_facts_that_lack_what_other_rules_read():
     policy = policy_of("rules: [{id: a, allow: t, when: size(run.labels) > 0}, {id: d, deny: t}]")
-    explanation = policy.explain(call_of(policy, "t"), RecordedHistory(decide(policy, "t").facts))
+    explanation = policy.explain(call_of(policy, "t"), RecordedHistory(decide(policy, "t").read))
     assert explanation.decision.rule == "d"
     assert "did not record" in explanation.findings[1].cause
 

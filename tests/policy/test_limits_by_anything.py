@@ -21,7 +21,7 @@ def decisions(keys, *calls):
         args, fields = each if isinstance(each, tuple) else (each, {})
         call = call_of(policy, "t", args, **fields)
         made.append(policy.decide(call, history))
-        assert policy.decide(call, RecordedHistory(made[-1].facts)) == made[-1]
+        assert policy.decide(call, RecordedHistory(made[-1].read)) == made[-1]
         if made[-1].verdict != "deny":
             history.start(policy, call, made[-1])
     return made

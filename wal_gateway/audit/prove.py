@@ -119,7 +119,7 @@ def _of_this_log(store: Store, note: str) -> Checkpoint:
 
 
 def _values(store: Store, records: _Records) -> _Shown:
-    """A decision's facts may tell of other runs, and an exception's text has no digest, so only
+    """A decision's inputs may tell of other runs, and an exception's text has no digest, so only
     arguments and results are shown."""
     shown: _Shown = {}
     size = 0

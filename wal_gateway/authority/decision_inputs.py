@@ -1,4 +1,4 @@
-"""A decision's facts: with the intent and the policy's text, enough to make it again."""
+"""A decision's inputs: with the intent and the policy's text, enough to make it again."""
 
 import json
 from collections.abc import Mapping
@@ -27,14 +27,14 @@ class Recalled:
     base_dir: str | None
 
 
-def facts_of(
+def inputs_of(
     call: PolicyInput, decision: Decision, action: ActionRow, *, charge: bool, base_dir: str
 ) -> bytes:
-    facts = {
+    inputs = {
         "tool": call.tool != action.tool and call.tool,
         "run": call.run_id,
         "effect": call.effect,
-        "read": decision.facts,
+        "read": decision.read,
         "schemas": call.schemas,
         "paths": call.paths,
         "outer_principals": call.outer_principals,
@@ -42,39 +42,39 @@ def facts_of(
         "further_attempt": not charge,
         "facts": call.facts and to_stored(call.facts),
     }
-    facts = {name: fact for name, fact in facts.items() if fact}
+    inputs = {name: each for name, each in inputs.items() if each}
     if call.paths:  # an empty folder says that none was known
-        facts.update({"base_dir": base_dir} if call.root is None else {"root": call.root})
-    return ascii_json(facts)
+        inputs.update({"base_dir": base_dir} if call.root is None else {"root": call.root})
+    return ascii_json(inputs)
 
 
 def recall(view: View, record: Record) -> Recalled | None:
     """The call that a `policy.decision` record decided, or None if its payloads are gone."""
     assert record.action_id is not None
-    stored_facts, stored_args = view.payload(record.seq), view.payload(record.action_id)
-    if stored_facts is None or stored_args is None:
+    stored_inputs, stored_args = view.payload(record.seq), view.payload(record.action_id)
+    if stored_inputs is None or stored_args is None:
         return None
-    facts, action = json.loads(stored_facts), view.index.action(record.action_id)
-    if (read := _with_values(view, facts.get("read", {}))) is None:
+    inputs, action = json.loads(stored_inputs), view.index.action(record.action_id)
+    if (read := _with_values(view, inputs.get("read", {}))) is None:
         return None
-    outer = tuple(facts.get("outer_principals", ()))
+    outer = tuple(inputs.get("outer_principals", ()))
     call = PolicyInput(
-        facts.get("tool", action.tool),
+        inputs.get("tool", action.tool),
         values.plain(values.load(stored_args)),
         action.principal,
-        facts["effect"],
+        inputs["effect"],
         action.target,
-        facts.get("schemas", {}),
-        facts.get("paths", {}),
-        facts["run"],
+        inputs.get("schemas", {}),
+        inputs.get("paths", {}),
+        inputs["run"],
         len(outer),
         outer,
-        tuple(map(tuple, facts.get("scopes", ()))),
-        facts.get("root"),
-        facts=from_stored(facts.get("facts", {})),
+        tuple(map(tuple, inputs.get("scopes", ()))),
+        inputs.get("root"),
+        facts=from_stored(inputs.get("facts", {})),
     )
-    charge = not facts.get("further_attempt")
-    return Recalled(call, read, charge, facts.get("base_dir"))
+    charge = not inputs.get("further_attempt")
+    return Recalled(call, read, charge, inputs.get("base_dir"))
 
 
 def _with_values(view: View, read: dict[str, Any]) -> dict[str, Any] | None:

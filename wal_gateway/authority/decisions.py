@@ -12,7 +12,7 @@ import attrs
 from wal_gateway.authority import approvals, halts
 from wal_gateway.authority.callers import AccessScope
 from wal_gateway.authority.context import StepContext
-from wal_gateway.authority.decision_inputs import facts_of, recall
+from wal_gateway.authority.decision_inputs import inputs_of, recall
 from wal_gateway.authority.facts import still_meant
 from wal_gateway.authority.history import LogHistory, Searches
 from wal_gateway.authority.matching import Prepared, Release
@@ -68,7 +68,7 @@ class Starter:
     releases: dict[int, Release] = attrs.field(factory=dict)
     inherited: ActionRow | None = None
     # What the last decision was made on.
-    _facts: bytes = attrs.field(default=b"", init=False)
+    _inputs: bytes = attrs.field(default=b"", init=False)
 
     def propose(self, *, named: bool = True) -> ActionRow:
         """Make a new action of the call. One that is not `named` takes over no key or call id."""
@@ -168,7 +168,7 @@ class Starter:
             store, policy = self.context.store, self.context.policy
             raise Prerequisite.blocking(lambda: _search_in_view(store, policy, search, call))
         base_dir = self.context.policy.base_dir
-        self._facts = facts_of(call, decision, action, charge=charge, base_dir=base_dir)
+        self._inputs = inputs_of(call, decision, action, charge=charge, base_dir=base_dir)
         return decision
 
     def _still_waiting(
@@ -194,7 +194,7 @@ class Starter:
             # A request that was sent again has fetched them again.
             transaction = self.context.transaction
             stored = json.loads(transaction.payload(action.decision_seq or 0) or b"{}")
-            if stored.get("facts") != json.loads(self._facts).get("facts"):
+            if stored.get("facts") != json.loads(self._inputs).get("facts"):
                 return False
         return earlier.policy_digest == self.context.policy.digest
 
@@ -213,13 +213,13 @@ class Starter:
             context.policy.digest,
             action.principal,
             constraints,
-            transaction.keys.digest(self._facts),
+            transaction.keys.digest(self._inputs),
             decision.reason,
             dict(decision.errors) or None,
             context.enforcing,
             approver,
         )
-        transaction.note(action, decided, self._facts)
+        transaction.note(action, decided, self._inputs)
 
     def _refuse(self, action: ActionRow, decision: Decision) -> Pending | Refusal:
         was_waiting = action.phase == "awaiting"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import attrs
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import PolicyInput
 
 if TYPE_CHECKING:
@@ -39,32 +39,32 @@ class Grouping:
         first, *others = self.parts
         return first if isinstance(first, str) and not others else None
 
-    def buckets(self, limit: str, call: PolicyInput, facts: Facts) -> list[str]:
+    def buckets(self, limit: str, call: PolicyInput, reads: HistoryReads) -> list[str]:
         if name := self.name:
-            return _named(name, call, facts)
+            return _named(name, call, reads)
         choices = [
-            _named(part, call, facts) if isinstance(part, str) else _computed(part, call, facts)
+            _named(part, call, reads) if isinstance(part, str) else _computed(part, call, reads)
             for part in self.parts
         ]
         if math.prod(map(len, choices)) > MAX_BUCKETS:
             raise Unevaluable(f"`by` gives more than {MAX_BUCKETS:,} values")
         return [
-            facts.bucket(limit, each[0] if len(each) == 1 else json.dumps(each, ensure_ascii=False))
+            reads.bucket(limit, each[0] if len(each) == 1 else json.dumps(each, ensure_ascii=False))
             for each in itertools.product(*choices)
         ]
 
 
-def _named(name: Name, call: PolicyInput, facts: Facts) -> list[str]:
+def _named(name: Name, call: PolicyInput, reads: HistoryReads) -> list[str]:
     if name == "principal":
         # A child run under another name also spends what its parents have.
         return sorted({call.principal, *call.outer_principals})
     if name == "target":
         return [call.target or ""]
-    return [facts.root_run() if name == "run" else ""]
+    return [reads.root_run() if name == "run" else ""]
 
 
-def _computed(expression: "Expression", call: PolicyInput, facts: Facts) -> list[str]:
-    value = expression.value(call, facts)
+def _computed(expression: "Expression", call: PolicyInput, reads: HistoryReads) -> list[str]:
+    value = expression.value(call, reads)
     values = value if isinstance(value, list | tuple) else [value]
     if not values:
         raise Unevaluable("`by` gives an empty list")

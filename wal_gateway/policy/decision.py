@@ -7,7 +7,7 @@ import attrs
 
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import in_scope
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import ApprovalTerms, Charge, Decision, PolicyInput, Verdict
 from wal_gateway.policy.rules import Rule, RuleResult
@@ -29,31 +29,31 @@ class RuleSet:
     limits: tuple[Limit, ...]
     default: Verdict
 
-    def decide(self, call: PolicyInput, facts: Facts, *, charge: bool) -> Decision:
+    def decide(self, call: PolicyInput, reads: HistoryReads, *, charge: bool) -> Decision:
         errors: dict[str, str] = {}
         if call.scopes and not in_scope(call.tool, call.scopes):
             message = f"{_opening('deny', call)}: it is not among the tools given to this run."
             decision = Decision("deny", None, "narrowed", message)
         else:
-            decision = self._by_rules(call, facts, errors)
+            decision = self._by_rules(call, reads, errors)
         for principal in call.outer_principals:
             if decision.verdict != "deny" and principal != call.principal:
-                outer = self._by_rules(attrs.evolve(call, principal=principal), facts, errors)
+                outer = self._by_rules(attrs.evolve(call, principal=principal), reads, errors)
                 decision = _stricter(decision, outer)
         if charge and self.limits:
-            decision = self._within_limits(decision, call, facts, errors)
-        decision.errors, decision.facts = errors, facts.read
+            decision = self._within_limits(decision, call, reads, errors)
+        decision.errors, decision.read = errors, reads.read
         return decision
 
-    def _by_rules(self, call: PolicyInput, facts: Facts, errors: dict[str, str]) -> Decision:
+    def _by_rules(self, call: PolicyInput, reads: HistoryReads, errors: dict[str, str]) -> Decision:
         unreadable: list[_Hit] = []
-        if self.denies and (hits := _hits(self.denies, call, facts, errors, unreadable)):
+        if self.denies and (hits := _hits(self.denies, call, reads, errors, unreadable)):
             return _refusal("deny", hits, call)
-        if self.asks and (hits := _hits(self.asks, call, facts, errors, unreadable)):
+        if self.asks and (hits := _hits(self.asks, call, reads, errors, unreadable)):
             return _refusal("ask", hits + unreadable, call)
         doubts: list[_Hit] = []
         for rule in self.allows:
-            outcome = rule.test(call, facts)
+            outcome = rule.test(call, reads)
             if outcome.status == "matched":
                 if unreadable:
                     return _refusal("ask", unreadable, call)
@@ -75,14 +75,14 @@ class RuleSet:
         )
 
     def _within_limits(
-        self, decision: Decision, call: PolicyInput, facts: Facts, errors: dict[str, str]
+        self, decision: Decision, call: PolicyInput, reads: HistoryReads, errors: dict[str, str]
     ) -> Decision:
         """A denied call has charges too, as it starts all the same in observe mode."""
         charges: list[Charge] = []
         hits: dict[Verdict, list[_Hit]] = {}
         for limit in self.limits:
             try:
-                outcome, spent = limit.test(call, facts)
+                outcome, spent = limit.test(call, reads)
             except FactPending:  # there may be room
                 continue
             charges += spent
@@ -99,13 +99,13 @@ class RuleSet:
 def _hits(
     rules: Sequence[Rule],
     call: PolicyInput,
-    facts: Facts,
+    reads: HistoryReads,
     errors: dict[str, str],
     unreadable: list[_Hit],
 ) -> list[_Hit]:
     hits: list[_Hit] = []
     for rule in rules:
-        outcome = rule.test(call, facts)
+        outcome = rule.test(call, reads)
         if outcome.status != "unmatched":
             (unreadable if outcome.status == "unreadable" else hits).append((rule, outcome))
             if outcome.cause:

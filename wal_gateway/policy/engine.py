@@ -10,7 +10,7 @@ from wal_gateway.policy import model
 from wal_gateway.policy.decision import RuleSet
 from wal_gateway.policy.facts import NOT_LOOKED_UP, PENDING, Fact, FactSpec
 from wal_gateway.policy.globs import GlobIndex
-from wal_gateway.policy.history_reads import Facts, NotRecorded
+from wal_gateway.policy.history_reads import HistoryReads, NotRecorded
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import Decision, History, PolicyInput, Source, Verdict
 from wal_gateway.policy.rules import ArgumentTest, Rule, RuleResult, Status
@@ -103,7 +103,7 @@ class Policy:
         self, spec: FactSpec, call: PolicyInput, history: History
     ) -> dict[str, Any]:
         """What the fact's `with:` gives, by keyword. Raises Unevaluable."""
-        read = Facts(history, self.result_fields)
+        read = HistoryReads(history, self.result_fields)
         return {keyword: each.value(call, read) for keyword, each in spec.inputs.items()}
 
     def reads_paths(self, tool: str) -> bool:
@@ -137,7 +137,7 @@ class Policy:
 
     def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""
-        for_tool, read = self._for_tool(call.tool), Facts(history, self.result_fields)
+        for_tool, read = self._for_tool(call.tool), HistoryReads(history, self.result_fields)
         rule_set, specs = for_tool.rule_set, for_tool.facts
         if not specs or all(spec.name in call.facts for spec in specs):
             return rule_set.decide(call, read, charge=charge)
@@ -149,14 +149,17 @@ class Policy:
         return decision
 
     def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
-        rule_set, facts = self._for_tool(call.tool).rule_set, Facts(history, self.result_fields)
+        rule_set, reads = (
+            self._for_tool(call.tool).rule_set,
+            HistoryReads(history, self.result_fields),
+        )
         filled = _filled(call, self.facts(call.tool), NOT_LOOKED_UP)
         findings = [
-            _finding(rule, attrs.evolve(filled, principal=principal), facts)
+            _finding(rule, attrs.evolve(filled, principal=principal), reads)
             for principal in dict.fromkeys((call.principal, *call.outer_principals))
             for rule in (*rule_set.denies, *rule_set.asks, *rule_set.allows)
         ]
-        findings += [_finding(limit, filled, facts) for limit in rule_set.limits if charge]
+        findings += [_finding(limit, filled, reads) for limit in rule_set.limits if charge]
         return Explanation(self.decide(call, history, charge=charge), tuple(findings))
 
     def _gather(self, tool: str) -> _ForTool:
@@ -183,9 +186,9 @@ def _filled(call: PolicyInput, specs: tuple[FactSpec, ...], stand_in: Fact) -> P
     return attrs.evolve(call, facts={s.name: call.facts.get(s.name, stand_in) for s in specs})
 
 
-def _finding(tested: Rule | Limit, call: PolicyInput, facts: Facts) -> Finding:
+def _finding(tested: Rule | Limit, call: PolicyInput, reads: HistoryReads) -> Finding:
     try:
-        found = tested.test(call, facts)
+        found = tested.test(call, reads)
     except NotRecorded:
         found = RuleResult("unevaluable", None, "it reads history that the decision did not record")
     outcome = found if isinstance(found, RuleResult) else found[0]

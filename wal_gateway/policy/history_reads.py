@@ -30,10 +30,10 @@ TOO_MANY_RESULTS = (
 
 
 class NotRecorded(GatewayError):
-    """A rule asks for a fact that the recorded decision did not read."""
+    """A rule asks for something that the recorded decision did not read."""
 
 
-class Facts:
+class HistoryReads:
     """Asks the history each question once, and keeps the answers in `read`, as JSON."""
 
     __slots__ = ("_fields", "_history", "read")
@@ -126,7 +126,7 @@ def _shortened(value: str) -> str:
 
 
 def _trust_key(value: str) -> str:
-    """A digest keeps the facts small, however long the value."""
+    """A digest keeps the record small, however long the value."""
     return hashlib.sha256(value.encode()).hexdigest()[:32]
 
 
@@ -136,15 +136,15 @@ def _query_key(query: ResultQuery) -> str:
 
 @attrs.frozen(eq=False, repr=False)
 class RecordedHistory:
-    """Under it, the policy that read these facts makes the same decision again."""
+    """Under it, the policy that read these answers makes the same decision again."""
 
-    _facts: Mapping[str, Any]
+    _read: Mapping[str, Any]
 
     def answer(self, *keys: str) -> Any:
-        found: Any = self._facts
+        found: Any = self._read
         for key in keys:
             if key not in found:
-                raise NotRecorded(f"The recorded decision did not read this `{keys[0]}` fact.")
+                raise NotRecorded(f"The recorded decision did not read this of `{keys[0]}`.")
             found = found[key]
         return found
 

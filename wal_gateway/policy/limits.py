@@ -9,7 +9,7 @@ import attrs
 from wal_gateway.policy.buckets import Grouping
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.globs import Globs
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import ApprovalTerms, Charge, PolicyInput
 from wal_gateway.policy.rules import MATCHED, RuleResult
 
@@ -47,21 +47,21 @@ class Limit:
         found += zip(self.by.parts, entry.get("by", ()), strict=False)
         return [pair for pair in found if not isinstance(pair[0], str | Decimal | None)]
 
-    def test(self, call: PolicyInput, facts: Facts) -> tuple[RuleResult, list[Charge]]:
+    def test(self, call: PolicyInput, reads: HistoryReads) -> tuple[RuleResult, list[Charge]]:
         """A limit matches a call that would pass it."""
         part = "sum"
         charges: list[Charge] = []
         try:
-            amount = self._amount(call, facts)
+            amount = self._amount(call, reads)
             part = "by"
-            buckets = self.by.buckets(self.id, call, facts)
+            buckets = self.by.buckets(self.id, call, reads)
             # An approved call spends these even if the maximum turns out to be unknown.
             charges = [Charge(self.id, bucket, f"{amount:f}") for bucket in buckets]
             per = self.per_seconds
-            since = None if per is None else facts.now() - round(per * 1e6)
-            used = max(facts.used(self.id, bucket, since) for bucket in buckets)
+            since = None if per is None else reads.now() - round(per * 1e6)
+            used = max(reads.used(self.id, bucket, since) for bucket in buckets)
             part = "max"
-            most = self._maximum(call, facts)
+            most = self._maximum(call, reads)
         except Unevaluable as error:
             cause = str(error)
             if "facts" not in cause and any(each.fact_names for each, _ in self.expressions):
@@ -69,14 +69,14 @@ class Limit:
             return RuleResult("unevaluable", part, cause), charges
         return MATCHED if _EXACT.add(used, amount) > most else _WITHIN, charges
 
-    def _amount(self, call: PolicyInput, facts: Facts) -> Decimal:
-        return _ONE if self.sum is None else _checked(self.sum.number(call, facts), "the amount")
+    def _amount(self, call: PolicyInput, reads: HistoryReads) -> Decimal:
+        return _ONE if self.sum is None else _checked(self.sum.number(call, reads), "the amount")
 
-    def _maximum(self, call: PolicyInput, facts: Facts) -> Decimal:
+    def _maximum(self, call: PolicyInput, reads: HistoryReads) -> Decimal:
         if isinstance(self.max, Decimal):
             return self.max
-        most = _checked(self.max.number(call, facts), "the maximum")
-        facts.read.setdefault("max", {})[self.id] = f"{most:f}"
+        most = _checked(self.max.number(call, reads), "the maximum")
+        reads.read.setdefault("max", {})[self.id] = f"{most:f}"
         return most
 
 

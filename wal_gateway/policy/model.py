@@ -195,8 +195,8 @@ class Decision:
     terms: tuple[ApprovalTerms, ...] = ()
     # What the call spends if it starts, whatever the verdict.
     charges: tuple[Charge, ...] = ()
-    # Everything outside the policy and the arguments that the decision read, as JSON.
-    facts: Mapping[str, Any] = attrs.field(factory=dict)
+    # What the decision read of the log and the clock, as JSON.
+    read: Mapping[str, Any] = attrs.field(factory=dict)
     # The call lacks some of its tool's facts, and is not one that is denied whatever they are.
     wants_facts: bool = False
     # Those facts could change the decision, which took them as unevaluable.

@@ -10,7 +10,7 @@ import attrs
 from wal_gateway.policy.diagnostics import Position, Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
 from wal_gateway.text import visible
 
@@ -126,7 +126,7 @@ class Rule:
     # As it was written, with positions.
     entry: "Entry"
 
-    def test(self, call: PolicyInput, facts: Facts) -> RuleResult:
+    def test(self, call: PolicyInput, reads: HistoryReads) -> RuleResult:
         """A part that surely fails settles it, even if another cannot be evaluated."""
         if self.principals and not self.principals.match(call.principal):
             return _OTHER_PRINCIPAL
@@ -141,12 +141,12 @@ class Rule:
             if so_far.status == "unmatched":
                 return so_far
         try:
-            return so_far if self.when is None or self.when.holds(call, facts) else _FALSE
+            return so_far if self.when is None or self.when.holds(call, reads) else _FALSE
         except Unreadable as error:
             return _both(so_far, RuleResult("unreadable", "when", str(error)))
         except Unevaluable as error:
             cause = str(error)
-            if self.when and self.when.fact_names and not re.match(r"args\b|facts\b", cause):
+            if self.when and self.when.fact_names and not re.search(r"^args\b|\bfacts\b", cause):
                 cause += ", and the rule reads facts"  # which keeps the cause from the model
             return _both(so_far, RuleResult("unevaluable", "when", cause))
         except FactPending:  # whichever answer is best for the call

@@ -255,7 +255,7 @@ class _Candidate:
             self.found.give_up(record, "the rules need a fact that was not looked up")
         elif history.lacks_spending and decision.verdict != "deny":  # more would be denied too
             self.found.give_up(record, "a new or changed limit counts erased calls")
-        elif not all(decision.facts.get("trusts", {}).values()) and history.lacks_context():
+        elif not all(decision.read.get("trusts", {}).values()) and history.lacks_context():
             self.found.give_up(record, "trusted context is gone")
         elif any(map(_is_gone, decision.errors.values())) and decision.errors != decided.errors:
             self.found.give_up(record, "results or attributes are gone")

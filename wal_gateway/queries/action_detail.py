@@ -235,7 +235,7 @@ def _explanation(
         )
 
     return Explained(
-        facts=dict(explanation.decision.facts),
+        facts=dict(explanation.decision.read),
         looked_up=[
             _shown_fact(spec, recalled.call.facts.get(spec.name, NOT_LOOKED_UP), brief)
             for spec in policy.facts(recalled.call.tool)

@@ -52,7 +52,7 @@ class DecisionDetail:
             rule=decision.rule,
             reason=decision.reason,
             message=decision.message,
-            facts=dict(decision.facts),
+            facts=dict(decision.read),
             findings=list(explanation.findings),
             looked_up=[
                 LookedUp(name, values.displayable(values.to_tree(fact.value)), fact.failure)

@@ -11,7 +11,7 @@ from wal_gateway.policy.conditions import tree as trees
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.conditions.values import Converter
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import PolicyInput
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def call_of(callbacks: list[Callback], callback: Callback, operands: Sequence[Ex
 class Evaluation:
     callbacks: Sequence[Callback]
     call: PolicyInput
-    facts: Facts
+    reads: HistoryReads
     converter: Converter = attrs.field(factory=Converter)
     # What a broad matcher says of a command line that cannot be read, and whether there was one.
     unreadable_matches: bool = True

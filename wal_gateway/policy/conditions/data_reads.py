@@ -42,7 +42,7 @@ class DataRead:
                 name, part = f"{self.name}[…]", _member(self.data, part, key)
             if self.question == "has":
                 is_there = self.data.find(part, operands[-1]) is not None
-                evaluation.facts.note_search(name, operands[-1], is_there)
+                evaluation.reads.note_search(name, operands[-1], is_there)
                 return is_there
             if self.question == "size" and isinstance(part, str | list | dict):
                 return len(part)

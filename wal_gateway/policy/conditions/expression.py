@@ -14,7 +14,7 @@ from wal_gateway.policy.conditions.rewriter import Rewriter, path_input
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.model import PolicyInput
 
@@ -82,45 +82,45 @@ class Expression:
             return None
         return result if isinstance(result, bool) else None
 
-    def holds(self, call: PolicyInput, facts: Facts) -> bool:
-        back = Evaluation(self._callbacks, call, facts) if self._callbacks else None
-        result = self._evaluate(call, facts, back)
+    def holds(self, call: PolicyInput, reads: HistoryReads) -> bool:
+        back = Evaluation(self._callbacks, call, reads) if self._callbacks else None
+        result = self._evaluate(call, reads, back)
         if back and back.met_unreadable and self._stops and result is True:
             back.unreadable_matches = False
-            if self._evaluate(call, facts, back) is False:
+            if self._evaluate(call, reads, back) is False:
                 raise Unreadable("a command line in its condition cannot be read in full")
         if not isinstance(result, bool):
             raise Unevaluable("the condition gives neither true nor false")
         return result
 
-    def number(self, call: PolicyInput, facts: Facts) -> Decimal:
-        result = self.value(call, facts)  # money need not pass through a double
+    def number(self, call: PolicyInput, reads: HistoryReads) -> Decimal:
+        result = self.value(call, reads)  # money need not pass through a double
         if not values.is_number(result):
             name = self._sole_argument.name if self._sole_argument else "the result"
             raise Unevaluable(f"{name} is {schemas.noun(result)}, not a number")
         return values.exact(result)
 
-    def value(self, call: PolicyInput, facts: Facts) -> Any:
+    def value(self, call: PolicyInput, reads: HistoryReads) -> Any:
         """Of any type. An argument or a fact that stands alone is given as it is."""
         if self._sole_argument is None:
-            back = Evaluation(self._callbacks, call, facts) if self._callbacks else None
-            return self._evaluate(call, facts, back)
+            back = Evaluation(self._callbacks, call, reads) if self._callbacks else None
+            return self._evaluate(call, reads, back)
         try:
             return self._sole_argument.exactly(call)
         except Unevaluable as error:
             raise Unevaluable(f"{self._sole_argument.name} {error}") from None
 
-    def _evaluate(self, call: PolicyInput, facts: Facts, back: Evaluation | None) -> Any:
+    def _evaluate(self, call: PolicyInput, reads: HistoryReads, back: Evaluation | None) -> Any:
         data, causes, converter = {}, {}, back.converter if back else values.Converter()
         is_pending = False
         for read, variable in self.variables.items():
             try:
-                data[variable] = read.read(call, facts, converter)
+                data[variable] = read.read(call, reads, converter)
             except Unevaluable as error:
                 causes[variable] = f"{read.name} {error}"
             except FactPending:
                 is_pending = True
-        result = self._run(data, facts, back)
+        result = self._run(data, reads, back)
         if converter.long_types and len(converter.long_types | self._long_types) > 1:
             raise Unevaluable("an integer is too large to be compared exactly with a double")
         value = result.plain_value()
@@ -133,8 +133,8 @@ class Expression:
             raise Unevaluable(self._cause(value, causes, data))
         return value
 
-    def _run(self, data: dict[str, Any], facts: Facts, back: Evaluation | None) -> Any:
-        run = functions.RunFunctions(self._run_functions, facts) if self._run_functions else None
+    def _run(self, data: dict[str, Any], reads: HistoryReads, back: Evaluation | None) -> Any:
+        run = functions.RunFunctions(self._run_functions, reads) if self._run_functions else None
         bound = run.bound() if run else None
         if back:
             bound = [*(bound or ()), back.bound()]

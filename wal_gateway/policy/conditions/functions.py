@@ -14,7 +14,7 @@ from wal_gateway.policy import history_reads
 from wal_gateway.policy.conditions import callbacks
 from wal_gateway.policy.conditions.values import Converter, exact, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.model import ResultQuery
 
@@ -84,8 +84,8 @@ def declarations() -> list[Any]:
 class RunFunctions:
     """`run.calls` and its like, for one evaluation."""
 
-    def __init__(self, names: Iterable[str], facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, names: Iterable[str], reads: HistoryReads) -> None:
+        self._reads = reads
         # CEL would turn a failure to read the log into an error value, and might then drop that.
         self.failure: BaseException | None = None
         self._names = names
@@ -103,7 +103,7 @@ class RunFunctions:
         try:
             if name.startswith("@results"):
                 return self._results(text, *hints)
-            return getattr(self._facts, name.removeprefix("@"))(text)
+            return getattr(self._reads, name.removeprefix("@"))(text)
         except Unevaluable as error:  # another clause may yet settle the condition
             raise ValueError(str(error)) from None
         except BaseException as error:
@@ -113,7 +113,7 @@ class RunFunctions:
     def _results(self, glob: str, distinct: int, value: Any = None, *field: str) -> Any:
         if not isinstance(value, str | int | float):
             value, field = None, ()
-        items = self._facts.results(ResultQuery(glob, field, value, bool(distinct)))
+        items = self._reads.results(ResultQuery(glob, field, value, bool(distinct)))
         try:
             return Converter().convert(items, None)
         except Unevaluable:

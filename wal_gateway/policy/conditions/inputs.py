@@ -11,21 +11,21 @@ from wal_gateway.policy.conditions.schemas import Schema
 from wal_gateway.policy.conditions.values import Converter
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.facts import PENDING, Fact, FactPending
-from wal_gateway.policy.history_reads import Facts
+from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import PolicyInput
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
-CONTEXT: dict[str, Callable[[PolicyInput, Facts], Any]] = {
+CONTEXT: dict[str, Callable[[PolicyInput, HistoryReads], Any]] = {
     "tool": lambda call, _: call.tool,
     "target": lambda call, _: call.target,
     "effect": lambda call, _: call.effect,
     "principal": lambda call, _: call.principal,
-    "now": lambda _, facts: (_EPOCH + datetime.timedelta(microseconds=facts.now())).isoformat(),
+    "now": lambda _, reads: (_EPOCH + datetime.timedelta(microseconds=reads.now())).isoformat(),
     "run.id": lambda call, _: call.run_id,
     "run.depth": lambda call, _: call.depth,
-    "run.labels": lambda _, facts: facts.labels(),
-    "run.attributes": lambda _, facts: facts.attributes(),
+    "run.labels": lambda _, reads: reads.labels(),
+    "run.attributes": lambda _, reads: reads.attributes(),
 }
 
 
@@ -33,8 +33,8 @@ CONTEXT: dict[str, Callable[[PolicyInput, Facts], Any]] = {
 class ContextInput:
     name: str
 
-    def read(self, call: PolicyInput, facts: Facts, converter: Converter) -> Any:
-        return converter.convert(CONTEXT[self.name](call, facts), None)
+    def read(self, call: PolicyInput, reads: HistoryReads, converter: Converter) -> Any:
+        return converter.convert(CONTEXT[self.name](call, reads), None)
 
 
 @attrs.frozen
@@ -53,7 +53,7 @@ class PathInput:
     def name(self) -> str:
         return ".".join((self.root, *self.path[: -1 if self.presence else None]))
 
-    def read(self, call: PolicyInput, facts: Facts, converter: Converter) -> Any:
+    def read(self, call: PolicyInput, reads: HistoryReads, converter: Converter) -> Any:
         if self.presence:
             holder, _ = self._find(call, self.path[:-1])
             if not isinstance(holder, Mapping):
