@@ -143,6 +143,15 @@ def test_an_approver_answers_in_the_console_and_never_loses_what_they_typed(site
     assert {record["by"] for record in site.records("payload.read")} >= {"finance:fay"}
 
 
+def test_an_operator_gives_a_message_on_the_actions_page(site, replica, scene):
+    fay = Visitor.of_service(site, replica, "operator", "finance:fay")
+    assert "Message for the agent" in fay.read(f"/actions/{scene.own}")
+    assert "only a rejection carries" in fay.answer(scene.own, "approve", message="half").text
+    assert "Offer a voucher" in words(fay.answer(scene.own, "reject", message="Offer a voucher"))
+    with pytest.raises(Denied, match="Offer a voucher"):
+        scene.make_own_call()
+
+
 def test_an_approver_uses_the_commands_and_python_under_the_tokens_name(site, replica, scene):
     def as_(name):
         token = issue(site, "approver", name=name)

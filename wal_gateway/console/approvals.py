@@ -7,13 +7,13 @@ from starlette.responses import JSONResponse, Response
 
 from wal_gateway.authority import messages as m
 from wal_gateway.console import details, inbox
+from wal_gateway.console.approver import MAX_REASON, refuse_message
 from wal_gateway.console.request import PageRequest, whole_number
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.queries.approvals import answer_state, approve, reject
 from wal_gateway.queries.resolve import resolvable, resolve
 from wal_gateway.records import values
 
-MAX_REASON = 2000
 RESOLVED_AT_ONCE = 200
 
 _RESOLUTIONS = ("applied", "not_applied")
@@ -123,8 +123,9 @@ def _record(request: PageRequest, action_id: int) -> None:
         result = _value(text) if (text := request.text("result")) else None
         ask(resolve, applied=verb == "applied", result=result, **given)
     elif verb in ("reject", "take_back"):
-        ask(reject, **given)
+        ask(reject, message=request.text("message") or None, **given)
     else:
+        refuse_message(request.text("message"))
         ask(approve, overturn=verb == "overturn", **given)
 
 

@@ -73,10 +73,15 @@ def read_answer(form: Mapping[str, str]) -> tuple[bool, str | None, str | None]:
         raise GatewayError("The form did not say what to do. Use one of its buttons.")
     if len(reason or "") > MAX_REASON:
         raise GatewayError(f"Shorten the reason to {MAX_REASON:,} characters.")
-    if verb == "approve" and message:
-        # Its writer may mean it as a condition, such as a smaller amount.
+    if verb == "approve":
+        refuse_message(message)
+    return verb == "approve", reason, message
+
+
+def refuse_message(message: str | None) -> None:
+    """Beside an approval, its writer may mean it as a condition, such as a smaller amount."""
+    if message:
         raise GatewayError(
             "Nothing was recorded, because only a rejection carries a message to the agent. "
             "Clear the message to approve the call as it is, or reject it."
         )
-    return verb == "approve", reason, message
