@@ -134,9 +134,9 @@ def test_a_card_warns_that_its_call_would_pass_a_limit(site, console):
             agent.transfer(amount)
 
     action, visitor = agent.ask(995), console.visitor()
-    assert "would pass" not in visitor.read("/")
+    assert "would go past" not in visitor.read("/")
     approve_and_make(agent.ask(20), 20)
-    assert "would pass the limit daily. It adds 995 to 20" in visitor.read(f"/cards/{action}")
+    assert "would go past the limit daily. It adds 995 to 20" in visitor.read(f"/cards/{action}")
     with pytest.raises(Denied, match="daily"):
         approve_and_make(action, 995)
 
@@ -212,6 +212,7 @@ def test_a_denial_under_observe_mode_is_shown_as_not_enforced(site, console):
     visitor = console.visitor()
     page = visitor.read(f"/actions/{site.records('tool.intent')[0]['seq']}")
     assert all(each in page for each in ("Succeeded", "Not enforced", "would have denied it"))
-    page += visitor.read("/health")
+    page += visitor.read("/health") + visitor.read("/events")
+    assert "Policy decision not enforced" in page
     assert "Denials 0 None in this span · 1 not enforced" in page
     assert not re.search(r"\bDen(y|ied)\b", page)
