@@ -281,3 +281,18 @@ def test_two_replicas_announce_a_request_once(site, shop, receiver, drained):
     wait_for(lambda: receiver.accepted and drained())
     assert [each.kill(signal.SIGTERM) for each in replicas] == [0, 0]
     assert told(receiver) == [it.value.action_id]
+
+
+@pytest.mark.slow
+def test_a_script_that_exits_at_once_still_sends_its_mail(site):
+    site.policy(ASK)
+    script = """if True:
+        import sys, wal_gateway, wal_gateway.notify.consumer as consumer
+        consumer.POLL_SECONDS = consumer.CLOSING_SECONDS = 60
+        gateway = wal_gateway.Gateway(*sys.argv[1:3], notify=sys.argv[3])
+        gateway.tool("pay")(lambda: None)()
+    """
+    with MailServer() as server:
+        command = [sys.executable, "-c", script, site.log, site.rules, server.url]
+        assert "ApprovalRequired" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert len(server.mails) == 1
