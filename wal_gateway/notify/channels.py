@@ -40,7 +40,10 @@ class Channel:
         asset = apprise.AppriseAsset(
             app_id="wal-gateway",
             app_desc="wal-gateway",
+            # With either, Apprise sends from a pool of threads, which takes no work at exit.
+            # Each service still has its own timeouts for connecting and reading.
             async_mode=False,
+            service_timeout=0,
             interpret_emojis=False,
             image_url_mask="",
             image_url_logo="",
