@@ -59,12 +59,14 @@ class Row:
         return [self.measure, f"{self.value:.2f}", target, verdict]
 
 
-def timed(operation: Callable[[], object], times: int = 1) -> list[float]:
+def timed(
+    operation: Callable[[], object], times: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     seconds = []
     for _ in range(times):
-        began = time.perf_counter()
+        began = clock()
         operation()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(clock() - began)
     return seconds
 
 

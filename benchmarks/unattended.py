@@ -11,6 +11,7 @@ import itertools
 import logging
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -43,18 +44,21 @@ class Receiver(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def subject(folder: Path, policy: str, calls: int, halt: bool, **options: Any) -> timing.Subject:
+def subject(
+    folder: Path, policy: str, given: argparse.Namespace, halt: bool, **options: Any
+) -> timing.Subject:
     folder.mkdir()
     (folder / "policy.yaml").write_text(policy)
     gateway, orders = Gateway(folder / "wal", folder / "policy.yaml", **options), itertools.count()
     refund = gateway.tool("refund")(lambda order, amount: "refunded")
+    clock = time.process_time if given.cpu else time.perf_counter
     if halt:
         gateway.halt("A benchmark", tool="mail.*")
     gateway.close()
 
     def round() -> list[float]:
         with gateway, gateway.run():
-            return timing.timed(lambda: refund(next(orders), 20), calls)
+            return timing.timed(lambda: refund(next(orders), 20), given.calls, clock)
 
     return round
 
@@ -63,6 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=2000, help="in each round")
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     given = parser.parse_args()
     logging.disable()
     receiver = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
@@ -75,11 +80,11 @@ def main() -> None:
         "on_approval": lambda action: None,
     }
     with tempfile.TemporaryDirectory() as name:
-        folder, calls, policy = Path(name), given.calls, PLAIN + RECONCILED
+        folder, policy = Path(name), PLAIN + RECONCILED
         subjects = {
-            NONE: subject(folder / "none", PLAIN, calls, False),
-            ALL: subject(folder / "all", policy, calls, False, **everything),
-            HALTED: subject(folder / "halted", policy, calls, True, **everything),
+            NONE: subject(folder / "none", PLAIN, given, False),
+            ALL: subject(folder / "all", policy, given, False, **everything),
+            HALTED: subject(folder / "halted", policy, given, True, **everything),
         }
         found = timing.interleave(subjects, given.rounds)
     print(timing.machine())

@@ -17,8 +17,11 @@ REASON = "halted"
 
 def standing(view: View) -> list[HaltPlaced]:
     """Oldest first."""
-    bodies = (view.record(seq).body for seq in view.index.marks_with(HALT).values())
-    return [body for body in bodies if isinstance(body, HaltPlaced)]
+    seqs, known = [*view.index.marks_with(HALT).values()], view.index.halts
+    if seqs != [halt.halt_id for halt in known]:
+        bodies = (view.record(seq).body for seq in seqs)
+        known = view.index.halts = [body for body in bodies if isinstance(body, HaltPlaced)]
+    return known
 
 
 def covering(view: View, action: ActionRow, tool: str | None, run_id: str) -> HaltPlaced | None:

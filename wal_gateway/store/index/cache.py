@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from wal_gateway.records.halt_kinds import HaltPlaced
 from wal_gateway.records.holds import version_digest
 from wal_gateway.store import schema
 from wal_gateway.store.index.checksums import DamagedIndex, Links
@@ -27,6 +28,8 @@ class RowCache:
         ]
         self._names, self._marks, self.totals, self.holds = self._linked
         self.retention = RetentionIndex(db)
+        # The records behind the marks of halts, as last read. Every call looks at them.
+        self.halts: list[HaltPlaced] = []
         self._actions: dict[int, ActionRow] = {}
         self._runs: dict[str, RunRow] = {}
         self._entries: dict[int, EntryRow] = {}
