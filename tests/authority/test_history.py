@@ -1,6 +1,7 @@
 """What rules read of a run: its successes, remembered results, trusted fields and attributes."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from retention_site import Shop
@@ -227,6 +228,26 @@ def test_a_long_run_is_answered_exactly_by_a_process_that_has_not_seen_it(monkey
         tried = ("c0", "c44", "c45", "same")
         assert [reader.allows("refund", who=who) for who in tried] == [True, True, False, True]
         assert "more than" in reader.refusal("probe_all")
+
+
+@pytest.mark.slow
+@pytest.mark.sites("sqlite", "postgres")
+def test_callers_that_share_a_run_each_see_their_own_result_at_once(monkeypatch, ruled):
+    monkeypatch.setattr("wal_gateway.authority.result_search._BUDGET_UNDER_LOCK", 9000)
+    desks = [Desk(ruled), Desk(ruled)]
+
+    def work(number):
+        desk, who = desks[number % 2], f"c{number}"
+        with desk.gateway.run("a"):
+            before = desk.refusal("refund", who=who)
+            desk.verify(who)
+            desk.contacts()
+            return before, desk.allows("refund", who=who), desk.allows("send", to="bo@shop.test")
+
+    first = [work(0), work(1)]
+    with ThreadPoolExecutor(8) as pool:
+        seen = {*first, *pool.map(work, range(2, 40))}
+    assert seen == {("The call to refund was denied: no rule allows it.", True, True)}
 
 
 def test_archived_results_and_attributes_are_still_read(tmp_path):

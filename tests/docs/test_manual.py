@@ -37,6 +37,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
         pytest.param("docs/approvals.md", marks=pytest.mark.extended),
         pytest.param("docs/approvers.md", marks=pytest.mark.extended),
         pytest.param("docs/policy-tools.md", marks=pytest.mark.extended),
+        pytest.param("docs/history.md", marks=pytest.mark.extended),
         pytest.param("docs/events.md", marks=pytest.mark.extended),
         pytest.param("docs/metrics.md", marks=pytest.mark.extended),
         pytest.param("docs/incident.md", marks=pytest.mark.extended),

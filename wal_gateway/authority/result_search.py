@@ -139,13 +139,14 @@ class ResultSearch:
         standing = self._standing(view, index, root, question, is_wanted, file)
         if standing.find([_ERASED], 1):
             raise Unevaluable(history_reads.RESULT_GONE)
-        if len(standing) != sum(n for tool, n in root.succeeded.items() if is_wanted(tool)):
+        count = sum(n for tool, n in root.succeeded.items() if is_wanted(tool))
+        if len(standing) != count and standing.filed.through <= root.last_remembered:
             raise Unevaluable(history_reads.NOT_REMEMBERED)
         keys = [_ANY, hash(query.value)] if query.field else [_ANY]
         found = standing.find(keys, history_reads.MAX_RESULTS + 1, distinct=query.distinct)
         if len(found) > history_reads.MAX_RESULTS:
             raise Unevaluable(history_reads.TOO_MANY_RESULTS)
-        return [self._load(view, index.action(id), keep=True) for id in found]
+        return [self._load(view, action, keep=True) for action in _in_sight(index, found)]
 
     def trusts(
         self, view: View, index: Index, root: RunRow, value: str, fields: ResultFields
@@ -160,8 +161,8 @@ class ResultSearch:
         standing = self._standing(
             view, index, root, fields.key, lambda tool: bool(fields.of(tool).trusts), file
         )
-        for action_id in standing.find([hash(value)], 2):
-            if value in trusted(self._load(view, index.action(action_id), keep=True)):
+        for action in _in_sight(index, standing.find([hash(value)], 2)):
+            if value in trusted(self._load(view, action, keep=True)):
                 return True
         if standing.find([_ERASED], 1):
             raise Unevaluable(history_reads.RESULT_GONE)
@@ -189,9 +190,9 @@ class ResultSearch:
             action = index.action(action_id)
             if action_id in changes or not is_wanted(action.started_as or action.tool):
                 continue
-            if action.phase != "succeeded" or action.believed_result is None:
+            if not _is_believed(action):
                 changes[action_id] = None
-            elif any(map(view.index.retention.is_erased, filter(None, source_of(action)))):
+            elif any(map(view.index.retention.is_erased, filter(None, _source_of(action)))):
                 changes[action_id] = _GONE
             else:
                 changes[action_id] = file(self._load(view, action, keep=False))
@@ -202,7 +203,7 @@ class ResultSearch:
         return _Standing(filed, {})
 
     def _load(self, view: View, action: ActionRow, *, keep: bool) -> Success:
-        source = source_of(action)
+        source = _source_of(action)
         if source in self._loaded:
             return self._loaded[source]
         if self._budget is not None:
@@ -220,7 +221,16 @@ class ResultSearch:
                 raise OverBudget
 
 
-def source_of(action: ActionRow) -> tuple[int, int]:
+def _is_believed(action: ActionRow) -> bool:
+    return action.phase == "succeeded" and action.believed_result is not None
+
+
+def _in_sight(index: Index, ids: Iterable[int]) -> Iterator[ActionRow]:
+    """Other threads can take an index past what a read view sees."""
+    return filter(_is_believed, filter(None, map(index.find_action, ids)))
+
+
+def _source_of(action: ActionRow) -> tuple[int, int]:
     return action.id, action.believed_result or 0
 
 
