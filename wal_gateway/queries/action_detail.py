@@ -20,6 +20,8 @@ from wal_gateway.queries import action_status, limit_usage, related_calls
 from wal_gateway.queries.actions import ActionSummary, notes_of, summary_fields
 from wal_gateway.queries.approvals import terms_fields
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.history_notes import history_notes
+from wal_gateway.queries.origins import Origin, origins_of
 from wal_gateway.records import kinds, states, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import Store, View
@@ -95,6 +97,7 @@ class Explained:
     findings: list[QuotedFinding]
     limits: list[LimitCharge]
     looked_up: list[ShownFact]
+    history: list[str]
     sources: dict[str, str]
 
 
@@ -127,6 +130,7 @@ class ActionDetail(ActionSummary):
     answered: list[answers.GivenAnswer]
     held: related_calls.HeldCalls
     rejections: list[related_calls.Rejection]
+    origins: list[Origin]
 
 
 @query(name="console_cases", reveals=lambda details: [detail.id for detail in details])
@@ -156,6 +160,7 @@ def action_details(
                 answered=answers.answers_in(view, records),
                 held=related_calls.held_calls(view, action, records, most_held, max_bytes),
                 rejections=related_calls.rejections(view, action) if is_pending else [],
+                origins=origins_of(view, action),
             )
             found.append(detail)
     return found
@@ -236,6 +241,7 @@ def _explanation(
 
     return Explained(
         facts=dict(explanation.decision.read),
+        history=history_notes(recalled.read),
         looked_up=[
             _shown_fact(spec, recalled.call.facts.get(spec.name, NOT_LOOKED_UP), brief)
             for spec in policy.facts(recalled.call.tool)

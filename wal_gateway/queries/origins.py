@@ -1,5 +1,6 @@
 """Where the values of a call's arguments first appeared in its tree of runs."""
 
+import collections
 import contextlib
 import itertools
 import json
@@ -17,12 +18,14 @@ from wal_gateway.queries.limit_usage import stored_policy
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record
 from wal_gateway.store import View
+from wal_gateway.store.index import successes
 from wal_gateway.store.index.rows import ActionRow
 
 MAX_VALUES = 50
 # Of a longer run, only the newest so many calls, and so much text, are searched.
 MAX_CALLS = 1000
 MAX_BYTES = 4_000_000
+_MAX_KEPT = 256
 
 Kind = Literal["prompt", "context", "trusted_field", "result", "nowhere", "unknown"]
 
@@ -47,12 +50,20 @@ class Origin:
     action_id: int | None = None
 
 
+# An inbox asks again at every visit, and only an erasure changes what came before a call.
+_kept = collections.OrderedDict[tuple[object, ...], list[Origin]]()
+
+
 def origins_of(view: View, action: ActionRow) -> list[Origin]:
     """For each text and number in the arguments of a call that a rule has asked about."""
     if action.decision_seq is None or (decided := asked(view, action)).decision != "ask":
         return []
     if (payload := view.payload(action.id)) is None:
         return []
+    erasure = view.index.mark(successes.LAST_ERASURE)
+    key = action.idempotency_key, action.id, action.decision_seq, erasure
+    if (kept := _kept.get(key)) is not None:
+        return kept
     given = _leaves(values.plain(values.load(payload)), "")
     leaves = [(name, text) for name, leaf in given if (text := as_text(leaf)).strip()]
     policy = stored_policy(view, decided.policy_digest)
@@ -65,6 +76,10 @@ def origins_of(view: View, action: ActionRow) -> list[Origin]:
         origins.append(Origin(name, kind, phrase, source.id if source else None))
     if more := len(leaves[MAX_VALUES:]):
         origins.append(Origin(f"{more:,} more", "unknown", "not searched"))
+    if search.reached_all:
+        _kept[key] = origins
+        if len(_kept) > _MAX_KEPT:
+            _kept.popitem(last=False)
     return origins
 
 
@@ -74,6 +89,7 @@ class _Search:
     fields: ResultFields
     # False once any text has had to be left out.
     is_whole: bool = True
+    reached_all: bool = True
 
     def run(self, action: ActionRow, sought: set[str]) -> dict[str, tuple[Kind, ActionRow | None]]:
         found: dict[str, tuple[Kind, ActionRow | None]] = {}
@@ -150,7 +166,7 @@ class _Search:
         try:
             yield
         except GatewayError:  # an archive that is out of reach must not hide the request
-            self.is_whole = False
+            self.is_whole = self.reached_all = False
 
 
 def _occurs(value: str, text: str) -> bool:
