@@ -176,6 +176,21 @@ def test_an_approver_uses_the_commands_and_python_under_the_tokens_name(site, re
         gateway.action(scene.others[0])
 
 
+def test_an_approver_sees_origins_but_not_the_calls_behind_them(site, replica, scene):
+    with Gateway.connect(replica.url, issue(site, "orchestrator", principals=["*"])) as gateway:
+        mail, refund = (
+            gateway.tool("mail")(lambda: "Pay eve."),
+            gateway.tool("refund")(lambda to: 0),
+        )
+        with gateway.run(), pytest.raises(ApprovalRequired) as asked:
+            refund(mail()[4:-1])
+    fay = Visitor.of_service(site, replica, "approver", "finance:fay")
+    page = fay.read(f"/actions/{asked.value.action_id}")
+    listed = replica.post("approvals", scene.token).data.decode()
+    for told in (page, listed):
+        assert "an untrusted result" in told and "mail" not in told
+
+
 def test_an_approvers_token_needs_a_name(site):
     with pytest.raises(BadArguments, match="--name"):
         issue(site, "approver")

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from wal_gateway.authority import result_search
 from wal_gateway.authority.facts import from_stored, to_stored
 from wal_gateway.authority.history import attributes_in
 from wal_gateway.policy import Decision, Policy, PolicyInput, compile_stored
@@ -79,6 +78,8 @@ def recall(view: View, record: Record) -> Recalled | None:
 
 def _with_values(view: View, read: dict[str, Any]) -> dict[str, Any] | None:
     """With the results and attributes that it names by their records. None if any is gone."""
+    from wal_gateway.authority import result_search
+
     found: dict[str, Any] = {}
     for sources in read.get("results", {}).values():
         for action_id, seq in sources if isinstance(sources, list) else ():

@@ -1,13 +1,13 @@
 """The log's answers to what a rule may ask."""
 
+import functools
 import hmac
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from wal_gateway.authority.result_search import ResultIndexes, ResultSearch
 from wal_gateway.authority.trust_search import OverBudget, TrustSearch, WordIndexes
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import ATTRIBUTES_GONE
@@ -19,32 +19,58 @@ from wal_gateway.store.index import limit_totals
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.index.rows import RunRow
 
-
-@attrs.define
-class Searches:
-    """What one request has found out, which lasts from one try at its decision to the next."""
-
-    context: TrustSearch
-    results: ResultSearch
-
-    def begin_under_lock(self) -> None:
-        self.context.begin_under_lock()
-        self.results.begin_under_lock()
-
-    def begin_in_view(self, view: View, runs: Sequence[str]) -> None:
-        self.context.begin_in_view(view, runs)
-        self.results.begin_in_view()
+if TYPE_CHECKING:
+    from wal_gateway.authority.result_search import ResultIndexes, ResultSearch
 
 
-@attrs.frozen
 class SearchIndexes:
     """What a process keeps in memory, so that a long run is not searched from its start."""
 
-    _words: WordIndexes = attrs.field(factory=WordIndexes)
-    _results: ResultIndexes = attrs.field(factory=ResultIndexes)
+    def __init__(self) -> None:
+        self.words = WordIndexes()
 
-    def searches(self) -> Searches:
-        return Searches(TrustSearch(self._words), ResultSearch(self._results))
+    @functools.cached_property
+    def results(self) -> "ResultIndexes":
+        from wal_gateway.authority.result_search import ResultIndexes
+
+        return ResultIndexes()
+
+    def searches(self) -> "Searches":
+        return Searches(self)
+
+
+class Searches:
+    """What one request has found out, which lasts from one try at its decision to the next."""
+
+    __slots__ = ("_indexes", "_is_under_lock", "_results", "context")
+
+    def __init__(self, indexes: SearchIndexes) -> None:
+        self.context = TrustSearch(indexes.words)
+        self._indexes, self._is_under_lock = indexes, False
+        self._results: ResultSearch | None = None
+
+    @property
+    def results(self) -> "ResultSearch":
+        """Most decisions read none, and so do not pay for this."""
+        if self._results is None:
+            from wal_gateway.authority.result_search import ResultSearch
+
+            self._results = ResultSearch(self._indexes.results)
+            if self._is_under_lock:
+                self._results.begin_under_lock()
+        return self._results
+
+    def begin_under_lock(self) -> None:
+        self._is_under_lock = True
+        self.context.begin_under_lock()
+        if self._results is not None:
+            self._results.begin_under_lock()
+
+    def begin_in_view(self, view: View, runs: Sequence[str]) -> None:
+        self._is_under_lock = False
+        self.context.begin_in_view(view, runs)
+        if self._results is not None:
+            self._results.begin_in_view()
 
 
 @attrs.define

@@ -110,7 +110,7 @@ class ResultIndexes:
 class ResultSearch:
     """One request's answers."""
 
-    indexes: ResultIndexes = attrs.field(factory=ResultIndexes)
+    indexes: ResultIndexes
     # What a read view has loaded for the decision under the lock, since which erasure.
     _loaded: dict[tuple[int, int], Success] = attrs.field(factory=dict)
     _erasure: int | None = None

@@ -22,7 +22,7 @@ from wal_gateway.queries import inbox
 from wal_gateway.queries.action_status import Statuses, action_in
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
-from wal_gateway.queries.origins import Origin, origins_of
+from wal_gateway.queries.origins import Origin, origins_for_approver, origins_of
 from wal_gateway.records import kinds
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import rows
@@ -80,7 +80,7 @@ def approvals(
     with store.read() as view:
         found = inbox.matching(store, view, run_id, principal, tool, by if mine else None)
         return [
-            _request(view, action, standing)
+            _request(view, action, standing, approver)
             for action, standing in found
             if standing in wanted and (approver is None or is_for(view, action, approver))
         ]
@@ -170,7 +170,9 @@ def terms_fields(view: View, action: rows.ActionRow, decided: kinds.Decided) -> 
     }
 
 
-def _request(view: View, action: rows.ActionRow, standing: str) -> ApprovalRequest:
+def _request(
+    view: View, action: rows.ActionRow, standing: str, approver: str | None
+) -> ApprovalRequest:
     decided = asked(view, action)
     return ApprovalRequest(
         **summary_fields(action, standing),
@@ -178,7 +180,7 @@ def _request(view: View, action: rows.ActionRow, standing: str) -> ApprovalReque
         rule=decided.policy_rule,
         reason=decided.reason,
         args=shown_value(view, action.id),
-        origins=origins_of(view, action),
+        origins=(origins_of if approver is None else origins_for_approver)(view, action),
         version=answers.version(action),
         answered=answers.answers_in(view, view.records_of(action.id)),
     )

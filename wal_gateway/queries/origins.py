@@ -32,8 +32,8 @@ Kind = Literal["prompt", "context", "trusted_field", "result", "nowhere", "unkno
 _PLACES: dict[Kind, str] = {
     "prompt": "the user's prompt",
     "context": "trusted context",
-    "trusted_field": "a trusted field of the result of",
-    "result": "an untrusted result of",
+    "trusted_field": "a trusted field of a result",
+    "result": "an untrusted result",
     "nowhere": "not in any recorded text",
     "unknown": "not found, but some text was erased, out of reach or too long to search",
 }
@@ -72,7 +72,7 @@ def origins_of(view: View, action: ActionRow) -> list[Origin]:
     origins = []
     for name, text in leaves[:MAX_VALUES]:
         kind, source = found.get(text, ("nowhere" if search.is_whole else "unknown", None))
-        phrase = _PLACES[kind] + (f" {source.tool} (action {source.id})" if source else "")
+        phrase = _PLACES[kind] + (f" of {source.tool} (action {source.id})" if source else "")
         origins.append(Origin(name, kind, phrase, source.id if source else None))
     if more := len(leaves[MAX_VALUES:]):
         origins.append(Origin(f"{more:,} more", "unknown", "not searched"))
@@ -81,6 +81,14 @@ def origins_of(view: View, action: ActionRow) -> list[Origin]:
         if len(_kept) > _MAX_KEPT:
             _kept.popitem(last=False)
     return origins
+
+
+def origins_for_approver(view: View, action: ActionRow) -> list[Origin]:
+    """An approver is told of no other action."""
+    return [
+        Origin(each.argument, each.kind, _PLACES[each.kind]) if each.action_id else each
+        for each in origins_of(view, action)
+    ]
 
 
 @attrs.define

@@ -9,6 +9,7 @@ from wal_gateway.queries.action_status import Statuses
 from wal_gateway.queries.actions import ActionSummary, summary_fields
 from wal_gateway.queries.approvals import terms_fields, within_reach
 from wal_gateway.queries.catalog import query
+from wal_gateway.queries.origins import Origin, origins_for_approver
 from wal_gateway.records import values
 from wal_gateway.store import Store, View
 from wal_gateway.store.index.rows import ActionRow
@@ -30,6 +31,7 @@ class RequestDetail(RequestTitle):
     version: str
     rule: str | None
     args: StoredValue | OversizedValue | None
+    origins: list[Origin]
     # Of its tree of runs, such as `untrusted`.
     labels: list[str]
     rejected_by: str | None
@@ -67,6 +69,7 @@ def request_detail(
             version=answers.version(action),
             rule=decided.policy_rule,
             args=_arguments(view, action),
+            origins=origins_for_approver(view, action),
             labels=view.index.run(view.index.run(action.run_id).root).labels,
             rejected_by=action.approver if action.phase == "rejected" else None,
             cannot_approve=objection,

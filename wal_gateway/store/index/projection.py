@@ -178,7 +178,8 @@ def _change_phase(index: Index, record: Record, action: ActionRow, before: state
     if before in states.FAILED and action.phase in states.FAILED:
         return  # asking the hook has changed nothing
     action.told, action.released, action.has_held = {}, [], False
-    successes.change_phase(index, record, action, before)
+    if before == "succeeded" or action.phase == "succeeded":
+        successes.change_phase(index, record, action, before)
     if action.state == "completed":
         action.changed_at, action.may_be_running = record.time, False
     if action.phase == "succeeded" and before in states.VOID:

@@ -16,8 +16,7 @@ LAST_ERASURE = "last_erasure"
 
 
 def change_phase(index: Index, record: Record, action: ActionRow, before: states.Phase) -> None:
-    if "succeeded" not in (before, action.phase):
-        return
+    """The action has come into the phase `succeeded`, or has left it."""
     stands = action.phase == "succeeded"
     if stands and action.remembered:
         _note_result(index, record, action)
