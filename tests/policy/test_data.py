@@ -138,6 +138,8 @@ def test_files_as_people_save_them(load, name, content, options):
         ("x.csv", "n,id\n1,a\n2", "column: id", "1 of the header's 2 columns"),
         ("x.csv", 'id\n"a\nb\n', "column: id", "not valid CSV"),
         ("x.csv", "id\n4.93012E+11\n", "column: id", "what a spreadsheet made"),
+        ("x.csv", "id,n\na,1\nTotal,1\n\n", "column: id", "x.csv:3:1: error: the last row looks"),
+        ("x.csv", "id\n\x1b[32ma\n", "column: id", "U+001B"),
         ("x.csv", "id,ID\na,b\n", "column: id", "two columns are named"),
         ("x.csv", "id,n\na,1\na,2\n", "key: id", "two rows that differ"),
         ("x.json", '["a",\n]', "", "not valid JSON"),
@@ -154,6 +156,12 @@ def test_a_file_that_could_be_misread_is_refused(load, name, content, options, m
     with pytest.raises(PolicyError) as refused:
         load(name, content, options)
     assert message in str(refused.value) and "has 1 error" in str(refused.value)
+
+
+def test_a_row_is_read_whatever_the_case_of_its_header_and_the_form_of_its_accents(load):
+    when = "has(data.x[args.v].city) && data.x[args.v].city == 'Li\xe8ge'"
+    policy = load("x.csv", "ID,CITY\na,Lie\u0300ge\nb,Oslo\n", "key: id", when)
+    assert (outcome(policy, "a"), outcome(policy, "b")) == (True, False)
 
 
 def test_a_simple_yaml_list_reads_as_the_parser_reads_it():

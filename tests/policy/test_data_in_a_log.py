@@ -83,7 +83,7 @@ def test_erasing_removes_the_value_and_keeps_the_total(site, refund):
     with pytest.raises(LimitExceeded) as passed:
         refund("zebra", 3)
     told = cli("policy", "explain", passed.value.action_id, *at(site)).stdout
-    assert "per-order had counted 8 of 10 for zebra" in told
+    assert "per-order had counted 8 of 10.0 for zebra" in told
 
     same = cli_json("policy", "diff", site.rules, *at(site))
     assert (same["decisions"], same["changed"]) == (1, 0)

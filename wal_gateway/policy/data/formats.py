@@ -5,11 +5,13 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
 from wal_gateway.policy import shapes, yaml_pitfalls
+from wal_gateway.policy.data.values import Row
 from wal_gateway.policy.diagnostics import Position, Problems, character_name
 from wal_gateway.policy.document import MAX_DEPTH, Items, Node, Pairs, Parser, Scalar
 from wal_gateway.text import did_you_mean, listed
@@ -18,9 +20,10 @@ from wal_gateway.text import did_you_mean, listed
 _HEADER_WITHIN = 20
 # Characters that nobody sees in a list, and that make an item differ from what it looks like.
 _UNSEEN = re.compile(
-    "[\0\xa0\xad\u2007\u200b\u200e\u200f\u202a-\u202f\u2060\ufeff\ufffd\ud800-\udfff]"
+    "[\0-\x08\x0e-\x1f\x7f\xa0\xad\u2007\u200b\u200e\u200f\u202a-\u202f\u2060\ufeff\ufffd\ud800-\udfff]"
 )
 _SPREADSHEET = re.compile(r'[0-9]([.,][0-9]+)?E\+[0-9]+|=".*"|#[A-Z/0]+[!?]|#N/A')
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _CHANGED_AS_A_NUMBER = re.compile(r"\+[0-9]+|[0-9]+[eE][0-9]+|[-+]?\.(inf|nan)", re.IGNORECASE)
 # One item of a YAML list that is surely text, or surely a whole number. The parser reads about
 # 10,000 items a second, so a file of nothing else is read without it.
@@ -40,6 +43,7 @@ def read(
 ) -> Any | None:
     """None once a problem has been reported."""
     known, wanted = len(problems), [name for name in (key, column) if name is not None]
+    text = unicodedata.normalize("NFC", text)
     try:
         if not text.strip():
             raise BadData(1, "the file is empty, so it may be half-written", "Fill it in.")
@@ -168,6 +172,7 @@ def _csv_rows(text: str, wanted: Sequence[str], keeps_all: bool) -> _Rows:
     kept = [(at, name) for at, name in enumerate(names) if name in wanted or (keeps_all and name)]
     for name in (name for _, name in kept if folded.count(name.casefold()) > 1):
         raise BadData(start, f"two columns are named `{name}`", "Rename one of them.")
+    last = None
     for line, cells in _csv_cells(text, delimiter):
         if line <= start or not any(cells) or cells == header:
             continue
@@ -187,7 +192,11 @@ def _csv_rows(text: str, wanted: Sequence[str], keeps_all: bool) -> _Rows:
             if _SPREADSHEET.fullmatch(cells[at]):
                 message = f"`{cells[at]}` is what a spreadsheet made of a value"
                 raise BadData(line, message, "Format the column as text, and enter it again.")
-        yield line, {name: cells[at] for at, name in kept}
+        last = line, cells
+        yield line, Row({name: cells[at] for at, name in kept})
+    if last and len(header) > 1 and _TOTAL.fullmatch(next(filter(None, last[1]))):
+        message = "the last row looks like a spreadsheet's total"
+        raise BadData(last[0], message, "Remove it, or move it up if it is an item.")
 
 
 def _csv_header(text: str, wanted: Sequence[str]) -> tuple[int, str, list[str]]:

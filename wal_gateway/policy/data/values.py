@@ -10,11 +10,17 @@ from wal_gateway.policy.conditions.schemas import noun
 from wal_gateway.policy.conditions.values import exact, is_number
 from wal_gateway.policy.diagnostics import Unevaluable
 
-# Smaller lists and mappings, such as the rows of a table, are indexed anew for each look-up.
+# Smaller lists and mappings are indexed anew for each look-up.
 _SMALL = 8
 _DIGITS = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?")
 
 _Index = dict[Hashable, Any]
+
+
+class Row(dict[str, str]):
+    """Of a CSV file. Its fields are found in any letter case, as the file's columns are."""
+
+    __slots__ = ()
 
 
 class DataValue:
@@ -24,7 +30,7 @@ class DataValue:
         pending = [value] if isinstance(value, list | dict) else []
         while pending:
             part = pending.pop()
-            if len(part) > _SMALL:
+            if len(part) > _SMALL and not isinstance(part, Row):
                 self._indexes[id(part)] = _index(part)
             members = part.values() if isinstance(part, dict) else part
             pending += [each for each in members if isinstance(each, list | dict)]
@@ -36,6 +42,8 @@ class DataValue:
         """
         if not isinstance(part, list | dict):
             raise Unevaluable(f"is {noun(part)}, which has no items")
+        if isinstance(part, Row) and isinstance(wanted, str):
+            return next((name for name in part if name.casefold() == wanted.casefold()), None)
         keys: tuple[Hashable, ...]
         if is_number(wanted):
             keys = exact(wanted), (exact(wanted),)
