@@ -31,6 +31,8 @@ ORDERS = ("A-1", "A-2")
 def load(site, monkeypatch):
     """Runs a recipe as a worker would, with the site's kind of gateway."""
     site.policy(POLICY)
+    # A service is forked at first use, which must not be by a gateway's thread during an import.
+    site.operator()
     monkeypatch.chdir(site.folder)
     monkeypatch.setattr("wal_gateway.Gateway", site.gateway)
     monkeypatch.setattr("wal_gateway.notify.consumer.POLL_SECONDS", 0.02)
@@ -188,7 +190,7 @@ def test_the_hook_wakes_a_client_that_waits(site, load):
             wait = asyncio.create_task(client.call_tool("wait_for_answer", {"action_id": asked}))
             await asyncio.to_thread(wait_for, lambda: worker["answered"]._waiters)
             site.operator().approve(asked, by="olga")
-            await wait
+            await asyncio.wait_for(wait, 60)
             return (await client.call_tool("refund", {"order": "A-1"})).data
 
     assert asyncio.run(converse()) == "Refunded A-1." and site.ledger.entries == ["A-1"]
