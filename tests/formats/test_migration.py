@@ -374,8 +374,9 @@ def test_processes_that_start_together_wait_for_one_migration(old, monkeypatch):
         time.sleep(2)  # longer than the others would wait for an ordinary commit
 
     def work(number):
-        together.wait(20)
         with Gateway(log, old.rules, old.keys) as gateway:
+            gateway.actions()  # PostgreSQL lets nobody read while it migrates
+            together.wait(60)
             gateway.tool("post")(lambda text: old.ledger.add(text))(number)
 
     monkeypatch.setattr(migration, "migrate", slowly)

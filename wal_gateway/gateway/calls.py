@@ -139,19 +139,26 @@ class Call(Attempt):
         session, polling = self.session, _Polling()
         unheard = bool(session.unheard) and self._digest() in session.unheard
         reconciled: list[int] = []
+        found: dict[str, m.Found] = {}
         hook_error = None
         try:
             while True:
                 if session.outbox.reports:
                     await session.outbox.flush(self.io_mode)
                 request = self._next_request(reconciled, unheard)
+                if current.look_up.get() is not None:
+                    request = attrs.evolve(request, found=found)
                 self.state = "asking"
                 try:
-                    answer = await self._ask(request)
+                    answer = await session.authority.admit(request, self.io_mode)
                 except BaseException:
                     if request.key is None and request.abilities.effect != "read":
                         session.unheard.add(self._digest())
                     raise
+                if isinstance(answer, m.NeedsFacts):
+                    found = found | await self._look_up(answer)
+                    continue
+                found = {}  # facts that this side has looked up count for one answer
                 for watcher in self._runtime.watchers:
                     watcher(answer)
                 if isinstance(answer, m.Permit):
@@ -238,18 +245,12 @@ class Call(Attempt):
 
     # Admission
 
-    async def _ask(self, request: m.Admit) -> m.Admission:
-        """Ask once. Facts that this side has looked up count for that one answer."""
+    @staticmethod
+    async def _look_up(needed: m.NeedsFacts) -> dict[str, m.Found]:
         look_up = current.look_up.get()
-        found: dict[str, m.Found] = {}
-        while True:
-            asked = request if look_up is None else attrs.evolve(request, found={**found})
-            answer = await self.session.authority.admit(asked, self.io_mode)
-            if not isinstance(answer, m.NeedsFacts):
-                return answer
-            assert look_up is not None
-            with current.looking_up_with(None):  # or two read tools could need each other
-                found |= {each.id: await look_up(each) for each in answer.lookups}
+        assert look_up is not None
+        with current.looking_up_with(None):  # or two read tools could need each other
+            return {each.id: await look_up(each) for each in needed.lookups}
 
     def _next_request(self, reconciled: list[int], unheard: bool) -> m.Admit:
         """The request, with what the answers so far have added to it."""
