@@ -5,7 +5,7 @@ Run `python benchmarks/history.py`. It exits with 1 if a target is missed.
 - Every call in the long runs is remembered and has a trusted field, and each has other values.
 - Each timed decision follows one more such call, so it has something new to take in.
 - `--against COMMIT` also times a call that uses no history, here and at that commit, each in a
-  process of its own. Two such processes of one commit differ by up to 3%, which is allowed for.
+  process of its own.
 - Times are CPU time, since a sync costs the same on both sides and would hide a difference.
 """
 
@@ -134,7 +134,7 @@ def main() -> None:
             sources = {"a plain call": ROOT, f"at {commit}": checked_out(stack, commit)}
             plain = timing.interleave({n: plain_calls(stack, s) for n, s in sources.items()}, 60)
         now, then = plain.values()
-        rows.append(timing.Row(f"A plain call against {commit}", now.over(then), 1.03))
+        rows.append(timing.Row(f"A plain call against {commit}", now.over(then), 1))
         found |= plain
     print(timing.machine())
     timing.print_samples(found)
