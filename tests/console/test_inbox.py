@@ -162,6 +162,9 @@ def test_held_repeats_stand_beside_their_action_with_what_differs(site, console)
     assert "These are 3 of 6 held calls" in visitor.read(f"/cards/{action}")
     assert "on its way" in visitor.read(f"/actions/{action}")
 
+    proof = cli("prove", action, "--values", "--log", site.log).stdout
+    assert "Your order has shipped." in proof and "on its way" not in proof
+
     visitor.answer(action, "applied")
     agent.gateway.close()
     cli("erase", "--run", "ticket", "--log", site.log)

@@ -57,6 +57,8 @@ class Bundle:
 
 def value_digest(fields: dict[str, Any]) -> str | None:
     """The digest of the arguments or the result that belong to a record."""
+    if fields.get("kind") == "tool.replayed":
+        return None  # a held call may be another principal's, so a proof leaves its arguments out
     digest: str | None = fields.get("args_hash") or fields.get("result_hash")
     return digest
 
