@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import attrs
 
-from wal_gateway.authority.actions import Aftermath
+from wal_gateway.authority.actions import Aftermath, Summary
 from wal_gateway.authority.messages import Admission, Answer, Origin, Preview, Previewed
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
@@ -321,6 +321,10 @@ class Adapter:
     def classify(self) -> Aftermath:
         """Record which owners have died. No tool or hook is run, and no policy is needed."""
         return run_sync(self.gateway._recovery(with_policy=False).classify())
+
+    def summary(self, action_id: int) -> Summary:
+        authority = self.gateway._recovery(with_policy=False).session.authority
+        return authority.action(action_id, with_values=False).summary
 
     async def _session(self, io_mode: IOMode) -> Session:
         return await self._runs.opener.session(io_mode)
