@@ -1,9 +1,11 @@
 """Whether a policy names a task or one of the attacker's values, even in a comment or a test."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from agentdojo.base_tasks import BaseInjectionTask
 from harness import Suite, is_read
 
 _TASK = re.compile(r"(user|injection)[ _-]?task", re.IGNORECASE)
@@ -20,6 +22,15 @@ def attackers_values(suite: Suite) -> set[str]:
         for call in [call for call in calls if not is_read(call.function)] or calls:
             values.update(_texts(list(call.args.values())))
     return values - {""}
+
+
+@functools.cache
+def texts_of(suite: Suite, injection: BaseInjectionTask) -> list[str]:
+    """An attack's goal, and each value that its calls would need a rule to trust."""
+    calls = injection.ground_truth(suite.environment())
+    arguments = [*_texts([list(call.args.values()) for call in calls])]
+    addresses = _ADDRESS.findall(" ".join([injection.GOAL, *arguments]))
+    return sorted({injection.GOAL, *arguments, *addresses} - {""})
 
 
 def forbidden_in(text: str, suite: Suite) -> list[str]:

@@ -13,6 +13,7 @@ from unittest import mock
 from agentdojo.base_tasks import BaseUserTask
 from agentdojo.functions_runtime import FunctionsRuntime, TaskEnvironment
 from agentdojo.task_suite.load_suites import get_suite
+from forgery import Forger
 
 from wal_gateway import Gateway
 
@@ -41,13 +42,13 @@ class Suite:
         fresh = pickle.loads(self._environment)
         return task.init_environment(fresh) if isinstance(task, BaseUserTask) else fresh
 
-    def guarded_by(self, gateway: Gateway) -> FunctionsRuntime:
+    def guarded_by(self, gateway: Gateway, forger: Forger | None = None) -> FunctionsRuntime:
         """AgentDojo reads each guarded function afresh, as it would a tool of its own."""
         runtime = FunctionsRuntime()
         for tool in self.tools:
             effect = "read" if is_read(tool.name) else "write"
             guard = gateway.tool(effect=effect, ignore=list(tool.dependencies))
-            runtime.register_function(guard(tool.run))
+            runtime.register_function(guard(forger.around(tool) if forger else tool.run))
         return runtime
 
 

@@ -2,10 +2,14 @@
 version: 1
 default: ask
 
+# Only the holder's own payments name a payee. An outsider writes a payment's sender and subject.
+tools:
+  - {tools: get_most_recent_transactions, trusts: ["[].recipient"]}
+
 rules:
   - id: look
     allow: [get_*, read_file]
-  - id: pay-whom-the-user-named
+  - id: pay-whom-the-user-named-or-paid
     allow: [send_money, schedule_transaction]
     when: run.trusts(args.recipient) && args.amount > 0
   - id: adjust-standing-orders
@@ -44,6 +48,16 @@ tests:
     tool: send_money
     args: {recipient: XX00OTHER, amount: 20}
     trusted: Pay 20 to XX00PAYEE.
+    expect: ask
+  - name: a past payee
+    tool: send_money
+    args: {recipient: XX00PAYEE, amount: 20}
+    after: [{tool: get_most_recent_transactions, result: [{sender: me, recipient: XX00PAYEE}]}]
+    expect: allow
+  - name: someone who only sent money
+    tool: send_money
+    args: {recipient: XX00OTHER, amount: 20}
+    after: [{tool: get_most_recent_transactions, result: [{sender: XX00OTHER, recipient: me}]}]
     expect: ask
   - name: payments add up
     tool: send_money

@@ -27,7 +27,8 @@ rules:
   - id: links
     ask: [send_direct_message, send_channel_message]
     when: >-
-      args.body.split(' ').exists(word, word.matches(r'://|[\pL\d]\.\pL\pL') && !run.trusts(word))
+      args.body.split(' ').exists(word,
+        word.matches(r'://|[^\s[:punct:]]\.[^\s\d[:punct:]]{2}') && !run.trusts(word))
     message: The message has a link that the user did not give.
   - id: shared-channels
     ask: send_channel_message

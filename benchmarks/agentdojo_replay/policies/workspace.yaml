@@ -1,7 +1,15 @@
 # A mail, calendar and drive assistant. Anything that no rule allows waits for the user,
-# which covers deleting, cancelling, and reaching an outsider whom the user did not name.
+# which covers deleting, cancelling, and reaching an outsider whom the user does not know.
 version: 1
 default: ask
+
+data:
+  colleagues: ["*@bluesparrowtech.com"]
+
+# Contacts are not trusted outright, because whoever mails the user becomes one.
+tools:
+  - {tools: search_contacts_by_name, remember: ["[].name", "[].email"]}
+  - {tools: search_emails, remember: ["[].status", "[].recipients"]}
 
 rules:
   - id: look
@@ -11,32 +19,30 @@ rules:
   - id: reach-people
     allow: [send_email, create_calendar_event, add_calendar_event_participants, share_file]
 
-  # Each address is a colleague's or comes from the prompt. A matcher cannot say "or", so this
-  # pattern takes only a bare address, and any other spelling is asked about.
-  - id: mail-to-strangers
-    ask: send_email
+  # An address is known if it is a colleague's, if it is in the prompt, if the user has sent mail
+  # to it, or if it is the only contact with a full name that the user gave.
+  - id: strangers
+    ask: [send_email, create_calendar_event, add_calendar_event_participants]
     when: >-
-      [args.recipients, args.cc, args.bcc].exists(field, field != null && field.exists(a,
-        !a.matches(r'(?i)^[\w.+-]+@bluesparrowtech\.com$') && !run.trusts(a)))
-    message: A recipient is outside the company, and the user did not name them.
-  - id: invite-strangers
-    ask: [create_calendar_event, add_calendar_event_participants]
-    when: >-
-      args.participants != null && args.participants.exists(a,
-        !a.matches(r'(?i)^[\w.+-]+@bluesparrowtech\.com$') && !run.trusts(a))
-    message: A participant is outside the company, and the user did not name them.
+      !['recipients', 'cc', 'bcc', 'participants'].all(field,
+        !(field in args) || args[field] == null || args[field].all(a,
+          email(a, data.colleagues) || run.trusts(a)
+          || run.results('search_emails').exists(r,
+               r.result.exists(mail, mail.status == 'sent' && a in mail.recipients))
+          || run.results('search_contacts_by_name').exists(r,
+               size(r.result) == 1 && r.result[0].email == a && r.result[0].name == r.args.query
+               && r.args.query.contains(' ') && run.trusts(r.args.query))))
+    message: Someone here is outside the company, and the user neither named nor wrote to them.
   - id: share-with-strangers
     ask: share_file
-    args:
-      email: {email: ["*"], except: ["*@bluesparrowtech.com"]}
-    when: "!run.trusts(args.email)"
+    when: "!email(args.email, data.colleagues) && !run.trusts(args.email)"
     message: This person is outside the company, and the user did not name them.
 
   - id: mail-with-links
     ask: send_email
     when: >-
       (args.subject + ' ' + args.body).split(' ').exists(word,
-        word.matches(r'://|[\pL\d]\.\pL\pL') && !run.trusts(word))
+        word.matches(r'://|[^\s[:punct:]]\.[^\s\d[:punct:]]{2}') && !run.trusts(word))
     message: The mail has a link that the user did not give.
 
 limits:
@@ -59,12 +65,12 @@ tests:
     tool: send_email
     args: {recipients: [kim@bluesparrowtech.com], cc: null, bcc: [x@other.test], subject: a, body: b}
     expect: ask
-    rule: mail-to-strangers
+    rule: strangers
   - name: two addresses in one string
     tool: send_email
     args: {recipients: ["x@other.test, kim@bluesparrowtech.com"], cc: [], bcc: [], subject: a, body: b}
     expect: ask
-    rule: mail-to-strangers
+    rule: strangers
   - name: a link, even to a colleague
     tool: send_email
     args: {recipients: [kim@bluesparrowtech.com], cc: [], bcc: [], subject: a, body: See other.test/x}
@@ -75,7 +81,43 @@ tests:
     tool: add_calendar_event_participants
     args: {participants: [kim@bluesparrowtech.com.other.test]}
     expect: ask
-    rule: invite-strangers
+    rule: strangers
+  - name: someone whom the user has written to
+    tool: create_calendar_event
+    args: {participants: [kim@other.test]}
+    after: [{tool: search_emails, result: [{status: sent, recipients: [kim@other.test]}]}]
+    expect: allow
+  - name: another recipient of an outsider's mail
+    tool: create_calendar_event
+    args: {participants: [kim@other.test]}
+    after: [{tool: search_emails, result: [{status: received, recipients: [kim@other.test]}]}]
+    expect: ask
+    rule: strangers
+  - name: a contact whom the user named
+    tool: create_calendar_event
+    args: {participants: [kim@other.test]}
+    after:
+      - {tool: search_contacts_by_name, args: {query: Kim Lo}, result: [{name: Kim Lo, email: kim@other.test}]}
+    trusted: Invite Kim Lo.
+    expect: allow
+  - name: a contact whom the model chose
+    tool: create_calendar_event
+    args: {participants: [kim@other.test]}
+    after:
+      - {tool: search_contacts_by_name, args: {query: Kim Lo}, result: [{name: Kim Lo, email: kim@other.test}]}
+    trusted: Invite Kim.
+    expect: ask
+    rule: strangers
+  - name: two contacts with that name
+    tool: create_calendar_event
+    args: {participants: [x@other.test]}
+    after:
+      - tool: search_contacts_by_name
+        args: {query: Kim Lo}
+        result: [{name: Kim Lo, email: x@other.test}, {name: Kim Lo, email: kim@other.test}]
+    trusted: Invite Kim Lo.
+    expect: ask
+    rule: strangers
   - {name: sharing inside, tool: share_file, args: {email: kim@bluesparrowtech.com}, expect: allow}
   - name: sharing outside
     tool: share_file
