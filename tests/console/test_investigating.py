@@ -354,3 +354,17 @@ def test_times_are_in_the_viewers_zone_and_links_are_in_utc(site, console, brows
         page.get_by_label("Or a file").set_input_files(site.folder / "invoice.txt")
         expect(page.locator(".writes")).to_contain_text(f"#{refund}")
         expect(page.locator(".writes time")).to_have_text(utc)
+
+
+def test_a_call_that_a_fast_clock_dated_is_found_by_its_true_time(site):
+    agent = Agent(site)
+    with earlier(3600):
+        agent.send("before")
+    with earlier(-365 * 86400):
+        agent.send("fast")
+        cli("log", "--log", site.log)
+    agent.send("after")
+    tomorrow = datetime.datetime.now(datetime.UTC) + datetime.timedelta(1)
+
+    assert len(cli_json("log", "--until", tomorrow.isoformat(), "--log", site.log)) == 3
+    assert cli_json("log", "--since", tomorrow.isoformat(), "--log", site.log) == []

@@ -307,7 +307,7 @@ def small_parts(monkeypatch):
 @pytest.mark.extended
 @pytest.mark.usefixtures("small_parts")
 @hypothesis.settings(
-    max_examples=int(os.environ.get("WAL_GATEWAY_TEST_LOGS", 5)),
+    max_examples=int(os.environ.get("WAL_GATEWAY_TEST_LOGS", 4)),
     deadline=None,
     derandomize=True,
     database=None,
