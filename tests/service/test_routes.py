@@ -10,10 +10,10 @@ from sites import Site
 
 AGENT = """settings enter leave add_context admit finish withdraw renew close add_events events_of
     preview settle verdict mark_reported survey aftermath action action_ids whoami
-    take owe attempted"""
+    take owe attempted unsettled"""
 OBSERVER = """whoami metrics activity newest_event list_observability_events policy_audit
     console_inbox console_inbox_section console_events console_health verifier_key last_checkpoint
-    /metrics /v1/events/stream"""
+    count_halts /metrics /v1/events/stream"""
 CALLERS_ONLY = set(AGENT.split()) - {"survey", "aftermath", "action", "action_ids", "whoami"}
 IN_GRACE = {"finish", "verdict", "withdraw", "renew", "leave", "close", "attempted"}
 ORCHESTRATORS_ONLY = {"undo", "standing_writes", "issue_token"}
@@ -67,14 +67,22 @@ def least_body(world, route):
     return least(body["content"]["application/json"]["schema"])
 
 
+# Where the smallest request would be refused for its values, or would halt the other tests' calls.
+SENSIBLE = {
+    "add_context": {"sha256": "0" * 64},
+    "admit": {"entry": 1},
+    "halt": {"tool": "no.such.tool"},
+    "take": {"topic": "answers", "most": 1},
+}
+
+
 def try_route(world, route, token):
     if route.startswith("/"):
         reply = world.replica.request("GET", route, token, preload_content=False)
         text = "" if reply.status == 200 else reply.read().decode()
         reply.close()
         return reply.status, text
-    body = least_body(world, route) | ({"sha256": "0" * 64} if route == "add_context" else {})
-    reply = world.replica.post(route, token, **body | ({"entry": 1} if route == "admit" else {}))
+    reply = world.replica.post(route, token, **least_body(world, route) | SENSIBLE.get(route, {}))
     return reply.status, reply.data.decode()
 
 

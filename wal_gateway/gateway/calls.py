@@ -285,7 +285,7 @@ class Call(Attempt):
 
     async def _announce(self, action_id: int) -> None:
         if (hook := self._runtime.on_approval) is not None:
-            from wal_gateway.gateway.consumers import announce
+            from wal_gateway.gateway.approval_hook import announce
 
             await announce(self.session, hook, await self.action(action_id), self.io_mode)
 

@@ -1,39 +1,30 @@
 """A gateway's consumers: `notify=`, `on_answer=`, and the retries of `on_approval=`."""
 
-import contextlib
 import functools
 import inspect
-import logging
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
 from wal_gateway.authority import embedded
 from wal_gateway.authority import messages as m
-from wal_gateway.authority.actions import Action
-from wal_gateway.authority.triggers import Trigger
-from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.gateway import app_loop, background_recovery
 from wal_gateway.gateway.invoke import invoke_to_end
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
-from wal_gateway.gateway.tools import form_of, typed_action
-from wal_gateway.io_mode import ASYNC, SYNC, IOMode, run_sync
+from wal_gateway.gateway.tools import Hook, form_of, typed_action
+from wal_gateway.io_mode import ASYNC, SYNC, run_sync
 from wal_gateway.notify.consumer import Consumer, Subscription, stop_all
 from wal_gateway.periodic import UNTIL_WOKEN, Periodic
-
-Hook = Callable[[Action], Any]
 
 # Hooks that one process runs at once, so that one slow conversation holds up no other.
 MAX_HOOKS = 8
 # Time for the module that made the gateway to define its tools.
 _OPENING_SECONDS = 1.0
-
-_log = logging.getLogger("wal_gateway")
 
 
 class Consumers:
@@ -126,30 +117,6 @@ class Consumers:
             wait([future], timeout=0.05)
         future.cancel()
         future.result().unwrap()
-
-
-async def announce(session: Session, hook: Hook, action: Action, io_mode: IOMode) -> None:
-    """Call `on_approval` for its caller. It is owed meanwhile, in case it fails or is killed."""
-    retries, key = session.retries, str(Trigger("requested", action.id, 0))
-    if retries is not None:
-        retries.begin(key)
-    error: BaseException | None = None
-    try:
-        if retries is not None:
-            with contextlib.suppress(LogUnavailable):
-                owed = m.Owe(session.owner, retries.subscription.name, action.id)
-                await session.authority.owe(owed, io_mode)
-        call, is_async = functools.partial(hook, action), form_of(hook) == "coroutine"
-        (await invoke_to_end(call, is_async, io_mode)).unwrap()
-    except BaseException as raised:
-        error = raised
-        if not isinstance(raised, Exception):
-            raise
-        if retries is None:  # the request stands, and `wal-gateway approvals` lists it
-            _log.exception("on_approval failed for action %d.", action.id)
-    finally:
-        if retries is not None:
-            retries.end(key, error)
 
 
 def _name(option: str, hook: Any) -> str:
