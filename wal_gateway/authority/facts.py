@@ -11,7 +11,8 @@ from wal_gateway.authority.messages import Found, Lookup, NeedsFacts, Value
 from wal_gateway.io_mode import IOMode
 from wal_gateway.policy import Policy, PolicyInput
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.facts import Fact, FactSpec
+from wal_gateway.policy.fact_specs import FactSpec
+from wal_gateway.policy.facts import Fact
 from wal_gateway.records import values
 from wal_gateway.store import Prerequisite
 

@@ -401,7 +401,7 @@ def hook_for(permit: m.Permit, runtime: Runtime, attempt: Attempt, settings: Too
         return attempt.tool.hooks[permit.hook]
     from wal_gateway.gateway import policy_reconcile
 
-    return policy_reconcile.hook(runtime, attempt, settings.reconcile)
+    return policy_reconcile.hook(runtime, attempt, settings.reconcile, Call.open)
 
 
 def _digest(run: Run, tool: str, args: values.Json, defaults: Sequence[str]) -> bytes:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +13,6 @@ from wal_gateway.authority.actions import Action
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.arguments import MappingArguments
 from wal_gateway.gateway.attempt import Attempt
-from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.tools import Applied, Hook, NotApplied, Options, Tool
 from wal_gateway.io_mode import IOMode, run_sync
@@ -25,11 +24,14 @@ from wal_gateway.records import values
 # For a framework's or a server's read tool to which the policy gives no timeout.
 READ_SECONDS = 30.0
 
+# `Call.open`, which is handed in because a call may run this hook.
+_OpenCall = Callable[..., Awaitable[Any]]
 
-def hook(runtime: Runtime, attempt: Attempt, rule: Reconcile) -> Hook:
+
+def hook(runtime: Runtime, attempt: Attempt, rule: Reconcile, open_call: _OpenCall) -> Hook:
     # An integration would take the read's permit for that of the call which it is making.
     unwatched = attrs.evolve(runtime, watchers=[])
-    ask = functools.partial(_ask, unwatched, attempt, rule)
+    ask = functools.partial(_ask, runtime, functools.partial(open_call, unwatched), attempt, rule)
     return (lambda action: run_sync(ask(action))) if attempt.io_mode.blocking else ask
 
 
@@ -43,7 +45,7 @@ def read_tool(runtime: Runtime, name: str, run_id: str, principal: str) -> Tool 
 
 
 async def _ask(
-    runtime: Runtime, attempt: Attempt, rule: Reconcile, action: Action
+    runtime: Runtime, open_call: _OpenCall, attempt: Attempt, rule: Reconcile, action: Action
 ) -> Applied | NotApplied:
     session, io_mode = attempt.session, attempt.io_mode
     stored = await io_mode.offload(lambda: session.authority.action(action.id))
@@ -61,7 +63,7 @@ async def _ask(
         name: _value(f"with: {name}", compiled(source, False).value, given)
         for name, source in rule.inputs
     }
-    given[RESULT] = _as_data(await _read(runtime, tool, arguments, io_mode))
+    given[RESULT] = _as_data(await _read(open_call, tool, arguments, io_mode))
     is_applied = _value("applied", compiled(rule.applied, True).value, given)
     if not isinstance(is_applied, bool):
         raise GatewayError("The policy's `applied` gives neither true nor false.")
@@ -75,7 +77,9 @@ def _value(key: str, evaluate: Callable[[Any], Any], given: dict[str, Any]) -> A
         raise GatewayError(f"The policy's `{key}` cannot be evaluated: {error}.") from None
 
 
-async def _read(runtime: Runtime, tool: Tool, arguments: dict[str, Any], io_mode: IOMode) -> Any:
+async def _read(
+    open_call: _OpenCall, tool: Tool, arguments: dict[str, Any], io_mode: IOMode
+) -> Any:
     args: tuple[Any, ...] = (arguments,)
     kwargs: dict[str, Any] = {}
     if not isinstance(tool.shape, MappingArguments) or tool.shape.pick is not None:
@@ -85,7 +89,7 @@ async def _read(runtime: Runtime, tool: Tool, arguments: dict[str, Any], io_mode
             raise GatewayError(
                 f"{tool.name} cannot be called with the policy's `with` alone: {error}."
             ) from None
-    call = await Call.open(runtime, tool, args, kwargs, io_mode, None)
+    call = await open_call(tool, args, kwargs, io_mode, None)
     ended = await call.perform(functools.partial(tool.function, *args, **kwargs), to_end=True)
     if call.state == "replayed":
         raise GatewayError(f"{tool.name} gave an old result from the log. Take its key away.")

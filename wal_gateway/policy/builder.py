@@ -10,7 +10,7 @@ from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal
 from wal_gateway.policy.limits import Limit
-from wal_gateway.policy.model import ApprovalTerms, CredentialSpec, ToolSettings, Verdict
+from wal_gateway.policy.model import MATCHERS, ApprovalTerms, CredentialSpec, ToolSettings, Verdict
 from wal_gateway.policy.people import check_people
 from wal_gateway.policy.result_fields import Fields, ResultFields, path_of
 from wal_gateway.policy.rules import ArgumentTest, Rule
@@ -141,7 +141,7 @@ class Builder:
     def _argument_test(self, names: Scalar, entry: Entry, *, broad: bool) -> ArgumentTest | None:
         from wal_gateway.policy import matchers
 
-        kind = next((kind for kind in language.MATCHERS if kind in entry), None)
+        kind = next((kind for kind in MATCHERS if kind in entry), None)
         if kind is None:
             return None
         known = len(self._problems)

@@ -8,7 +8,8 @@ import attrs
 
 from wal_gateway.policy import model
 from wal_gateway.policy.decision import RuleSet
-from wal_gateway.policy.facts import NOT_LOOKED_UP, PENDING, Fact, FactSpec
+from wal_gateway.policy.fact_specs import FactSpec
+from wal_gateway.policy.facts import NOT_LOOKED_UP, PENDING, Fact
 from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.history_reads import HistoryReads, NotRecorded
 from wal_gateway.policy.limits import Limit

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
-from wal_gateway.policy.facts import DEFAULT_TIMEOUT_SECONDS, FactSpec
+from wal_gateway.policy.fact_specs import DEFAULT_TIMEOUT_SECONDS, FactSpec
 from wal_gateway.policy.shapes import Entry
 from wal_gateway.text import did_you_mean, listed
 

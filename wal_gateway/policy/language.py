@@ -2,16 +2,10 @@
 
 from wal_gateway.policy import buckets, result_fields, shapes
 from wal_gateway.policy.data.declarations import Declaration
+from wal_gateway.policy.model import MATCHERS
 from wal_gateway.policy.shapes import Data, Key, ListOf, MapOf, Schema, Shape, Struct, choice, text
 
 VERBS = ("allow", "ask", "deny")
-MATCHERS = {
-    "path": "Globs over paths, with `..` and symlinks resolved.",
-    "host": "Host names; `*.shop.test` is subdomains only.",
-    "command": "The leading words of shell commands.",
-    "email": "Mail addresses, such as `*@shop.test`.",
-    "text": "Globs over the whole string.",
-}
 SECRET_SOURCES = ("env", "file", "provider", "vault")
 # Signs of a list, a regular expression or pasted text. `?` stands for one in a real name.
 NOT_IN_TOOL_GLOBS = r"\[\]{}(),;|^\x24+!'\x22`\\\x00-\x20\u2010-\u201f\uff01-\uff5e"

@@ -14,6 +14,15 @@ Effect = Literal["read", "idempotent", "write"]
 Verdict = Literal["allow", "ask", "deny"]
 Errors = Literal["failed", "unknown", "no_effect"]
 
+MATCHERS = {
+    "path": "Globs over paths, with `..` and symlinks resolved.",
+    "host": "Host names; `*.shop.test` is subdomains only.",
+    "command": "The leading words of shell commands.",
+    "email": "Mail addresses, such as `*@shop.test`.",
+    "text": "Globs over the whole string.",
+}
+DATA_FOLDER = "data/"
+
 
 class MatchResult(enum.Enum):
     """How an argument stands to a matcher."""

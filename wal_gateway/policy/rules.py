@@ -2,12 +2,13 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from wal_gateway.policy.diagnostics import Position, Unevaluable, Unreadable
+from wal_gateway.policy.dotted_names import values_at
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
@@ -86,30 +87,6 @@ class ArgumentTest:
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")
 _ALL: tuple[Status, ...] = ("unmatched", "unreadable", "unevaluable", "matched")
-
-
-def values_at(args: Mapping[str, Any], paths: Iterable[tuple[str, ...]]) -> list[Any]:
-    return [value for path in paths for value in _below(args, path) if value is not None]
-
-
-def _below(value: Any, path: tuple[str, ...]) -> Iterator[Any]:
-    """The values at a dotted name. A list on the way stands for each of its items."""
-    if not path:
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _below(item, path)
-    elif isinstance(value, Mapping):
-        if path[0] in value:
-            yield from _below(value[path[0]], path[1:])
-        if len(path) > 1 and (dotted := ".".join(path)) in value:
-            yield value[dotted]
-    elif value is not None:
-        yield _NO_FIELDS
-
-
-# So that text in place of a mapping does not go unseen.
-_NO_FIELDS = object()
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wal_gateway.errors import PolicyError
-from wal_gateway.policy.model import Source
+from wal_gateway.policy.model import DATA_FOLDER, Source
 from wal_gateway.text import visible
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DATA_BYTES = 16 * 1024 * 1024
 MAX_FOLDER_ENTRIES = 10_000
-DATA_FOLDER = "data/"
 
 _SUFFIXES = (".yaml", ".yml")
 _REMEDY = "Correct the path, or run `wal-gateway init` to write a first policy."

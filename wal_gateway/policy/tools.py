@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from wal_gateway.policy.diagnostics import Position
-from wal_gateway.policy.facts import FactSpec, linked
+from wal_gateway.policy.fact_specs import FactSpec, linked
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
 from wal_gateway.policy.model import Effect, Errors, Reconcile, ToolSettings
 from wal_gateway.policy.result_fields import ResultFields

@@ -14,7 +14,8 @@ from wal_gateway.errors import GatewayError
 from wal_gateway.policy import Policy, RecordedHistory
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.engine import Finding
-from wal_gateway.policy.facts import NOT_LOOKED_UP, Fact, FactSpec
+from wal_gateway.policy.fact_specs import FactSpec
+from wal_gateway.policy.facts import NOT_LOOKED_UP, Fact
 from wal_gateway.policy.model import Charge
 from wal_gateway.queries import action_status, limit_usage, related_calls
 from wal_gateway.queries.actions import ActionSummary, notes_of, summary_fields

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.language import MATCHERS
 from wal_gateway.policy.matchers import check_pattern, compile_matcher, resolve_paths
-from wal_gateway.policy.model import MatchResult
+from wal_gateway.policy.model import MATCHERS, MatchResult
 
 # A pattern, a value that it matches, and one that it does not.
 SAMPLES = {

@@ -14,8 +14,7 @@ from wal_gateway.policy.conditions.inputs import CONTEXT
 from wal_gateway.policy.conditions.rewriter import RUN_FUNCTIONS, start_of
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import character_name
-from wal_gateway.policy.language import MATCHERS
-from wal_gateway.policy.model import Effect
+from wal_gateway.policy.model import MATCHERS, Effect
 from wal_gateway.text import did_you_mean
 
 _Type = cel.Type

@@ -15,8 +15,7 @@ from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.history_reads import HistoryReads
-from wal_gateway.policy.language import MATCHERS
-from wal_gateway.policy.model import PolicyInput
+from wal_gateway.policy.model import MATCHERS, PolicyInput
 
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.matcher_calls import MatcherCall

@@ -15,8 +15,7 @@ from wal_gateway.policy.conditions import callbacks
 from wal_gateway.policy.conditions.values import Converter, exact, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import HistoryReads
-from wal_gateway.policy.language import MATCHERS
-from wal_gateway.policy.model import ResultQuery
+from wal_gateway.policy.model import MATCHERS, ResultQuery
 
 _Type = cel.Type
 _SCALARS = (_Type.STRING, _Type.INT, _Type.UINT, _Type.DOUBLE)

@@ -16,9 +16,8 @@ from wal_gateway.policy.conditions.data_reads import DataBinder, steps_of
 from wal_gateway.policy.conditions.rewriter import start_of
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.language import MATCHERS
-from wal_gateway.policy.model import MatchResult
-from wal_gateway.policy.rules import values_at
+from wal_gateway.policy.dotted_names import values_at
+from wal_gateway.policy.model import MATCHERS, MatchResult
 
 # They are tried one by one.
 MAX_PATTERNS = 1000

@@ -9,8 +9,8 @@ import attrs
 from wal_gateway.policy import shapes
 from wal_gateway.policy.diagnostics import Problems
 from wal_gateway.policy.document import Node, Pairs, Parser, Scalar
+from wal_gateway.policy.model import DATA_FOLDER
 from wal_gateway.policy.shapes import Key, Schema, Struct, text
-from wal_gateway.policy.sources import DATA_FOLDER
 
 _ENDING = r"\.([Cc][Ss][Vv]|[Jj][Ss][Oo][Nn]|[Yy][Aa]?[Mm][Ll])$"
 _BELOW = r"^(?!/|~|.*\\|(.*/)?\.\./)[^\x00-\x1f]+" + _ENDING
