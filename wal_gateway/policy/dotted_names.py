@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 # So that text in place of a mapping does not go unseen.
-_NO_FIELDS = object()
+NO_FIELDS = object()
 
 
 def values_at(args: Mapping[str, Any], paths: Iterable[tuple[str, ...]]) -> list[Any]:
@@ -24,4 +24,4 @@ def _below(value: Any, path: tuple[str, ...]) -> Iterator[Any]:
         if len(path) > 1 and (dotted := ".".join(path)) in value:
             yield value[dotted]
     elif value is not None:
-        yield _NO_FIELDS
+        yield NO_FIELDS

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from wal_gateway.policy.diagnostics import Position, Unevaluable, Unreadable
-from wal_gateway.policy.dotted_names import values_at
+from wal_gateway.policy.dotted_names import NO_FIELDS, values_at
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
@@ -69,7 +69,7 @@ class ArgumentTest:
         return min(outcomes, key=lambda outcome: order.index(outcome.status))
 
     def _test_one(self, value: Any, part: str, call: PolicyInput, broad: bool) -> RuleResult:
-        if value is _NO_FIELDS:
+        if value is NO_FIELDS:
             return RuleResult("unevaluable", part, f"{part} is below a value that has no fields")
         may_change = call.effect != "read"
         try:
