@@ -59,6 +59,8 @@ def _run_here(words, cwd, env, input):
         mock.patch.multiple(sys, argv=["wal-gateway", *words], path=[*sys.path], **streams),
         # Without pytest's handlers, warnings reach standard error as they do for a user.
         mock.patch.object(logging.root, "handlers", []),
+        # `--app` turns background work off for the rest of its process.
+        mock.patch("wal_gateway.gateway.background_recovery._is_forbidden", False),
     ):
         try:
             main()
