@@ -14,6 +14,7 @@ from support import cli, wait_for
 
 from wal_gateway import ApprovalRequired, Gateway, GatewayError, OutcomeUnknown
 from wal_gateway.notify.notices import inert
+from wal_gateway.notify.receivers import receivers, urls_in_environment
 
 ASK = "rules: [{id: all, ask: pay}]\n"
 
@@ -255,6 +256,19 @@ def test_two_secrets_both_sign_and_a_url_comes_from_a_variable(shop, receiver, m
     shop(notify=["env:HOOK"], webhook_secret=f"{SECRET} {receiver.secret}").ask("A-1")
     wait_for(lambda: receiver.accepted)
     assert not receiver.unverified
+
+
+@pytest.mark.parametrize("between", [",", ", ", ";"])
+def test_urls_with_a_comma_between_them_are_two_receivers(between, monkeypatch):
+    urls = ["http://127.0.0.1:9/a,b", "http://127.0.0.1:9/hunter2"]
+    monkeypatch.setenv("WAL_GATEWAY_NOTIFY", between.join(urls))
+    for given in ("env:WAL_GATEWAY_NOTIFY", between.join(urls), urls_in_environment()):
+        assert [*receivers(given)] == urls
+
+
+def test_a_secret_in_bytes_is_refused_by_its_name():
+    with pytest.raises(TypeError, match="webhook_secret="):
+        Gateway(notify=["http://127.0.0.1:9/"], webhook_secret=SECRET.encode())
 
 
 @pytest.mark.slow
