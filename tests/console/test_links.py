@@ -1,5 +1,6 @@
 """Approval links, from the mail to the answer, under `notify` and under `serve`."""
 
+import contextlib
 import logging
 import os
 import re
@@ -18,6 +19,8 @@ from support import cli, wait_for
 
 from wal_gateway import ApprovalRequired, Denied
 from wal_gateway.cli import main
+from wal_gateway.queries import log_status
+from wal_gateway.queries.links import DeadLink, links_of, open_link
 
 RULES = """
 rules:
@@ -60,8 +63,8 @@ class Office:
             sys.argv += [*self.options, *more]
             main()
 
-        self._output.touch()
-        pid = in_child(run)
+        self._output.write_text("")
+        self.pid = pid = in_child(run)
         self.site.cleanup.callback(status_of, pid)
         self.site.cleanup.callback(os.kill, pid, signal.SIGKILL)
         wait_for(lambda: "Notifying" in self.output, 60)
@@ -267,3 +270,68 @@ def test_a_link_is_read_and_answered_on_a_phone(site, office, page):
     assert not re.search(link.rpartition("-")[2], " ".join([*sent, page.url]))
     page.goto(link)
     page.get_by_role("heading", name="This link does not work").wait_for()
+
+
+@pytest.mark.sites("sqlite", "postgres")
+@pytest.mark.parametrize("afterwards", [[], ["rules: [{id: other, allow: look}]"]])
+def test_going_back_to_a_policy_without_a_person_withdraws_their_link(site, afterwards):
+    def load(rules):
+        site.policy(rules)
+        gateway = site.gateway()
+        with gateway.run():
+            pass
+        return contextlib.closing(gateway)
+
+    without_fay = RULES.replace("finance:fay", "support:fay")
+    with load(without_fay):
+        pass
+    with load(RULES) as gateway, gateway.run(), pytest.raises(ApprovalRequired) as asked:
+        gateway.tool("refund")(lambda: None)()
+    with site.store() as store, store.read() as view:
+        fay, gus = links_of(store, view, view.index.action(asked.value.action_id))
+    for rules in (without_fay, *afterwards):
+        with load(rules):
+            pass
+    with site.store() as store:
+        assert open_link(store, gus.secret) == gus
+        with pytest.raises(DeadLink, match="withdrawn"):
+            open_link(store, fay.secret)
+
+
+@pytest.mark.parametrize("is_edited_first", [True, False])
+def test_a_worker_that_gets_no_call_withdraws_links_too(site, office, is_edited_first):
+    fay = office.link(office.notify().ask())
+    office.gateway.close()
+    if not is_edited_first:
+        office.gateway.recover()
+    site.policy(RULES.replace("finance:fay", "support:fay"))
+    office.gateway.recover()
+    wait_for(lambda: office.post("/request", fay).status_code != 200, 20)
+    assert "withdrawn" in words(office.post("/answer", fay, verb="approve"), 410)
+
+
+def test_status_tells_of_links_that_no_process_sends(site, office):
+    def unsent():
+        with site.store() as store:
+            found = log_status.status(store)
+        assert found.needs_attention == bool(found.unsent_links)
+        return found.unsent_links
+
+    with office.gateway.run():
+        pass
+    said = " ".join(cli("status", "--log", site.log, expect=1).stdout.split())
+    assert "`links: true` is set on `refunds` and `wires`" in said
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        office.notify()
+        wait_for(lambda: not unsent(), 60)
+        os.kill(office.pid, ending)
+        assert wait_for(unsent, 60) == ["refunds", "wires"]
+        os.waitid(os.P_PID, office.pid, os.WEXITED | os.WNOWAIT)
+
+
+@pytest.mark.parametrize("again", ["finance:Jose\u0301", "finance: josé", "finance:\uff4aosé"])
+def test_one_name_typed_in_two_ways_is_one_approval(office, again):
+    action_id = office.ask("wire")
+    for name in ("finance:josé", again):
+        office.gateway.approve(action_id, by=name)
+    assert office.ask("wire") == action_id

@@ -106,6 +106,10 @@ def plan(
         assert isinstance(stored, d.Cursor)
         cursor, found = stored, []
         made = Plan(basis, min(max(cursor.through, request.after), view.last_seq()))
+    if recipients is not None:
+        senders = [each for each in cursor.senders or () if each in view.index.owners()]
+        if request.owner not in senders:
+            made.cursor = cursor = attrs.evolve(cursor, senders=[*senders, request.owner])
     made.has_free = bool(_free(view, waiting, request, now, is_alive))
     if basis is not None and len(waiting) >= MOST_OWED.get(request.topic, 0):
         return made

@@ -48,14 +48,24 @@ class Authority:
         self._enforcing = enforcing
         self._owners = Owners(store.owner_locks)
         self._watcher: PolicyWatcher | None = None
+        self._has_recorded_policy = False
         self._indexes = SearchIndexes()
         self._own: set[str] = set()
         self._remote_caller: RemoteCaller | None = None
         self._access = EVERYTHING
 
-    def adopt(self, watcher: PolicyWatcher) -> None:
+    def adopt(self, watcher: PolicyWatcher, owner: str) -> None:
+        """A changed policy is recorded even if no call comes, since it may withdraw links."""
+
+        def record_if_changed() -> None:
+            if not self._has_recorded_policy:
+                with self._read() as view:
+                    last = view.index.latest_policies(1)
+                if last and last != [watcher.in_force.policy.digest]:
+                    self.open_as(owner)
+
         self._watcher = watcher
-        watcher.start(lambda: run_sync(self._transact(self._record_policy, SYNC)))
+        watcher.start(record_if_changed, lambda: self.open_as(owner))
 
     def open_as(self, owner: str) -> None:
         """Be an owner without making a call, as the service is, whose policy visitors use."""
@@ -272,13 +282,10 @@ class Authority:
             self._own.add(owner)
         else:
             self._owners.announce(transaction, owner, self._remote_caller.lease)
-        return self._record_policy(transaction)
-
-    def _record_policy(self, transaction: Transaction) -> Policy:
-        in_force = self.in_force
-        for owner in self._own:
-            self._owners.announce(transaction, owner)
-            in_force.record(transaction, owner)
+        in_force, self._has_recorded_policy = self.in_force, True
+        for each in self._own:
+            self._owners.announce(transaction, each)
+            in_force.record(transaction, each)
         return in_force.policy
 
 

@@ -51,11 +51,15 @@ class PolicyWatcher:
         self._settled: tuple[Source, ...] | str = sources
         self.in_force = InForce(self._compile(sources))
         self._candidate: InForce | None = None
-        self._recorded = self.in_force
+        self._first = self.in_force
+        self._recorded: InForce | None = None
         self._poller: Periodic | None = None
 
-    def start(self, record_change: Callable[[], object]) -> None:
-        self._poller = Periodic("policy", POLL_SECONDS, lambda: self._poll(record_change))
+    def start(self, record_first: Callable[[], None], record_change: Callable[[], None]) -> None:
+        def record() -> None:
+            (record_first if self.in_force is self._first else record_change)()
+
+        self._poller = Periodic("policy", POLL_SECONDS, lambda: self._poll(record))
         self._poller.start()
 
     def stop(self) -> None:

@@ -10,6 +10,7 @@ from wal_gateway.cli import output
 from wal_gateway.cli.halt import print_halt
 from wal_gateway.cli.notify import print_consumer
 from wal_gateway.cli.output import count, say
+from wal_gateway.text import listed
 
 if TYPE_CHECKING:
     from wal_gateway.queries.log_status import LogStatus
@@ -58,6 +59,12 @@ def _print_status(found: "LogStatus") -> None:
             say(f"{process} has the log open.")
     for consumer in found.consumers:
         print_consumer(consumer)
+    if rules := found.unsent_links:
+        say(
+            f"No process is sending or serving approval links, and `links: true` is set on "
+            f"{listed(rules, 'and')}. Run `wal-gateway notify` or `serve` with --link-url.",
+            colour="red",
+        )
     for actions, heading in (
         (found.running, "Running:"),
         (found.paused, "Paused, until its framework makes the call again:"),

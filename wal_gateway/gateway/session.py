@@ -185,7 +185,7 @@ class Opener:
                 for notice in self.on_open:
                     notice()
             if watcher is not None and isinstance(session.authority, embedded.Authority):
-                session.authority.adopt(watcher)
+                session.authority.adopt(watcher, session.owner)
             return session
 
     def close(self, *, cut_off: bool | None = None) -> None:

@@ -1,5 +1,6 @@
 """The policy's `people`: where each approver is sent the links that answer requests."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from wal_gateway.policy.diagnostics import Problems
@@ -7,6 +8,13 @@ from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import cached
 from wal_gateway.policy.model import ApprovalTerms
 from wal_gateway.policy.shapes import Entry
+from wal_gateway.text import is_hidden
+
+
+def person(name: str) -> str:
+    """The same for every way of typing one name: its case, accents' encoding, width and spaces."""
+    folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
+    return "".join(each for each in folded if not (each.isspace() or is_hidden(each)))
 
 
 def check_people(entries: Sequence[Entry], problems: Problems) -> None:
@@ -14,7 +22,7 @@ def check_people(entries: Sequence[Entry], problems: Problems) -> None:
     for key in ("name", "address"):
         seen: dict[str, Scalar] = {}
         for given in (entry[key] for entry in entries if key in entry):
-            if (first := seen.setdefault(given.text.casefold(), given)) is not given:
+            if (first := seen.setdefault(person(given.text), given)) is not given:
                 message = f"the {key} `{given.text}` is already used at {first.position}"
                 problems.add(given.position, message, "Give each person one name and one address.")
 

@@ -13,6 +13,7 @@ from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
+from wal_gateway.policy.people import person
 from wal_gateway.text import visible
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def _both(first: RuleResult, second: RuleResult) -> RuleResult:
 
 
 def is_same_person(first: str, second: str) -> bool:
-    return first.strip().casefold() == second.strip().casefold()
+    return person(first) == person(second)
 
 
 def may_approve(

@@ -18,7 +18,7 @@ def short_of_people(policy: Policy) -> Iterator[Problem]:
     for each in asking:
         terms, places = each.terms, each.entry.keys_at
         is_closed = terms.approvers and all(map(is_literal, terms.approvers))
-        if is_closed and len({name.casefold() for name in terms.approvers}) < terms.approvals:
+        if is_closed and len({*map(people.person, terms.approvers)}) < terms.approvals:
             yield warning(
                 places["approvals"],
                 f"`{each.id}` wants {terms.approvals} people, and `approvers` names fewer",

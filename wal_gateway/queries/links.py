@@ -4,12 +4,15 @@ Nothing is stored. A secret is derived from the log's keys, so every process tha
 sends the same one, and the request's own records tell whether it has been used.
 """
 
+import contextlib
 import hmac
+import itertools
 import re
+from collections.abc import Iterable, Iterator
 
 import attrs
 
-from wal_gateway.authority import answers, approvals
+from wal_gateway.authority import answers, approvals, deliveries
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy import ApprovalTerms, Policy, may_approve, people
 from wal_gateway.queries.action_status import Statuses
@@ -52,6 +55,19 @@ def links_of(store: Store, view: View, action: ActionRow) -> list[Link]:
     ]
 
 
+def rules_without_sender(view: View, statuses: Statuses) -> list[str]:
+    """The rules in use that have `links: true`, unless a live process mails and serves links."""
+    senders = {owner for cursor in deliveries.cursors(view) for owner in cursor.senders or ()}
+    if any(owner.id in senders for owner in statuses.live_owners):
+        return []
+    found: set[str] = set()
+    for digest in _live_policies(statuses) or view.index.latest_policies(1):
+        with contextlib.suppress(GatewayError):  # the rest of `status` needs no keys
+            if policy := stored_policy(view, digest):
+                found |= {term.rule for term in _terms_in(policy) if term.links and term.rule}
+    return sorted(found)
+
+
 def open_link(store: Store, secret: str) -> Link:
     """Raises DeadLink. The signature is checked before the log is asked anything."""
     parts = _SECRET.fullmatch(secret)
@@ -83,12 +99,11 @@ def _issued(store: Store, view: View, statuses: Statuses, action: ActionRow) -> 
     invited = _invited(policy, terms) if policy else None
     # Taking a person out of the policy withdraws their links. A policy that lacks the request's
     # rules may be that of another program on the same log, so it has no say.
-    digests = {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}
-    current = (stored_policy(view, each) for each in digests or [view.index.newest_policy() or ""])
-    views = [found for each in current if each and (found := _invited(each, terms)) is not None]
+    views = [*_invitations(view, _live_policies(statuses), terms)]
+    views = views or [*itertools.islice(_invitations(view, view.index.latest_policies(), terms), 1)]
     requesters, links = approvals.requesters(view, action), []
     for name, address in (invited or {}).items():
-        is_kept = not views or any(each.get(name) == address for each in views)
+        is_kept = any(each.get(name) == address for each in views)
         if is_kept and may_approve(terms, name, requesters) is None:
             # A log that is restored from a backup uses its ids again, but no idempotency key.
             person = _sign(store, f"{action.idempotency_key}\n{name}\n{address}")[:16]
@@ -98,11 +113,27 @@ def _issued(store: Store, view: View, statuses: Statuses, action: ActionRow) -> 
     return links
 
 
+def _live_policies(statuses: Statuses) -> set[str]:
+    return {owner.policy_digest for owner in statuses.live_owners if owner.policy_digest}
+
+
+def _invitations(
+    view: View, digests: Iterable[str], asked: list[ApprovalTerms]
+) -> Iterator[dict[str, str]]:
+    for digest in digests:
+        policy = stored_policy(view, digest)
+        if policy and (found := _invited(policy, asked)) is not None:
+            yield found
+
+
+def _terms_in(policy: Policy) -> list[ApprovalTerms]:
+    return [*(e.terms for e in policy.contents.rules), *(e.terms for e in policy.contents.limits)]
+
+
 def _invited(policy: Policy, asked: list[ApprovalTerms]) -> dict[str, str] | None:
     """Whom this policy sends links for those rules, or None if it has none of them."""
     ids = {term.rule for term in asked}
-    known = [*(e.terms for e in policy.contents.rules), *(e.terms for e in policy.contents.limits)]
-    if not (terms := [term for term in known if term.rule in ids]):
+    if not (terms := [term for term in _terms_in(policy) if term.rule in ids]):
         return None
     return {
         name: address

@@ -8,6 +8,7 @@ from wal_gateway.queries.actions import ActionSummary, summary_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.consumers import ConsumerStatus, consumer_statuses
 from wal_gateway.queries.halts import Halt, halts_in
+from wal_gateway.queries.links import rules_without_sender
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Store, View, clock
 
@@ -50,10 +51,12 @@ class LogStatus:
     halts: list[Halt]
     unused_approvals: list[ActionSummary]
     consumers: list[ConsumerStatus]
+    # The rules that have `links: true`, while no process sends links.
+    unsent_links: list[str]
 
     @property
     def needs_attention(self) -> bool:
-        if any(consumer.needs_attention for consumer in self.consumers):
+        if self.unsent_links or any(consumer.needs_attention for consumer in self.consumers):
             return True
         waiting = self.unknown or self.holding or self.awaiting_approval or self.unused_approvals
         return bool(waiting or self.stale_policy or self.signs_of_loss or self.halts)
@@ -97,6 +100,7 @@ def status(store: Store) -> LogStatus:
             signs_of_loss=signs_of_loss,
             halts=halts_in(view),
             consumers=consumer_statuses(store, view),
+            unsent_links=rules_without_sender(view, statuses),
         )
 
 

@@ -26,6 +26,8 @@ class Cursor(Marking):
     principals: list[str] | None = None
     # When it made its latest deliveries, for telling a flood.
     recent: list[int] | None = None
+    # The owners that mail links and serve them. Links that were sent work only while one lives.
+    senders: list[str] | None = None
 
     @property
     def mark(self) -> tuple[str, bool]:

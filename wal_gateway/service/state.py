@@ -38,7 +38,7 @@ class Service:
             missing_log.announce(self.store.name)
         self.owner = f"service-{os.urandom(8).hex()}"
         self.authority = Authority(self.store, providers, enforcing, lookups)
-        self.authority.adopt(watcher)
+        self.authority.adopt(watcher, self.owner)
         self.authority.open_as(self.owner)
         self.tokens = Tokens(self.store)
         self.readiness = Readiness(self.store, log if isinstance(log, Path) else None)

@@ -147,7 +147,7 @@ def test_a_permit_that_is_asked_for_again_waits_for_the_standby_too(site, server
     site.log = primary.url(name)
     cli("migrate", "--log", site.log, "--keys", site.keys)
     authority = Authority(site.store())
-    authority.adopt(PolicyWatcher(site.rules))
+    authority.adopt(PolicyWatcher(site.rules), "owner")
     entry = run_sync(authority.enter(m.Enter("owner", "1", "run"), SYNC)).entry
     request = m.Admit("owner", "2", entry, "pay", {})
     make_synchronous(primary)

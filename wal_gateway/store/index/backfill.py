@@ -10,7 +10,7 @@ from typing import Any
 
 from wal_gateway.records import kinds
 from wal_gateway.store.index import holds
-from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.index.lookups import RETURNED_POLICY, Index
 from wal_gateway.store.schema import ACTIONS, ENTRIES, OWNERS, RUNS, SEGMENTS
 from wal_gateway.store.sql import column
 
@@ -25,6 +25,8 @@ _PROXY = re.compile(r".+-[0-9a-f]{16}", re.DOTALL)
 def derive(index: Index, now: int) -> None:
     _empty_holds(index)
     index.link_up()
+    for digest in index.marks_with(RETURNED_POLICY):
+        index.set_mark(RETURNED_POLICY + digest, None)
     query = "SELECT tool, min(id) FROM actions GROUP BY tool"
     for tool, first in index.db.execute(query).fetchall():
         index.note_tool(tool, None, first)

@@ -21,6 +21,10 @@ def _equal_to(call: Side) -> tuple[str, tuple[Any, ...]]:
     return clause, (*prints, *call.tools, call.principal)
 
 
+# With a digest, it marks where that policy was last loaded again after another.
+RETURNED_POLICY = "returned policy:"
+
+
 class Index(RowCache):
     def actions_between(self, first: int, last: int) -> list[ActionRow]:
         return self._select_actions("WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
@@ -238,9 +242,11 @@ class Index(RowCache):
     def unreported_entries(self) -> list[EntryRow]:
         return self._select_entries("WHERE unreported = 1 ORDER BY id", ())
 
-    def newest_policy(self) -> str | None:
-        found = self.db.execute("SELECT digest FROM policies ORDER BY seq DESC LIMIT 1").fetchall()
-        return str(found[0][0]) if found else None
+    def latest_policies(self, most: int = 2**31 - 1) -> list[str]:
+        """Their digests, from the one that was last loaded, for the first time or again."""
+        query = "SELECT digest, seq FROM policies ORDER BY seq DESC LIMIT ?"
+        loaded = dict(self.db.execute(query, (most,)).fetchall()) | self.marks_with(RETURNED_POLICY)
+        return sorted(loaded, key=loaded.__getitem__, reverse=True)[:most]
 
     def policy_seq(self, digest: str) -> int | None:
         """The record whose payload is the text of the policy with this digest."""

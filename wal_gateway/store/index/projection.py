@@ -11,7 +11,7 @@ import attrs
 from wal_gateway.records import kinds, retention_kinds, states
 from wal_gateway.records.record import Record
 from wal_gateway.store.index import backfill, clock_jumps, holds, limit_totals, rows, successes
-from wal_gateway.store.index.lookups import Index
+from wal_gateway.store.index.lookups import RETURNED_POLICY, Index
 from wal_gateway.store.index.rows import ActionRow, EntryRow, OwnerRow, RunRow, Told
 from wal_gateway.store.schema import ENTRIES, OWNERS, RUNS
 
@@ -385,6 +385,8 @@ def _project_owner(index: Index, record: Record) -> None:
                 "INSERT INTO policies VALUES (?, ?) ON CONFLICT DO NOTHING",
                 (policy.policy_digest, record.seq),
             )
+            if owner.stale_seq is None and index.latest_policies(1) != [policy.policy_digest]:
+                index.set_mark(RETURNED_POLICY + policy.policy_digest, record.seq)
         case retention_kinds.Archived() as archived:
             index.retention.note_archived(record.seq, archived)
             index.set_mark(retention_kinds.DRAFT, None)
