@@ -369,3 +369,93 @@ def test_a_remote_secret_costs_no_second_lookup(site, amount):
     assert len(shop.asked) == 1 + (amount > 100)
     assert site.ledger.entries == [["A-1", amount]]
     assert len(site.records("policy.decision")) == len(shop.asked)
+
+
+ASKING = """
+tools:
+  - {tools: refund, facts: {order: {lookup: orders, with: args.order_id}}}
+rules:
+  - {id: paid, allow: refund, when: "facts.order.flag != 'cancelled'"}
+  - {id: large, ask: refund, when: "args.amount > 100"}
+  - {id: disputed, ask: refund, when: "facts.order.flag == 'disputed'"}
+limits:
+  - {id: total, tools: refund, sum: args.amount, max: facts.order.total, then: ask}
+"""
+
+
+def approve(site, shop, amount):
+    with pytest.raises(ApprovalRequired) as asked:
+        shop.refund("A-1", amount)
+    site.operator().approve(asked.value.action_id, by="olga")
+
+
+@served_too
+@pytest.mark.parametrize("change", [{"flag": "cancelled"}, {"flag": "disputed"}, {"total": 149}])
+def test_a_person_is_asked_again_if_a_fact_has_turned_against_the_call(site, change):
+    shop = Shop(site, ASKING)
+    approve(site, shop, 150)
+    shop.set(**{"total": 200, "flag": "none", **change})
+    approve(site, shop, 150)
+    assert site.ledger.entries == []
+    shop.refund("A-1", 150)
+    assert site.ledger.entries == [["A-1", 150]]
+    assert cli_json("policy", "diff", "--recorded", *log_options(site))["changed"] == 0
+
+
+def test_two_approvals_do_not_pass_a_total_that_nobody_was_asked_about(site):
+    shop = Shop(site, ASKING)
+    approve(site, shop, 150)
+    approve(site, shop, 160)
+    shop.refund("A-1", 150)
+    with pytest.raises(ApprovalRequired):
+        shop.refund("A-1", 160)
+
+
+@pytest.mark.parametrize("before", ["none", "cancelled", "disputed"])
+def test_a_harmless_change_of_a_fact_leaves_the_approval(site, before):
+    shop = Shop(site, ASKING)
+    shop.set(total=200, flag=before)
+    approve(site, shop, 150)
+    shop.set(total=170, flag="gift")
+    shop.refund("A-1", 150)
+    assert site.ledger.entries == [["A-1", 150]]
+
+
+@pytest.mark.parametrize(
+    ("value", "told"), [(object(), "it holds a object"), ("x" * 2**20, "1 MiB")], ids=["odd", "big"]
+)
+def test_the_program_is_warned_of_a_fact_that_cannot_be_recorded(site, caplog, value, told):
+    with pytest.raises(Denied):
+        Shop(site, lookups={"orders": lambda id: value}).refund("A-1", 1)
+    assert "The lookup 'orders'" in caplog.text
+    assert told in caplog.text
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "facts.owner.id == args.user",
+        "!(args.user != facts.owner.id)",
+        "args.user in facts.owner.ids",
+        "run.attributes.user == args.user",
+        "run.results('find').exists(r, r.result.id == args.user)",
+        "run.results('find').exists(r, r.args.name == int(args.user))",
+    ],
+)
+def test_a_deny_does_not_miss_an_id_that_is_a_number_here_and_text_there(site, when):
+    site.policy(f"""
+tools:
+  - {{tools: find, remember: [id]}}
+  - {{tools: pay, facts: {{owner: {{lookup: owner}}}}}}
+rules:
+  - {{id: all, allow: [find, pay]}}
+  - {{id: own, deny: pay, when: "{when}"}}
+""")
+    gateway = site.gateway(lookups={"owner": lambda: {"id": 17, "ids": [None, "x", 17]}})
+    find, pay = gateway.tool("find")(lambda name: {"id": 17}), gateway.tool("pay")(lambda user: 1)
+    with gateway.run(attributes={"user": 17}):
+        find("17")
+        assert pay("18") == 1
+        with pytest.raises(Denied, match="'own' could not be evaluated"):
+            pay("17")
+    assert "the same number as text" in errors_of(site)["own"]

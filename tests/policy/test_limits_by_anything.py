@@ -107,6 +107,6 @@ def test_mistakes_are_named(keys, message):
 
 
 def test_check_looks_into_by_and_max():
-    policy = policy_of(limited("max: args.mots, by: [run, args.oder]"))
+    policy = policy_of(limited("max: args.mots + 1, by: [run, args.oder]"))
     warnings = check(policy, {"t": {"most": {}, "order": {}}})
     assert ["mots" in warnings[0].message, "oder" in warnings[1].message] == [True, True]

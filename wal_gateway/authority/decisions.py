@@ -114,9 +114,11 @@ class Starter:
         if halted := halts.refusal(context, action, request, self.caller.run_id):
             return halted
         is_new, is_first = action.phase == "proposed", action.state == "not_started"
-        decision = self._decide(action, charge=is_first)
-        approved = decision.verdict == "ask" and approvals.covers(
-            transaction, action, decision.terms
+        call, decision = self._decide(action, charge=is_first)
+        approved = (
+            decision.verdict == "ask"
+            and approvals.covers(transaction, action, decision.terms)
+            and not self._has_worsened(action, decision, call)
         )
         if context.enforcing and decision.verdict != "allow" and not approved:
             return self._refuse(action, decision)
@@ -143,7 +145,7 @@ class Starter:
         context.start(action, credential, started)
         return context.permit(action, credential, action.deadline)
 
-    def _decide(self, action: ActionRow, *, charge: bool) -> Decision:
+    def _decide(self, action: ActionRow, *, charge: bool) -> tuple[PolicyInput, Decision]:
         transaction, request = self.context.transaction, self.call.request
         run = transaction.index.run(self.caller.run_id)
         scopes = self.context.access.scopes(self.caller)
@@ -169,7 +171,29 @@ class Starter:
             raise Prerequisite.blocking(lambda: _search_in_view(store, policy, search, call))
         base_dir = self.context.policy.base_dir
         self._inputs = inputs_of(call, decision, action, charge=charge, base_dir=base_dir)
-        return decision
+        return call, decision
+
+    def _has_worsened(self, action: ActionRow, decision: Decision, call: PolicyInput) -> bool:
+        """Whether a call with facts has more against it than when a person was asked."""
+        transaction, policy = self.context.transaction, self.context.policy
+        if not call.facts:
+            return False
+        asked_by = approvals.terms_of(approvals.last_request(transaction, action))
+        if {term.rule for term in decision.terms} - {term.rule for term in asked_by}:
+            return True
+        if (recalled := recall(transaction, transaction.record(action.decision_seq or 0))) is None:
+            return True
+        seen = {**call.facts, **still_meant(recalled.call.facts, policy.facts(call.tool))}
+        if seen == call.facts:
+            return False
+        # An `ask` beats an `allow`, so the decision does not show that one has stopped matching.
+        run, now = transaction.index.run(call.run_id), transaction.wall
+        search = self.context.searches.without_budget()
+        history = LogHistory(
+            transaction.index, transaction, run, now, transaction.now - now, search
+        )
+        had_allow = policy.has_allow(attrs.evolve(call, facts=seen), history)
+        return had_allow and not policy.has_allow(call, history)
 
     def _still_waiting(
         self, action: ActionRow, call: PolicyInput, history: LogHistory, charge: bool

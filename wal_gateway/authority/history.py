@@ -60,6 +60,9 @@ class Searches:
                 self._results.begin_under_lock()
         return self._results
 
+    def without_budget(self) -> "Searches":
+        return Searches(self._indexes)
+
     def begin_under_lock(self) -> None:
         self._is_under_lock = True
         self.context.begin_under_lock()

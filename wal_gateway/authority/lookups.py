@@ -35,8 +35,18 @@ def checked_lookups(functions: object) -> Functions:
 def found(value: object) -> Found:
     try:
         return within_limit(Found(Value(values.to_tree(value))))
-    except values.Unconvertible:
-        return Found(failure="is not plain data")
+    except values.Unconvertible as error:
+        return Found(failure=f"is not plain data ({error})")
+
+
+def _returned(lookup: Lookup, value: object) -> Found:
+    if (answer := found(value)).failure:
+        _log.warning(
+            "The lookup %r returned a value that %s. Return a dict of the fields that rules need.",
+            lookup.name,
+            answer.failure,
+        )
+    return answer
 
 
 def within_limit(answer: Found) -> Found:
@@ -77,7 +87,7 @@ class Lookups:
                 else:
                     thread, done = self._in_thread(lookup, True)
                     answer = await asyncio.wrap_future(done)
-                return answer if isinstance(answer, Found) else found(await answer)
+                return answer if isinstance(answer, Found) else _returned(lookup, await answer)
         except Exception as error:
             return self._give_up(lookup, thread) if limit.expired() else _raised(lookup, error)
 
@@ -95,9 +105,9 @@ class Lookups:
             try:
                 value = _bound(self.functions[lookup.name], lookup)()
                 if not inspect.isawaitable(value):
-                    value = found(value)
+                    value = _returned(lookup, value)
                 elif not has_loop:
-                    value = found(_in_own_loop(value, lookup.timeout))
+                    value = _returned(lookup, _in_own_loop(value, lookup.timeout))
             except BaseException as error:
                 value = _raised(lookup, error)
             done.set_result(value)

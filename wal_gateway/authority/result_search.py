@@ -142,7 +142,7 @@ class ResultSearch:
         count = sum(n for tool, n in root.succeeded.items() if is_wanted(tool))
         if len(standing) != count and standing.filed.through <= root.last_remembered:
             raise Unevaluable(history_reads.NOT_REMEMBERED)
-        keys = [_ANY, hash(query.value)] if query.field else [_ANY]
+        keys = [_ANY, _hash(query.value)] if query.field else [_ANY]
         found = standing.find(keys, history_reads.MAX_RESULTS + 1, distinct=query.distinct)
         if len(found) > history_reads.MAX_RESULTS:
             raise Unevaluable(history_reads.TOO_MANY_RESULTS)
@@ -248,6 +248,14 @@ def _digest(value: object) -> bytes:
     return hashlib.sha256(ascii(value).encode()).digest()[:16]
 
 
+def _hash(value: object) -> int:
+    """A number and its text are filed together, as the rule must get to see that they differ."""
+    from wal_gateway.policy.conditions.values import spelt_number
+
+    number = spelt_number(value)
+    return hash(value if number is None else number)
+
+
 def _key(item: Any, field: tuple[str, ...]) -> Hashable:
     """A comparison with a field that is missing is an error, which the rule must get to see."""
     from wal_gateway.policy.conditions.values import Converter
@@ -259,6 +267,6 @@ def _key(item: Any, field: tuple[str, ...]) -> Hashable:
     if not field or isinstance(item, Mapping | list):
         return _ANY
     try:
-        return hash(Converter().convert(item, None))
+        return _hash(Converter().convert(item, None))
     except Unevaluable:
         return _ANY

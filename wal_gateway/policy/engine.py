@@ -149,6 +149,12 @@ class Policy:
         decision.wants_facts, decision.is_provisional = True, decision != at_best
         return decision
 
+    def has_allow(self, call: PolicyInput, history: History) -> bool:
+        """Whether an `allow` matches, whatever would overrule it."""
+        allows = self._for_tool(call.tool).rule_set.allows
+        reads = HistoryReads(history, self.result_fields)
+        return any(rule.test(call, reads).status == "matched" for rule in allows)
+
     def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
         rule_set, reads = (
             self._for_tool(call.tool).rule_set,

@@ -106,6 +106,7 @@ _RULE = Struct(
         "users": "principals",
     },
 )
+_BY_REMEDY = "Use one of those, or an expression such as `args.order_id`."
 _LIMIT = Struct(
     "a limit",
     {
@@ -119,7 +120,9 @@ _LIMIT = Struct(
         "sum": Key(_CEL, "A CEL expression for what a call spends. Leave it out to count calls."),
         "per": Key(shapes.DURATION, "A sliding window. Leave it out for no expiry."),
         "by": Key(
-            _some(shapes.or_expression(choice(*buckets.NAMES), _CEL, _READS_A_NAME)),
+            _some(
+                shapes.or_expression(choice(*buckets.NAMES, remedy=_BY_REMEDY), _CEL, _READS_A_NAME)
+            ),
             "Which calls share a total: `run`, `principal`, `target`, `all` (the default), a CEL "
             "expression such as `args.order_id`, or a list of these.",
         ),

@@ -38,6 +38,7 @@ def check(
         found += _in_matcher_calls(expression, source, policy.base_dir)
     found += _unread_data(policy)
     found += fact_warnings.undeclared(policy, _expressions(policy))
+    found += fact_warnings.chosen_maximums(policy)
     found += fact_warnings.lookups_lacking(policy, lookups)
     found += reconcile_check.check(policy, tools)
     if tools is not None:

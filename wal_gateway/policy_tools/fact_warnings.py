@@ -1,10 +1,11 @@
-"""Warnings about facts that rules read and nothing supplies."""
+"""Warnings about facts that rules read and nothing supplies, and arguments in their place."""
 
 from collections.abc import Collection, Iterable, Iterator
 
 from wal_gateway.policy import Policy, Problem
 from wal_gateway.policy.conditions.expression import Expression
-from wal_gateway.policy.conditions.inputs import FactInput
+from wal_gateway.policy.conditions.inputs import ArgumentInput, FactInput
+from wal_gateway.policy.conditions.rewriter import path_input
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.fact_builder import sources_of
 from wal_gateway.policy.globs import Globs, is_literal, overlap
@@ -38,6 +39,17 @@ def undeclared(policy: Policy, expressions: Iterable[Placed]) -> Iterator[Proble
                     f"`{lacking[0]}` has no fact `{name}`, so this cannot be evaluated",
                     did_you_mean(name, offered[lacking[0]], "Give it `facts:` under `tools:`."),
                 )
+
+
+def chosen_maximums(policy: Policy) -> Iterator[Problem]:
+    for limit in policy.contents.limits:
+        read = path_input(limit.max.tree) if isinstance(limit.max, Expression) else None
+        if isinstance(read, ArgumentInput):
+            yield warning(
+                limit.entry["max"].position,
+                f"the model chooses `{read.name}`, so it can raise this limit",
+                "Take the maximum from a fact, such as `facts.order.total`.",
+            )
 
 
 def lookups_lacking(policy: Policy, given: Collection[str] | None) -> Iterator[Problem]:

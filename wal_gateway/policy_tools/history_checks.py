@@ -80,6 +80,7 @@ def unremembered(policy: Policy, expression: Expression, source: Scalar) -> Iter
                 if len(field) == 1 and field[0] not in ("tool", "args", "result"):
                     message = f"an item of `run.results` has no `{field[0]}`"
                     remedy = f"Write `{part.name}.result.{field[0]}`, or `.args.` for an argument."
+                    remedy = did_you_mean(field[0], ("tool", "args", "result"), remedy)
                 elif field[:-1] == ("result",) and names.isdisjoint([field[1], "*"]):
                     message = f"the field `{field[1]}` is not remembered"
                     remedy = did_you_mean(field[1], names, "Add it to the tool's `remember`.")

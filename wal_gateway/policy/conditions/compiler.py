@@ -15,7 +15,7 @@ from wal_gateway.policy.conditions.rewriter import RUN_FUNCTIONS, start_of
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import character_name
 from wal_gateway.policy.model import MATCHERS, Effect
-from wal_gateway.text import did_you_mean
+from wal_gateway.text import closest, did_you_mean
 
 _Type = cel.Type
 Gives = Literal["boolean", "number", "bucket", "any"]
@@ -212,4 +212,6 @@ def _unknown_name(source: str, offset: int, name: str) -> BadExpression:
     else:
         otherwise = f"Write `args.{name}` for an argument, or put text in quotes."
         suggestion = did_you_mean(name, [*_NAMES, f"args{dot}{rest}"], otherwise)
+        if dot and (root := closest(first, ("args", "data", "facts"))) not in (None, first):
+            suggestion = f"Did you mean `{root}.{rest}`?"
     return BadExpression(start if start >= 0 else offset, f"`{name}` is not known", suggestion)

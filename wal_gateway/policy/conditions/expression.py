@@ -10,7 +10,7 @@ from cel_expr_python import cel
 from wal_gateway.policy.conditions import compiler, functions, schemas, values
 from wal_gateway.policy.conditions.callbacks import Callback, Evaluation, Scope
 from wal_gateway.policy.conditions.inputs import FactInput, PathInput
-from wal_gateway.policy.conditions.rewriter import Rewriter, path_input
+from wal_gateway.policy.conditions.rewriter import Rewriter, mixes_sources, path_input
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable, Unreadable
 from wal_gateway.policy.facts import FactPending
@@ -45,7 +45,7 @@ class Expression:
         self.data_names: set[str] = set()
         self.matcher_calls: list[MatcherCall] = []
         self._stops = bool(scope and scope.broad)
-        rewriter = Rewriter()
+        rewriter = Rewriter(mixes_sources=mixes_sources(self.tree))
         rewritten = rewriter.rewrite(self._bound(scope or Scope()))
         self.variables = rewriter.variables
         self._program = compiler.program(rewritten)

@@ -12,7 +12,7 @@ from cel_expr_python import cel
 from wal_gateway import durations
 from wal_gateway.policy import history_reads
 from wal_gateway.policy.conditions import callbacks
-from wal_gateway.policy.conditions.values import Converter, exact, to_double
+from wal_gateway.policy.conditions.values import Converter, exact, spelt_number, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import MATCHERS, ResultQuery
@@ -26,6 +26,7 @@ _SHORT = decimal.Context(prec=15)
 _BAD_DOUBLE = "the value given to double() is not a finite number, or has too many digits"
 _BAD_RESULT = "its arithmetic overflows or divides by zero"
 _BAD_ITEM = "a remembered call holds a value that conditions cannot read"
+_RESPELT = "it compares a number with the same number as text (use string() or int() on one side)"
 # Our exceptions reach us again only as text within the evaluator's errors.
 _OF_HISTORY = (
     history_reads.RESULT_GONE,
@@ -33,9 +34,10 @@ _OF_HISTORY = (
     history_reads.TOO_MANY_RESULTS,
     _BAD_ITEM,
 )
-CAUSES = (_BAD_DOUBLE, _BAD_RESULT, *_OF_HISTORY)
+CAUSES = (_BAD_DOUBLE, _BAD_RESULT, _RESPELT, *_OF_HISTORY)
 
 _LIST = _Type.List(_Type.DYN)
+_MAP = _Type.Map(_Type.DYN, _Type.DYN)
 # Name -> the types that its arguments may have, and its result's.
 _OF_THE_RUN: dict[str, tuple[list[list[Any]], Any]] = {
     "@calls": ([[_Type.STRING]], _Type.INT),
@@ -66,6 +68,12 @@ def declarations() -> list[Any]:
         declared("@double", _Type.DOUBLE, ([each] for each in _SCALARS), _double),
         declared(callbacks.NAME, _Type.DYN, [callbacks.PARAMETERS]),
         *(declared(kind, _Type.BOOL, [[_Type.DYN] * 2, [_Type.DYN] * 3]) for kind in MATCHERS),
+        declared(
+            "@respelt",
+            _Type.BOOL,
+            ([each, among] for each in _SCALARS for among in (_LIST, _MAP)),
+            _respelt,
+        ),
         declared("@seconds", _Type.STRING, [[_Type.STRING]], _in_seconds),
         *(
             declared(name, _Type.DOUBLE, [[_Type.DOUBLE] * 2], functools.partial(_calculate, how))
@@ -125,6 +133,15 @@ def _double(value: str | int | float) -> float:
         return to_double(_WIDE.create_decimal(value) if isinstance(value, str) else value)
     except Unevaluable:
         raise ValueError(_BAD_DOUBLE) from None
+
+
+def _respelt(value: Any, others: Iterable[Any]) -> bool:
+    """False or an error. CEL finds "17" unequal to 17 without a word, and a deny would miss."""
+    if (number := spelt_number(value)) is not None:
+        unlike = (each for each in others if isinstance(each, str) != isinstance(value, str))
+        if number in map(spelt_number, unlike):
+            raise ValueError(_RESPELT)
+    return False
 
 
 def _in_seconds(text: str) -> str:

@@ -6,7 +6,7 @@ the clauses that need it. Arithmetic on doubles becomes a call of ours, which is
 
 import attrs
 
-from wal_gateway.policy.conditions import result_filters, schemas
+from wal_gateway.policy.conditions import result_filters, schemas, values
 from wal_gateway.policy.conditions.inputs import (
     CONTEXT,
     PATH_INPUTS,
@@ -26,6 +26,9 @@ RUN_FUNCTIONS = {
 }
 
 _FALSE = constant(False)
+_SPELLINGS = ("string", "int", "double")
+_PAIR = Expr("name", "@pair")
+_OPERANDS = tuple(Expr("call", "_[_]", (_PAIR, constant(index))) for index in (0, 1))
 
 
 def argument_path(
@@ -57,7 +60,8 @@ def start_of(tree: Expr) -> int:
 
 
 class Rewriter:
-    def __init__(self) -> None:
+    def __init__(self, *, mixes_sources: bool = False) -> None:
+        self._mixes_sources = mixes_sources
         # Input -> the name of its variable.
         self.variables: dict[Input, str] = {}
 
@@ -77,6 +81,8 @@ class Rewriter:
         children = tuple(self._operand(tree, child, bound) for child in tree.children)
         if tree.kind == "call" and tree.name in ARITHMETIC:
             return _exact_for_doubles(tree.name, *children)
+        if self._mixes_sources and tree.kind == "call" and tree.name in ("_==_", "_!=_", "@in"):
+            return _wary_of_spelling(tree.name, *children)
         if (tree.kind, tree.name) == ("call", "double"):
             return _call("@double", *children)
         if (tree.kind, tree.name) == ("call", "duration") and all(map(_is_text, children)):
@@ -132,8 +138,7 @@ def compared_types(parent: Expr, child: Expr) -> frozenset[str]:
 def _exact_for_doubles(operator: str, left: Expr, right: Expr) -> Expr:
     if any(each.kind == "list" or _is_other_constant(each) for each in (left, right)):
         return _call(operator, left, right)
-    pair = Expr("name", "@pair")
-    a, b = (_call("_[_]", pair, constant(index)) for index in (0, 1))
+    a, b = _OPERANDS
     are_doubles = [_call("_==_", _call("type", each), Expr("name", "double")) for each in (a, b)]
     result = _call(
         "_?_:_",
@@ -141,9 +146,47 @@ def _exact_for_doubles(operator: str, left: Expr, right: Expr) -> Expr:
         _call(ARITHMETIC[operator], a, b),
         _call(operator, a, b),
     )
+    return _with_operands(left, right, result)
+
+
+def mixes_sources(tree: Expr) -> bool:
+    """Whether it reads values from other systems, which may write an id in another type."""
+    return any(
+        (part.kind, part.name.lstrip(".")) == ("name", "facts")
+        or (
+            (part.name in ("results", "attributes") and part.kind in ("method", "select"))
+            and _is_name(part.children[0], "run", frozenset())
+        )
+        for part in tree.walk()
+    )
+
+
+def _wary_of_spelling(operator: str, left: Expr, right: Expr) -> Expr:
+    constants = [each.value for each in (left, right) if each.kind == "constant"]
+    if any(values.spelt_number(each) is None for each in constants):
+        return _call(operator, left, right)
+    a, b = _OPERANDS
+    if operator == "@in":
+        plain, others = _call("@in", a, b), b
+        is_in_doubt = _call("_&&_", _call("!_", plain), _is_of(a, *_SPELLINGS))
+    else:
+        plain, others = _call("_==_", a, b), Expr("list", children=(b,))
+        one_is_text = _call("_!=_", _is_of(a, "string"), _is_of(b, "string"))
+        are_scalars = _call("_&&_", _is_of(a, *_SPELLINGS), _is_of(b, *_SPELLINGS))
+        is_in_doubt = _call("_&&_", one_is_text, are_scalars)
+    result = _call("_?_:_", is_in_doubt, _call("@respelt", a, others), plain)
+    return _with_operands(left, right, _call("!_", result) if operator == "_!=_" else result)
+
+
+def _is_of(value: Expr, *types: str) -> Expr:
+    names = tuple(Expr("name", each) for each in types)
+    return _call("@in", _call("type", value), Expr("list", children=names))
+
+
+def _with_operands(left: Expr, right: Expr, result: Expr) -> Expr:
     # A loop over nothing is CEL's way to name a value, so that it is worked out only once.
-    parts = (Expr("list"), Expr("list", children=(left, right)), _FALSE, pair, result)
-    return Expr("loop", "@unused", parts, pair.name)
+    parts = (Expr("list"), Expr("list", children=(left, right)), _FALSE, _PAIR, result)
+    return Expr("loop", "@unused", parts, _PAIR.name)
 
 
 def _call(function: str, *arguments: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -115,3 +116,10 @@ def _other(value: Any) -> str | bytes:
     if isinstance(value, datetime.timedelta):
         return f"{Decimal(value // datetime.timedelta(microseconds=1)).scaleb(-6):f}s"
     raise Unevaluable("is of a type that conditions cannot read")
+
+
+def spelt_number(value: Any) -> Decimal | None:
+    """The number that a value is, or that it spells if it is text."""
+    if isinstance(value, str):
+        return Decimal(value) if re.fullmatch(r"-?[0-9]{1,100}(\.[0-9]{1,100})?", value) else None
+    return exact(value) if is_number(value) else None

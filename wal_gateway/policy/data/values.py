@@ -1,18 +1,15 @@
 """One named value, indexed so that a look-up costs the same whatever its size."""
 
-import re
 import unicodedata
 from collections.abc import Hashable, Iterable
-from decimal import Decimal
 from typing import Any
 
 from wal_gateway.policy.conditions.schemas import noun
-from wal_gateway.policy.conditions.values import exact, is_number
+from wal_gateway.policy.conditions.values import exact, is_number, spelt_number
 from wal_gateway.policy.diagnostics import Unevaluable
 
 # Smaller lists and mappings are indexed anew for each look-up.
 _SMALL = 8
-_DIGITS = re.compile(r"-?[0-9]{1,100}(\.[0-9]{1,100})?")
 
 _Index = dict[Hashable, Any]
 
@@ -49,7 +46,7 @@ class DataValue:
             keys = exact(wanted), (exact(wanted),)
         elif isinstance(wanted, str | bool):
             text = _text(wanted)
-            keys = (text, Decimal(text)) if _DIGITS.fullmatch(text) else (text,)
+            keys = (text,) if (number := spelt_number(text)) is None else (text, number)
         else:  # CEL would find a list of addresses absent without a word, and a deny would miss
             raise Unevaluable(f"is searched for {noun(wanted)}, not for text or a number")
         index = self._indexes.get(id(part)) or _index(part)
@@ -70,8 +67,8 @@ def _index(members: Iterable[Any]) -> _Index:
     for member in members:
         if isinstance(member, str | bool):
             index[text := _text(member)] = member
-            if _DIGITS.fullmatch(text):
-                index.setdefault((Decimal(text),), member)
+            if (number := spelt_number(text)) is not None:
+                index.setdefault((number,), member)
         elif member is not None:
             index[exact(member) if is_number(member) else None] = member
     return index
