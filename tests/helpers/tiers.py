@@ -14,10 +14,13 @@ import pytest
 TESTS = Path(__file__).parent.parent
 PLACES = {
     "extended": (
-        "crashes/test_campaigns.py",
-        "crashes/test_holds_model.py",
-        "crashes/test_model.py",
+        "console/test_investigating.py",
+        "console/test_pages.py",
+        "crashes",
+        "docs/test_proxy_page.py",
         "docs/test_recipes.py",
+        "docs/test_resuming_page.py",
+        "formats/test_migration.py",
         "integrations/test_claude.py",
         "integrations/test_claude_ways_in.py",
         "integrations/test_fastmcp_ways_in.py",
@@ -25,6 +28,8 @@ PLACES = {
         "integrations/test_openai_arrivals.py",
         "integrations/test_pydantic_ai_ways_in.py",
         "proxy/test_holds.py",
+        "proxy/test_http.py",
+        "proxy/test_lookups.py",
         "proxy/test_process.py",
         "proxy/test_reference_servers.py",
         "proxy/test_served.py",
@@ -36,8 +41,6 @@ PLACES = {
     "slow": (
         "client",
         "console",
-        "crashes",
-        "formats/test_migration.py",
         "integrations",
         "proxy",
         "service",

@@ -59,7 +59,7 @@ def test_an_operator_acts_under_the_tokens_name(site, replica, history):
     cli("recover", env=env, expect=1)
     cli("resolve", history[1], "--applied", "--result", '"paid"', env=env)
     cli("approve", history[2], env=env)
-    cli("status", env=env)
+    assert "Approved, and not used" in cli("status", env=env, expect=1).stdout
     cli("verify", env=env)
     exported = [json.loads(line) for line in cli("export", env=env).stdout.splitlines()]
     assert exported == site.records()[: len(exported)]
