@@ -7,11 +7,13 @@ import re
 import pytest
 from console.test_browser import expect, press
 from console.test_inbox import unknown_actions
-from console.visiting import Agent, Visitor, words
+from console.visiting import RULES, Agent, Visitor, leave_a_crash, words
 from postgres_server import shared_server
 from services import Replica, issue, require_service
 from sites import Site
 from support import cli
+
+from wal_gateway import Denied
 
 
 def card_of(page, action):
@@ -245,3 +247,95 @@ def test_both_roles_use_the_pages_with_an_archive_on_s3(request, bucket, kind):
     assert "Showing 2 of 2" in operator.read("/resolve")
     for action, verb in ((waiting, "approve"), (first, "applied"), (second, "not_applied")):
         assert "Your answer was recorded" in words(operator.answer(action, verb))
+
+
+def ask_two_people(site):
+    agent = Agent(site)
+    site.policy(RULES.replace("self_approval: false", "approvals: 2"))
+    gateway = site.gateway()
+    agent.run, agent.transfer = gateway.run, gateway.tool("transfer")(lambda amount: None)
+    return agent.ask()
+
+
+def test_a_card_rejects_with_a_message_that_the_model_gets(site, console, page):
+    agent = Agent(site)
+    action = agent.ask()
+    page.goto(console.start())
+    card = card_of(page, action)
+    card.get_by_label("Reason").fill("Third claim")
+    card.get_by_label("Message for the agent").fill("Offer a voucher")
+    press(card, "Approve")
+    expect(card).to_contain_text(re.compile("not recorded.*only a rejection carries a message"))
+    press(card, "Reject")
+
+    expect(card).to_contain_text("Your answer was recorded.")
+    run = agent.run(site.operator().action(action).run_id, principal="bob")
+    with run, pytest.raises(Denied) as denied:
+        agent.transfer(50)
+    assert "Offer a voucher" in denied.value.for_model
+    assert "Third claim" not in denied.value.for_model
+
+
+def test_an_unconfirmed_answer_can_be_sent_again_after_the_page_has_heard_of_it(
+    site, console, page
+):
+    action = Agent(site).ask()
+    page.goto(console.start())
+    page.route(f"**/actions/{action}", lambda route: (route.fetch(), route.abort()), times=1)
+    card = card_of(page, action)
+    card.get_by_label("Reason").fill("Fine")
+    press(card, "Approve")
+    expect(card).to_contain_text(re.compile("not confirmed.*olga has approved it", re.S))
+    approve = card.get_by_role("button", name="Approve", exact=True)
+    assert approve.is_enabled()
+    approve.click()
+
+    expect(card).to_contain_text("Your answer was recorded.")
+    expect(approve).to_be_disabled()
+    assert len(site.records("approval.decided")) == 1
+
+
+def test_an_open_card_counts_the_approvals_as_they_come(site, console, page):
+    action = ask_two_people(site)
+    page.goto(console.start())
+    card = card_of(page, action)
+    assert "needs the approval of 2 people" in card.inner_text()
+    expect(card).to_contain_text("has 0 of 2 approvals")
+    site.operator().approve(action, by="ann")
+    expect(card).to_contain_text("has 1 of 2 approvals")
+    card.get_by_label("Reason").fill("Fine")
+    press(card, "Approve")
+    expect(card).to_contain_text("has 2 of 2 approvals")
+
+
+@pytest.mark.parametrize("is_seconded", [False, True])
+def test_a_first_approval_is_called_recorded_only_if_all_of_it_is(site, console, is_seconded):
+    action = ask_two_people(site)
+    visitor = console.visitor()
+    form = visitor.form_of(action, "approve", reply="json")
+
+    def fate(**changed):
+        return visitor.post(f"/actions/{action}", data=form | changed).json()["fate"]
+
+    assert fate() == "recorded"
+    if is_seconded:
+        site.operator().approve(action, by="ann")
+    assert (fate(), fate(reason="On second thoughts")) == ("recorded", "refused")
+    assert len(site.records("approval.endorsed")) == 1
+    site.operator().reject(action, by="ann")
+    assert fate() == "refused"
+
+
+def test_without_scripts_a_message_that_was_not_recorded_is_shown(site, console):
+    action = Agent(site).ask()
+    visitor = console.visitor()
+    form = visitor.form_of(action, "reject", message="Offer a voucher")
+    site.operator().reject(action, by="ann")
+    assert "Offer a voucher" in words(visitor.post(f"/actions/{action}", data=form), 409)
+    visitor.cookies.clear()
+    assert "Offer a voucher" in visitor.post(f"/actions/{action}", data=form).text
+
+
+def test_the_list_of_runs_marks_an_action_without_an_outcome(site, console):
+    leave_a_crash(site)
+    assert "1 action 1 without outcome" in console.visitor().read("/runs")

@@ -42,7 +42,7 @@ def test_a_waiting_agents_call_appears_is_approved_by_keyboard_and_completes(sit
     card.get_by_label("Reason").fill("The invoice is ours")
     page.keyboard.press("Enter")  # in the field, it answers nothing
     assert site.ledger.entries == []
-    for key in ("Tab", "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
 
     expect(card.locator(".status .badge")).to_have_text("Succeeded")

@@ -80,6 +80,7 @@ def reads(site):
         "console_cases": [{"action_ids": ids}, {"action_ids": ids, "brief": True, "max_bytes": 1}],
         "console_events": [{"action_ids": ids}],
         "console_standings": [{"action_ids": ids}],
+        "console_approval_counts": [{"action_ids": ids}],
         "console_erasure": [{"action_id": paid}],
         "answer_state": [{"action_id": paid}],
         "console_context": [{"action_id": paid}],

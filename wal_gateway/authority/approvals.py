@@ -126,6 +126,12 @@ def answer(transaction: Transaction, request: Answer) -> None:
     by_link = request.given_as == "link"
     if by_link and has_endorsed(action, by):
         raise refusal(LINK_IS_USED)
+    if request.version is not None and given == "approved" and has_endorsed(action, by):
+        # Another person's approval may have followed, so theirs need not be the last answer.
+        earlier = answers.answers_in(transaction, transaction.records_of(action_id))
+        if any(answers.is_resent(each, "endorsed", by, request.reason) for each in earlier):
+            return
+        raise refusal("you have approved it already, and that approval stands as you gave it.")
     is_given = action.phase == given and not has_lapsed(action, transaction.now)
     if request.version is not None and (is_given or request.version != answers.version(action)):
         standing = answers.standing_answer(transaction, action)

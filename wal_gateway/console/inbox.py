@@ -11,7 +11,7 @@ from wal_gateway.queries import action_status, provenance
 from wal_gateway.queries import inbox as inbox_queries
 from wal_gateway.queries.action_detail import action_details
 from wal_gateway.queries.action_status import WaitingAction
-from wal_gateway.queries.approvals import answer_state
+from wal_gateway.queries.approvals import answer_state, approval_counts
 from wal_gateway.queries.events import events_of_actions
 from wal_gateway.queries.inbox import SECTIONS, Inbox, Section
 from wal_gateway.service.limits import Refused
@@ -57,8 +57,9 @@ def change(request: PageRequest) -> Response:
 def pulse(request: PageRequest) -> Response:
     """It shows no payload, so a page that is left open adds nothing to the log."""
     ask = request.viewer.ask
-    watched, drawn = (
-        [whole_number(each) for each in request.text(name).split()] for name in ("watch", "drawn")
+    watched, drawn, counted = (
+        [whole_number(each) for each in request.text(name).split()]
+        for name in ("watch", "drawn", "counted")
     )
     standings = ask(action_status.standings, action_ids=watched) if watched else []
 
@@ -74,6 +75,7 @@ def pulse(request: PageRequest) -> Response:
         {
             "count": len(ask(action_status.waiting) if is_filtered else found.entries),
             "totals": found.totals,
+            "approvals": ask(approval_counts, action_ids=counted) if counted else [],
             "cards": [
                 attrs.asdict(each) | status(each.standing)
                 for each in found.entries

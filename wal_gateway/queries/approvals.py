@@ -19,7 +19,7 @@ from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.messages import Answer
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.queries import inbox
-from wal_gateway.queries.action_status import Statuses, action_in
+from wal_gateway.queries.action_status import Statuses, action_in, require_ids
 from wal_gateway.queries.actions import ActionSummary, shown_value, summary, summary_fields
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.origins import Origin, origins_for_approver, origins_of
@@ -102,6 +102,14 @@ def answer_state(
             is_partly_approved=standing == "waiting" and bool(approved_by(action)),
             may_take_back=standing == "approved" and not objection(view, action, by, "rejected"),
         )
+
+
+@query(name="console_approval_counts")
+def approval_counts(store: Store, *, action_ids: list[int]) -> list[int]:
+    """How many people's approvals stand for each action."""
+    require_ids(action_ids)
+    with store.read() as view:
+        return [len(approved_by(action_in(view, each))) for each in action_ids]
 
 
 @query("approver")

@@ -45,9 +45,11 @@ function tell(form, tone, heading, ...more) {
 }
 
 function setOutdated(form, isOutdated) {
+  // The change may be this very answer, and only sending it again tells its sender so.
+  const isClosed = isOutdated && form.dataset.fate !== "unconfirmed";
   for (const button of all(".buttons button", form)) {
     button.dataset.wasDisabled ??= button.disabled;
-    button.disabled = isOutdated || button.dataset.wasDisabled === "true";
+    button.disabled = isClosed || button.dataset.wasDisabled === "true";
   }
   form.querySelector(".advice").hidden = isOutdated;
   if (!isOutdated) form.querySelector(".change").replaceChildren();
@@ -82,6 +84,7 @@ async function send(form, submitter) {
   const { fate, cause, is_outdated } = await deliver(form, body);
   form.ariaBusy = null;
   form.dataset.fate = fate;
+  setOutdated(form, form.querySelector(".advice").hidden);
   if (fate === "recorded") {
     tell(form, "good", "Your answer was recorded.");
     for (const input of all(TYPED, form)) {
@@ -177,7 +180,10 @@ async function poll() {
     const drawn = all(".case").map((card) => card.dataset.id).slice(-MAX_FOLLOWED);
     const followed = all(".case .answer").map((form) => form.closest(".case").dataset.id).slice(-MAX_FOLLOWED);
     const watch = [...watched.map((each) => each.dataset.watch), ...followed].join(" ");
-    const pulse = await (await get("/pulse", { watch, drawn: drawn.join(" ") })).json();
+    const counters = all("[data-approvals]").slice(-MAX_FOLLOWED);
+    const counted = counters.map((each) => each.dataset.approvals).join(" ");
+    const pulse = await (await get("/pulse", { watch, counted, drawn: drawn.join(" ") })).json();
+    for (const [index, each] of counters.entries()) each.textContent = pulse.approvals[index];
     Object.assign(byId("count"), { textContent: pulse.count, hidden: !pulse.count });
     document.title = pulse.count ? `(${pulse.count}) ${title}` : title;
     for (const each of watched) await updateStanding(each, pulse.watched[each.dataset.watch]);
