@@ -25,7 +25,9 @@ GraphInterrupt = type("GraphInterrupt", (Exception,), {"__module__": "langgraph.
 def agreed(site, visitor):
     """The lists that are not empty."""
     metrics, inbox = cli_json("metrics", "--log", site.log), visitor.get("/pulse").json()["count"]
-    status = cli_json("status", "--log", site.log, expect=int(inbox > 0))
+    unused = visitor.get("/pulse").json()["totals"]["unused"]
+    status = cli_json("status", "--log", site.log, expect=int(inbox + unused > 0))
+    assert len(status["unused_approvals"]) == unused
     tiles = dict(re.findall(r"<dt>([^<]+)</dt><dd[^>]*>(\d+)", visitor.get("/health").text))
     for name, (metric, tile) in NAMES.items():
         assert len(status[name]) == metrics[metric] == int(tiles[tile]), name
