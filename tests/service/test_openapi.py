@@ -8,16 +8,22 @@ import pytest
 from sample_agent import Agent
 from services import Replica, issue, require_service
 from sites import Site
+from support import wait_for
 
 from wal_gateway.client.endpoint import Endpoint
-from wal_gateway.queries import LocalQueries, RemoteQueries, catalog
+from wal_gateway.queries import LocalQueries, RemoteQueries, catalog, log_status
 from wal_gateway.queries.serialization import from_json, to_json
 
 # Members that hold a user's own values, or a record's or an event's fields.
 FREE_FORM = {"args", "result", "tree", "value", "facts", "constraints", "records", "fields"}
-FREE_FORM |= {"first_value", "repeat_value"}
+FREE_FORM |= {"attributes", "first_value", "repeat_value"}
 # Each tool's arguments, with their JSON Schemas.
 FREE_FORM_ANSWERS = {"policy_tools"}
+
+
+def consumers(site):
+    with site.store() as store:
+        return log_status.status(store).consumers
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +31,9 @@ def served(tmp_path_factory):
     require_service()
     site = Site(tmp_path_factory.mktemp("openapi"))
     Agent(site).do_everything()
+    with site.gateway(on_answer=print):
+        wait_for(lambda: consumers(site))
+    site.consumer = consumers(site)[0].name
     site.replica, site.token = (
         Replica(site, "--lease", "10m").start(),
         issue(site, "operator", name="olga"),
@@ -82,6 +91,7 @@ def reads(site):
         "console_standings": [{"action_ids": ids}],
         "console_approval_counts": [{"action_ids": ids}],
         "console_erasure": [{"action_id": paid}],
+        "request_detail": [{"action_id": site.actions["transfer"]}],
         "answer_state": [{"action_id": paid}],
         "console_context": [{"action_id": paid}],
         "console_content": [{"seq": context["seq"]}],
@@ -94,6 +104,7 @@ def changes(site):
         "hold": [{"run_id": "ticket-1"}],
         "checkpoint": [{}],
         "halt": [{"reason": "looping", "tool": "none"}],
+        "forget_consumer": [{"name": site.consumer}],
         "lift_halt": [{}],
         "approve": [{"action_id": site.actions["transfer"]}],
         "reject": [{"action_id": site.actions["transfer"]}],
