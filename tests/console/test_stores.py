@@ -32,7 +32,7 @@ def test_every_page_and_answer_works_on_postgresql(request, tmp_path):
             "/runs?tool=fetch": "ticket",
             "/run?id=ticket": "memo",
             f"/actions/{done}": "text of the villa",
-            "/find?q=memo": "fetch",
+            "/find?q=memo": "memo untrusted Context ticket",
             "/events": "proposed",
             "/health": "0 of 1,000",
         }.items():
