@@ -125,7 +125,16 @@ def _is_zero(code: object) -> bool:
 def _main_stack() -> list[FrameType]:
     """Innermost first. It is empty once the program has ended."""
     main, stack = threading.main_thread(), []
-    frame = sys._current_frames().get(main.ident or 0) if main.is_alive() else None
+    # In Python 3.11, a collection that starts inside `_current_frames` can deadlock the process.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if was_collecting:
+            gc.enable()
+    frame = frames.get(main.ident or 0) if main.is_alive() else None
+    frames.clear()  # it holds this frame, which would hold it
     while frame is not None:
         stack.append(frame)
         frame = frame.f_back
