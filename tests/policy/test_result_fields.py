@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rule_files import call_of, policy_of, problems_of
 
+from wal_gateway.policy.conditions.values import spelt_number
 from wal_gateway.policy.result_fields import Fields, Success, path_of
 from wal_gateway.policy_tools.simulate import MemoryHistory
 
@@ -73,7 +74,10 @@ class Selecting(MemoryHistory):
                 if not isinstance(value, dict) or name not in value:
                     return True
                 value = value[name]
-            return not query.field or value == query.value
+            # A number and its text go together, since comparing them is an error.
+            number = spelt_number(value)
+            is_respelt = number is not None and number == spelt_number(query.value)
+            return not query.field or value == query.value or is_respelt
 
         found = [*filter(matters, super().results(query, fields))]
         return [*{repr(s.result): s for s in found}.values()] if query.distinct else found
