@@ -1,5 +1,6 @@
 """A log of format 1 is read as it is, and is migrated whole or not at all."""
 
+import gc
 import hashlib
 import itertools
 import multiprocessing
@@ -333,16 +334,23 @@ def migrate_until(site, last_call):
     """Be killed at that function call. Gives how many there were."""
     calls = itertools.count()
     with site.store() as store:
+        gc.disable()  # or the finalizers of earlier tests' garbage would be counted too
         sys.setprofile(lambda *_: next(calls) == last_call and die())
-        store.migrate()
-        sys.setprofile(None)
+        try:
+            store.migrate()
+        finally:
+            sys.setprofile(None)
+            gc.enable()
     return next(calls)
 
 
 @pytest.mark.slow
 def test_a_kill_at_any_point_leaves_one_format_or_the_other(make_old):
     migrate_until(make_old(), None)  # so that nothing is imported in the count
-    total = migrate_until(make_old(), None)
+    # In a child like those that are killed, since this process has other threads and caches.
+    counted, first = multiprocessing.Value("q"), make_old()
+    assert status_of(in_child(lambda: setattr(counted, "value", migrate_until(first, None)))) == 0
+    total = counted.value
     site, versions = make_old(), []
     before = contents(site)
     # More closely around the commit, which comes last.
