@@ -8,6 +8,7 @@ import pytest
 from wal_gateway.gateway.adapter import Adapter, ToolCall
 from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.outbox import Outbox
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.policy import Policy
 
@@ -31,14 +32,14 @@ def test_a_call_is_finished_from_another_thread(site):
 @pytest.mark.parametrize(
     ("is_started", "state"), [(False, "not_started"), (True, "started_unknown")]
 )
-def test_a_call_that_is_let_go_is_unknown_only_if_it_started(site, is_started, state):
+def test_a_call_that_is_let_go_is_unknown_only_if_it_started(site, is_started, state, monkeypatch):
+    monkeypatch.setattr(Outbox, "_resend", lambda self: None)  # reads must not depend on its thread
     gateway = site.gateway()
     admitted = admit(Adapter(gateway))
     if is_started:
         admitted.start()
 
     admitted.release()
-    gateway.close()
 
     assert [action.state for action in gateway.actions()] == [state]
 

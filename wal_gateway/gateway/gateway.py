@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
@@ -321,7 +321,7 @@ class Gateway:
 
     def action(self, id: int) -> Action:
         """One action as it stands now."""
-        return self._recovery(with_policy=False).load(_action_id(id))
+        return self._up_to_date().load(_action_id(id))
 
     def actions(
         self,
@@ -337,7 +337,7 @@ class Gateway:
             one_of("state", state, *get_args(states.State))
         from wal_gateway.gateway.recovery_reports import listed
 
-        recovery = self._recovery(with_policy=False)
+        recovery = self._up_to_date()
         ids = recovery.session.authority.action_ids(run_id, state, disposition)
         return listed(ids, recovery.load)
 
@@ -451,6 +451,13 @@ class Gateway:
     def _answer(self, request: m.Answer) -> Action:
         run_sync(self._recovery(with_policy=False).session.authority.answer(request, SYNC))
         return self.action(request.action_id)
+
+    def _up_to_date(self) -> "Recovery":
+        """A program reads its own writes, also those that are sent in the background."""
+        recovery = self._recovery(with_policy=False)
+        with suppress(LogUnavailable):
+            run_sync(recovery.session.outbox.flush(SYNC))
+        return recovery
 
     def _recovery(self, *, with_policy: bool = True) -> "Recovery":
         return run_sync(self._open_recovery(SYNC, with_policy))
