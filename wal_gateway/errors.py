@@ -65,6 +65,18 @@ class ApprovalRequired(GatewayError):
         self.rule = rule
 
 
+class NotInLog(GatewayError):
+    """The log has no run, action or content of that name."""
+
+    @classmethod
+    def run(cls, run_id: str) -> Self:
+        return cls(f"This log has no run {run_id!r}. `wal-gateway log` shows each action's.")
+
+    @classmethod
+    def action(cls, action_id: int) -> Self:
+        return cls(f"This log has no action {action_id}. `wal-gateway log` lists them.")
+
+
 class LogUnavailable(GatewayError):
     """The log could not be opened or written, so the tool did not run."""
 

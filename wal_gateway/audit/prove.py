@@ -16,7 +16,7 @@ from wal_gateway.audit.merkle_cache import Tree, with_tree
 from wal_gateway.audit.problems import Problem, Progress, unreported
 from wal_gateway.audit.signed_notes import Checkpoint, Malformed, origin_of
 from wal_gateway.authority.actions import require_action
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import GatewayError, NotInLog
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import compact_json
 from wal_gateway.store import Store
@@ -87,7 +87,7 @@ def _of_run(store: Store, run_id: str, find: RecordsOfRun, progress: Progress) -
     if len(records) > bundles.MAX_BUNDLE_RECORDS:
         raise _too_large(f"{bundles.MAX_BUNDLE_RECORDS:,} records")
     if not records:
-        raise GatewayError(f"This log has no run {run_id!r}. `wal-gateway log` lists them.")
+        raise NotInLog.run(run_id)
     return records
 
 

@@ -9,7 +9,7 @@ import attrs
 
 from wal_gateway.authority.callers import EVERYTHING, AccessScope
 from wal_gateway.authority.messages import Value
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import NotInLog
 from wal_gateway.policy.globs import cached
 from wal_gateway.records import kinds, states, values
 from wal_gateway.store import ArchiveNeeded, Transaction, View
@@ -193,7 +193,7 @@ def standing_writes(view: View, run_id: str) -> list[int]:
     """The writes of a run and its descendants that took effect, or may have; newest first."""
     run = view.index.find_run(run_id)
     if run is None:
-        raise GatewayError(f"This log has no run {run_id!r}. `wal-gateway log` shows its runs.")
+        raise NotInLog.run(run_id)
     members = view.index.run_and_descendants(run)
     writes = [
         view.index.action(action_id)
@@ -247,7 +247,7 @@ def phases_in(state: str) -> list[states.Phase]:
 def require_action(view: View, action_id: int) -> ActionRow:
     action = view.index.find_action(action_id)
     if action is None:
-        raise GatewayError(f"This log has no action {action_id}. `wal-gateway log` lists them.")
+        raise NotInLog.action(action_id)
     return action
 
 

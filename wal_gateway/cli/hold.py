@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import GatewayError, NotInLog
 
 if TYPE_CHECKING:
     from wal_gateway.retention.legal_hold import HoldChange, PlacedHold
@@ -78,8 +78,8 @@ def _pointing_to_status(run: str) -> Iterator[None]:
     """A refusal says that an action holds a call, so people try `hold` with that action's id."""
     try:
         yield
-    except GatewayError as error:
-        if not (re.fullmatch(r"#?[0-9]+", run) and "has no run" in str(error)):
+    except NotInLog:
+        if not re.fullmatch(r"#?[0-9]+", run):
             raise
         raise GatewayError(
             f"This log has no run {run!r}, and `hold` only exempts a run from retention. If a call "

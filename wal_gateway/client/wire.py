@@ -68,6 +68,7 @@ _ERRORS: dict[str, type[errors.GatewayError]] = {
         errors.KeyConflict,
         errors.LimitExceeded,
         errors.LogUnavailable,
+        errors.NotInLog,
         errors.OutcomeUnknown,
         errors.PolicyError,
         errors.RecordedFailure,

@@ -7,12 +7,11 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from wal_gateway.console import inbox, timeline
 from wal_gateway.console.request import PageRequest
-from wal_gateway.errors import LogUnavailable
+from wal_gateway.errors import LogUnavailable, NotInLog
 from wal_gateway.queries import action_status, content_map, content_search, run_search, run_tree
 from wal_gateway.queries.action_detail import StoredValue, action_details
 from wal_gateway.queries.erasures import erased_arguments
 from wal_gateway.queries.events import events_of_actions
-from wal_gateway.queries.index.lookups import NotInLog
 from wal_gateway.queries.index.schema import ACTION_STATES, RUN_STATES
 
 NODES_A_PAGE = 200
@@ -29,7 +28,7 @@ def action(request: PageRequest, refusal: str | None = None) -> Response:
     if not request.viewer.is_operator:
         (events,) = ask(events_of_actions, action_ids=[action_id])
         if not events:
-            raise NotInLog(f"This log has no action {action_id}.")
+            raise NotInLog.action(action_id)
         return request.page("action_events", id=action_id, events=events)
     (case,) = ask(action_details, action_ids=[action_id], by=request.viewer.name)
     context = inbox.context_of(request, action_id, _CONTEXT_ITEMS)

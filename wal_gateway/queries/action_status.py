@@ -9,10 +9,9 @@ import attrs
 
 from wal_gateway.authority import approvals
 from wal_gateway.authority.answers import version
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import GatewayError, NotInLog
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries.catalog import query
-from wal_gateway.queries.index.lookups import no_action
 from wal_gateway.records import states
 from wal_gateway.store import Store, View
 from wal_gateway.store.index import rows
@@ -111,7 +110,7 @@ def waiting(store: Store) -> list[WaitingAction]:
 def action_in(view: View, action_id: int) -> ActionRow:
     action = view.index.find_action(action_id) if 0 < action_id < 2**62 else None
     if action is None:
-        raise no_action(action_id)
+        raise NotInLog.action(action_id)
     return action
 
 

@@ -5,6 +5,7 @@ import sqlite3
 
 import attrs
 
+from wal_gateway.errors import NotInLog
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries import provenance
 from wal_gateway.queries.catalog import query
@@ -90,7 +91,7 @@ def content_map(
         elif tree in depths:
             trees = [_tree(db, by_tree[tree], depths[tree], (page - 1) * A_PAGE, A_PAGE)]
         else:
-            raise lookups.NotInLog("This content did not reach that run.")
+            raise NotInLog("This content did not reach that run.")
         origins = sorted(flow.origins)[(origins_page - 1) * ORIGINS_A_PAGE :][:ORIGINS_A_PAGE]
         return ContentMap(
             lookups.item_of(db, seq),
@@ -108,7 +109,7 @@ def _content_at(db: sqlite3.Connection, seq: int) -> tuple[int, str | None]:
     select = "SELECT seq, type, action, coalesce(content_hash, result_hash) FROM items WHERE "
     sql = f"{select} seq = ? AND (type = 'context' OR {schema.ANSWER})"
     if (found := db.execute(sql, (seq,)).fetchone()) is None:
-        raise lookups.NotInLog(f"Record {seq} is not content that a run took in.")
+        raise NotInLog(f"Record {seq} is not content that a run took in.")
     if found[1] == "repeat":
         sql = f"{select} action = ? AND seq < ? AND {schema.RESULT} ORDER BY seq DESC LIMIT 1"
         found = db.execute(sql, (found[2], seq)).fetchone() or found

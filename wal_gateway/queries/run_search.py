@@ -10,12 +10,12 @@ import sqlite3
 import attrs
 
 from wal_gateway.authority.actions import timestamp
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import GatewayError, NotInLog
 from wal_gateway.observe.event_pages import require_count
 from wal_gateway.queries import action_status
 from wal_gateway.queries.catalog import query
 from wal_gateway.queries.index import open_index
-from wal_gateway.queries.index.lookups import NotInLog, indexed_run
+from wal_gateway.queries.index.lookups import indexed_run
 from wal_gateway.queries.index.schema import (
     ACTION_STATES,
     ANY,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import attrs
 
 from wal_gateway.authority.actions import timestamp
-from wal_gateway.errors import BadArguments, GatewayError
+from wal_gateway.errors import BadArguments, NotInLog
 from wal_gateway.records.record import Record
 from wal_gateway.records.retention_kinds import HOLD, Held
 from wal_gateway.retention.batches import commit
@@ -117,5 +117,5 @@ def _name_of(held: Held) -> str:
 def require_run(view: View, run_id: str) -> RunRow:
     run = view.index.find_run(run_id) if run_id.isprintable() else None
     if run is None:
-        raise GatewayError(f"This log has no run {run_id!r}. `wal-gateway log` lists them.")
+        raise NotInLog.run(run_id)
     return run

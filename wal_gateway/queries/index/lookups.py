@@ -7,7 +7,7 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.authority.actions import outcome_of, timestamp
-from wal_gateway.errors import GatewayError
+from wal_gateway.errors import NotInLog
 from wal_gateway.observe.record_to_event import parse
 from wal_gateway.queries.index.schema import (
     ALL_TIME,
@@ -19,10 +19,6 @@ from wal_gateway.queries.index.schema import (
 from wal_gateway.records import kinds, states
 
 MAX_LIMIT = 1_000_000
-
-
-class NotInLog(GatewayError):
-    """The log has no run or action of that name."""
 
 
 @attrs.frozen(kw_only=True)
@@ -148,19 +144,15 @@ def fields_of(value: attrs.AttrsInstance) -> dict[str, Any]:
 def indexed_run(db: sqlite3.Connection, run_id: str) -> IndexedRun:
     found = db.execute("SELECT detail FROM runs WHERE id = ?", (storable(run_id),)).fetchone()
     if found is None:
-        raise NotInLog(f"This log has no run {run_id!r}. `wal-gateway log` shows each action's.")
+        raise NotInLog.run(run_id)
     return IndexedRun.load(found[0])
 
 
 def indexed_action(db: sqlite3.Connection, action_id: int) -> IndexedAction:
     found = db.execute("SELECT detail FROM actions WHERE id = ?", (action_id,)).fetchone()
     if found is None:
-        raise no_action(action_id)
+        raise NotInLog.action(action_id)
     return IndexedAction.load(found[0])
-
-
-def no_action(action_id: int) -> NotInLog:
-    return NotInLog(f"This log has no action {action_id}. `wal-gateway log` lists them.")
 
 
 def run_of(db: sqlite3.Connection, run_id: str) -> Run:
