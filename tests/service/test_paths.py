@@ -10,6 +10,7 @@ from wal_gateway import Denied, Gateway
 from wal_gateway.authority.messages import Preview, Previewed
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.policy.matchers import resolve_paths
+from wal_gateway.policy.matchers.path_windows import Disk
 
 BANS = """
 rules:
@@ -101,3 +102,32 @@ def test_an_orchestrator_with_a_root_hands_it_down(site, work, replica):
     issued = replica.ask("issue_token", token, principals=["ann"])["token"]
     assert replica.ask("whoami", issued)["root"] == str(work)
     assert replica.post("issue_token", token, principals=["ann"], root="/").status == 403
+
+
+def test_a_windows_agent_is_decided_as_on_windows_and_so_is_its_log(site, work, replica):
+    given = ["--role", "agent", "--run", "r", "--root", "c:\\app\\", "--log", site.log]
+    token = cli("token", *given).stdout.strip()
+    entry = replica.ask("enter", token, owner="o", request="e", run_id="r")["entry"]
+
+    def admit(args, cwd="C:\\app", disk=None):
+        call = {"owner": "o", "request": os.urandom(4).hex(), "entry": entry, "tool": "touch"}
+        call |= {"args": args, "working_directory": cwd}
+        paths = resolve_paths(replica.post("admit", token, **call).json()["paths"], cwd, disk)
+        return replica.post("admit", token, **call, paths=paths).status
+
+    windows = Disk("C:/Users/ann")
+    paths = ["SECRET.\\a", "\\\\?\\C:\\app\\secret\\a:s", "/c/users/ann/.ssh/id", "D:\\secret\\a"]
+    assert [admit({"path": path}, disk=windows) for path in paths] == [409, 409, 409, 200]
+    assert admit({"path": "open", "to": "~\\.SSH\\id"}, disk=windows) == 200
+    assert admit({"path": "open", "to": "open\\b"}, disk=windows) == 200
+    assert admit({"path": "secret/a"}, cwd=str(work)) == 400
+
+    def changed(*how, expect=0):
+        found = cli_json("policy", "diff", *how, "--log", site.log, expect=expect)
+        return found["decisions"], found["changed"]
+
+    assert changed("--recorded") == changed(site.rules) == (6, 0)
+    candidate = site.folder / "candidate.yaml"
+    text = BANS.replace("{path: {path", "{path|to: {path") % "'secret/**', '~/.ssh/**'"
+    candidate.write_text(f"version: 1\n{text}")
+    assert changed(candidate, expect=1) == (6, 1)

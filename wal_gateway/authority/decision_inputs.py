@@ -9,6 +9,7 @@ import attrs
 from wal_gateway.authority.facts import from_stored, to_stored
 from wal_gateway.authority.history import attributes_in
 from wal_gateway.policy import Decision, Policy, PolicyInput, compile_stored
+from wal_gateway.policy.path_syntax import is_windows
 from wal_gateway.records import kinds, values
 from wal_gateway.records.record import Record, ascii_json
 from wal_gateway.store import View
@@ -42,7 +43,8 @@ def inputs_of(
         "facts": call.facts and to_stored(call.facts),
     }
     inputs = {name: each for name, each in inputs.items() if each}
-    if call.paths:  # an empty folder says that none was known
+    # An empty folder says that none was known. One on Windows tells other rules how to read paths.
+    if call.paths or is_windows(base_dir if call.root is None else call.root):
         inputs.update({"base_dir": base_dir} if call.root is None else {"root": call.root})
     return ascii_json(inputs)
 

@@ -12,6 +12,7 @@ import typer
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.client.endpoint import Endpoint, service_at
+from wal_gateway.policy.path_syntax import recorded_form
 
 
 class Role(enum.StrEnum):
@@ -57,7 +58,8 @@ def token(
         "tools": tools,
         "trust_context": trust_context,
         "attributes": o.parse_attributes(attributes),
-        "root": root and os.path.abspath(os.path.expanduser(root)),
+        # A full path may be one of another system.
+        "root": root and (recorded_form(root) or os.path.abspath(os.path.expanduser(root))),
         "ttl_seconds": o.parse_seconds(ttl, "--ttl"),
     }
     if service := service_at(common.log):

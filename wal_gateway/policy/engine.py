@@ -14,6 +14,7 @@ from wal_gateway.policy.globs import GlobIndex
 from wal_gateway.policy.history_reads import HistoryReads, NotRecorded
 from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import Decision, History, PolicyInput, Source, Verdict
+from wal_gateway.policy.path_syntax import is_windows
 from wal_gateway.policy.rules import ArgumentTest, Rule, RuleResult, Status
 from wal_gateway.policy.sources import digest_of
 from wal_gateway.policy.tools import Claims, Tools
@@ -21,6 +22,7 @@ from wal_gateway.policy.tools import Claims, Tools
 if TYPE_CHECKING:
     from wal_gateway.policy.conditions.matcher_calls import MatcherCall
     from wal_gateway.policy.document import Scalar
+    from wal_gateway.policy.matchers.path import PathPattern
     from wal_gateway.policy.shapes import Entry
 
 _CACHED_TOOLS = 4096
@@ -116,15 +118,17 @@ class Policy:
 
     def path_folders(self, tool: str, root: str) -> list[str]:
         """The patterns' leading folders, which the tool's host has to resolve if it is another."""
+        folders = (each for pattern in self._path_patterns(tool) for each in pattern.folders(root))
+        return [folder for folder in folders if folder != "/"]
+
+    def _path_patterns(self, tool: str) -> list["PathPattern"]:
         from wal_gateway.policy.matchers.path import PathPattern
 
         return [
-            folder
+            pattern
             for test in self._for_tool(tool).path_tests
             for pattern in (*test.matcher.patterns, *test.matcher.excepts)
             if isinstance(pattern, PathPattern)
-            for folder in pattern.folders(root)
-            if folder != "/"
         ]
 
     def resolve_paths(self, tool: str, args: Mapping[str, Any], cwd: str | None) -> dict[str, Any]:
@@ -134,7 +138,14 @@ class Policy:
             return {}
         from wal_gateway.policy.matchers import resolve_paths
 
-        return resolve_paths(given, cwd)
+        paths: dict[str, Any] = resolve_paths(given, cwd)
+        if paths and is_windows(self.base_dir):
+            from wal_gateway.policy.matchers.path import LOADED
+
+            patterns = self._path_patterns(tool)
+            if loaded := {text: at for each in patterns for text, at in each.loaded.items()}:
+                paths[LOADED] = loaded
+        return paths
 
     def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""

@@ -14,6 +14,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.policy import Policy, RecordedHistory, compile_policy
 from wal_gateway.policy.history_reads import ATTRIBUTES_GONE, RESULT_GONE
 from wal_gateway.policy.model import Decision, PolicyInput, Source
+from wal_gateway.policy.path_syntax import is_windows
 from wal_gateway.policy.templates import Template
 from wal_gateway.policy_tools.history import Progress, records_of
 from wal_gateway.records import kinds
@@ -277,8 +278,23 @@ class _Candidate:
             template = Template(settings.target, option="target", tool=call.tool)
             if call.target is None or call.args.keys() >= set(template.fields):
                 call.target = template.render(call.args)
-        here = policy.resolve_paths(call.tool, call.args, policy.base_dir)
-        if here.keys() - call.paths.keys():
+        if missing := self._unrecorded_paths(call, recalled.base_dir or call.root or ""):
             self.found.paths_resolved_here += 1
-            call.paths = {**here, **call.paths}
+            call.paths = {**missing, **call.paths}
         return call
+
+    def _unrecorded_paths(self, call: PolicyInput, folder: str) -> dict[str, object]:
+        """Those that only the candidate reads. `folder` is where the agent's patterns started."""
+        if not (given := self.policy.path_values(call.tool, call.args)):
+            return {}
+        from wal_gateway.policy.matchers import path, path_resolution, path_windows
+
+        if is_windows(folder):
+            homes = call.paths.get(path.LOADED, {}).get("~") or call.paths.get("~", {}).get(
+                "resolved"
+            )
+            disk = None if path_resolution.ON_WINDOWS else path_windows.Disk(*(homes or ())[:1])
+            here = path_resolution.resolve_paths(given, folder, disk)
+        else:
+            here = path_resolution.resolve_paths(given, self.policy.base_dir)
+        return {text: places for text, places in here.items() if text not in call.paths}

@@ -1,7 +1,6 @@
 """Path rules under the service, which can see neither the caller's folders nor its links."""
 
 import contextlib
-import os
 
 import attrs
 
@@ -9,9 +8,11 @@ from wal_gateway.authority import messages as m
 from wal_gateway.errors import BadArguments
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers.base import texts_of
-from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS, tidy
+from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS
+from wal_gateway.policy.path_syntax import full_path, is_windows, recorded_form
 from wal_gateway.records import values
 from wal_gateway.service.request_context import RequestContext
+from wal_gateway.text import visible
 
 _LISTS = frozenset({"resolved", "typed"})
 
@@ -49,7 +50,7 @@ def root_of(context: RequestContext, claimed: str | None) -> str:
     """An agent that chose its own root could move a deny off its files. An orchestrator could as
     well issue a token with that root."""
     root = context.grant.root or (None if context.grant.role == "agent" else claimed) or ""
-    return tidy(root) if os.path.isabs(root) else ""
+    return recorded_form(root)
 
 
 def folders_of(context: RequestContext, tool: str, root: str) -> list[str]:
@@ -61,7 +62,13 @@ def _completed(
 ) -> dict[str, list[str]]:
     """Whatever the caller says that a path leads to, a deny also sees it as it was written."""
     typed = places["typed"]
-    written = os.path.join(start if start and os.path.isabs(start) else root, text)
-    if os.path.isabs(written) and tidy(written) not in places["resolved"] + typed:
-        typed = [*typed, tidy(written)]
+    on_windows = any(map(is_windows, places["resolved"]))
+    if root and is_windows(root) != on_windows:
+        raise BadArguments(
+            f"The token's root, {visible(root)}, is not a path of this agent's system. Ask for a "
+            "token whose --root is a folder on the agent's machine."
+        )
+    written = full_path(text, recorded_form(start or "") or root, windows=on_windows)
+    if written and written not in places["resolved"] + typed:
+        typed = [*typed, written]
     return {"kind": ["folder"], **places, "typed": typed}

@@ -17,6 +17,7 @@ from wal_gateway.errors import BadArguments, LogUnavailable
 from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.names import valid_name
 from wal_gateway.policy.globs import covers
+from wal_gateway.policy.path_syntax import recorded_form
 from wal_gateway.records import kinds, values
 from wal_gateway.store import Store, Transaction, View
 
@@ -208,7 +209,7 @@ def _granted(request: TokenRequest, by: Grant | str) -> Grant:
         raise BadArguments("Only an agent's token is for one run. Leave --run out.")
     if not makes_calls and (request.tools is not None or request.trust_context):
         raise BadArguments(f"An {role} makes no calls. Leave --tools and --trust-context out.")
-    if request.root is not None and not (makes_calls and os.path.isabs(request.root)):
+    if request.root is not None and not (makes_calls and recorded_form(request.root)):
         raise BadArguments("--root is a folder's full path, for an agent or an orchestrator.")
     if not makes_calls and (len(principals) > 1 or (principals and request.name)):
         raise BadArguments(f"An {role} has one name. Give it with --name.")

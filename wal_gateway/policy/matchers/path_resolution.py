@@ -5,10 +5,16 @@ import os
 import re
 import stat
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers.base import texts_of
+from wal_gateway.policy.path_syntax import tidy
 
+if TYPE_CHECKING:
+    from wal_gateway.policy.matchers.path_windows import Disk
+
+ON_WINDOWS = os.name == "nt"
 MAX_ARGUMENT_CHARS = 2**20
 MAX_PATH_CHARS = 4096
 MAX_DEPTH = 256
@@ -18,12 +24,20 @@ _HOME = re.compile(r"\$(HOME|\{HOME\})(?=/|$)")
 _CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
-def resolve_paths(values: Iterable[object], cwd: str | None) -> dict[str, dict[str, list[str]]]:
+def resolve_paths(
+    values: Iterable[object], cwd: str | None, windows: "Disk | None" = None
+) -> dict[str, dict[str, list[str]]]:
     """For each path in these argument values, the places that it may name.
 
     `resolved` has no symlinks, `typed` holds any other absolute spellings, and `kind` says what is
     there. A value that cannot be resolved is left out, so the matcher cannot evaluate it.
+
+    With `windows`, the paths are those of that Windows machine, whatever this one is.
     """
+    if windows or ON_WINDOWS:
+        from wal_gateway.policy.matchers import path_windows
+
+        windows = windows or path_windows.LocalDisk()
     found = {}
     for value in values:
         try:
@@ -33,7 +47,10 @@ def resolve_paths(values: Iterable[object], cwd: str | None) -> dict[str, dict[s
         for text in dict.fromkeys(texts):
             try:
                 check_path(text)
-                found[text] = _places(text, cwd or "")
+                if windows is None:
+                    found[text] = _places(text, cwd or "")
+                elif text.count("/") + text.count("\\") <= MAX_DEPTH:
+                    found[text] = path_windows.places(text, cwd or "", windows)
             except (Unevaluable, OSError):
                 continue
     return found
@@ -49,11 +66,6 @@ def check_path(text: str) -> None:
         raise Unevaluable("the path has a control character, or a space at one end")
     if URL.match(text):
         raise Unevaluable("expected a path, found a URL")
-
-
-def tidy(path: str) -> str:
-    """An absolute path without `.`, `..` or repeated slashes; `normpath` keeps a leading `//`."""
-    return os.path.normpath("/" + path.lstrip("/"))
 
 
 def _places(text: str, cwd: str) -> dict[str, list[str]]:
