@@ -6,11 +6,12 @@ import inspect
 
 # Handlers run newest first. Ours wait for threads that may log, so logging's must run later.
 import logging  # noqa: F401
-import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
+
+from wal_gateway import platforms
 
 Pause = Callable[[], contextlib.AbstractContextManager[Any]]
 
@@ -54,4 +55,4 @@ def _reset() -> None:
             stack.callback(reset)
 
 
-os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_reset)
+platforms.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_reset)

@@ -19,7 +19,7 @@ from sites import die, status_of
 from support import cli, wait_for
 
 from wal_gateway import Gateway, LogUnavailable, NotApplied, OutcomeNotRecorded
-from wal_gateway.store.locks import FolderLock
+from wal_gateway.platforms import Lock
 
 
 def payer(site, gateway, then=lambda: None):
@@ -94,7 +94,7 @@ def test_a_start_whose_reply_is_lost_is_withdrawn(site):
 @pytest.mark.slow
 def test_a_stopped_process_that_holds_the_lock_makes_the_log_unavailable(site):
     def hold_the_lock():
-        FolderLock(site.log).acquire(5)
+        Lock(site.log, is_folder=True).acquire(5)
         os.kill(os.getpid(), signal.SIGSTOP)
 
     pay = payer(site, site.gateway())
@@ -119,7 +119,7 @@ def test_an_async_call_leaves_its_loop_free_while_it_waits_for_the_log(site):
 
     async def main():
         await pay()
-        with contextlib.closing(FolderLock(site.log)) as lock:
+        with contextlib.closing(Lock(site.log, is_folder=True)) as lock:
             assert lock.acquire(5)
             call = asyncio.create_task(pay())
             await asyncio.sleep(0.2)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from wal_gateway import platforms
 from wal_gateway.authority.messages import Credential
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.io_mode import IOMode, run_in_new_loop
@@ -25,7 +26,7 @@ def os_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
-        return f"uid:{os.getuid()}"
+        return f"uid:{platforms.user_id()}"
 
 
 class _Unusable(Exception):

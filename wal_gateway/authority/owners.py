@@ -7,6 +7,7 @@ might be that restart waits until the silent owner renews its lease, or the leas
 import os
 from typing import Literal
 
+from wal_gateway import platforms
 from wal_gateway.authority.callers import AccessScope, Lease
 from wal_gateway.records import kinds, states
 from wal_gateway.store import Transaction
@@ -30,7 +31,7 @@ class Owners:
             return
         if lease is None:
             self._presence.hold(transaction.leases, owner)
-            transaction.append(kinds.OwnerOpened(owner, os.getpid(), os.uname().nodename))
+            transaction.append(kinds.OwnerOpened(owner, os.getpid(), platforms.host_name()))
         else:
             transaction.append(kinds.OwnerOpened(owner, lease.pid, lease.host))
             transaction.leases.grant(owner, lease.seconds)

@@ -3,12 +3,14 @@
 import os
 import sys
 
+from wal_gateway import platforms
 from wal_gateway.cli.app import app
 from wal_gateway.cli.output import COULD_NOT_RUN, complain
 from wal_gateway.errors import GatewayError
 
 
 def main() -> None:
+    platforms.use_utf8_streams()
     try:
         app(prog_name="wal-gateway")
     except BrokenPipeError:

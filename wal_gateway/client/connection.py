@@ -11,6 +11,7 @@ import tenacity
 import urllib3
 from urllib3.connection import HTTPConnection
 
+from wal_gateway import platforms
 from wal_gateway.client import wire
 from wal_gateway.client.endpoint import Endpoint
 from wal_gateway.errors import GatewayError, LogUnavailable
@@ -32,7 +33,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.reconnects = 0
-        self._process = f"{os.getpid()}@{quote(os.uname().nodename)}"
+        self._process = f"{os.getpid()}@{quote(platforms.host_name())}"
         self._pools: dict[str, tuple[urllib3.HTTPConnectionPool, str]] = {}
         self._replica = 0
         self._is_lost = False

@@ -5,11 +5,10 @@ request may be anybody's. Where this cannot tell, it says server, which only wit
 """
 
 import hashlib
-import os
-import stat
 import sys
 from typing import Literal
 
+from wal_gateway import platforms
 from wal_gateway.forks import reset_in_child
 
 # By log: this process's first outermost run, or None if the process is a server.
@@ -35,26 +34,9 @@ def _is_server() -> bool:
     if _is_forked or (multiprocessing and multiprocessing.parent_process()):
         return True
     try:
-        return any(_is_listening(int(descriptor)) for descriptor in os.listdir("/dev/fd"))
+        return platforms.is_listening()
     except OSError:
         return True
-
-
-def _is_listening(descriptor: int) -> bool:
-    try:
-        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-            return False
-        import socket
-
-        # Told that it does not block, Python leaves the descriptor's own mode alone.
-        kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
-        borrowed = socket.socket(type=kind, fileno=descriptor)
-    except OSError:  # it has been closed since it was listed
-        return False
-    try:
-        return bool(borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
-    finally:
-        borrowed.detach()
 
 
 def _become_worker() -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import aiofiles
-from filelock import lock_descriptor
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import reset_in_child
@@ -18,7 +17,7 @@ from wal_gateway.observe.journal import CURRENT, Journal, Lines, bad_line, segme
 from wal_gateway.observe.paging import POLL_SECONDS, read_pages
 from wal_gateway.observe.record_to_event import line_of
 from wal_gateway.periodic import Periodic
-from wal_gateway.store.locks import sync_path
+from wal_gateway.platforms import Lock, remove, replace, sync_path
 
 RETRY_SECONDS = 0.5
 CLOSE_SECONDS = 30.0
@@ -32,7 +31,7 @@ class JournalWriter:
     def __init__(self, journal: Journal, feed: Feed) -> None:
         self._journal, self._feed = journal, feed
         self._current = journal.folder / CURRENT
-        self._folder_lock: int | None = None
+        self._folder_lock: Lock | None = None
         # The last event written whole, and the size of the current segment up to its end.
         self._written = self._size = 0
         self.stalled = False
@@ -76,9 +75,9 @@ class JournalWriter:
     def _take_over(self) -> bool:
         if self._folder_lock is None:
             self._journal.folder.mkdir(parents=True, exist_ok=True)
-            self._folder_lock = os.open(self._journal.folder, os.O_RDONLY | os.O_DIRECTORY)
+            self._folder_lock = Lock(self._journal.folder, is_folder=True)
             try:
-                if lock_descriptor(self._folder_lock, blocking=False):
+                if self._folder_lock.acquire():
                     self._find_end()
                 else:
                     self._unlock()
@@ -88,9 +87,9 @@ class JournalWriter:
         return self._folder_lock is not None
 
     def _unlock(self) -> None:
-        descriptor, self._folder_lock = self._folder_lock, None
-        if descriptor is not None:
-            os.close(descriptor)
+        lock, self._folder_lock = self._folder_lock, None
+        if lock is not None:
+            lock.close()
 
     def _find_end(self) -> None:
         self._current.touch()
@@ -178,7 +177,7 @@ class JournalWriter:
         folder = self._journal.folder
         self._cut_to_whole_lines()
         sync_path(self._current)
-        self._current.rename(folder / f"events-{max(segments(folder), default=0) + 1:03}.jsonl")
+        replace(self._current, folder / f"events-{max(segments(folder), default=0) + 1:03}.jsonl")
         self._size = 0
         self._current.touch()
         sync_path(folder)
@@ -194,7 +193,7 @@ class JournalWriter:
             if newer and (newer >= journal.max_segments or room < 0):
                 expired.append(path)
         for path in reversed(expired):
-            path.unlink()
+            remove(path)
 
 
 def _last_event(path: Path) -> tuple[Json | None, int]:

@@ -1,19 +1,22 @@
 """A consistent copy of an embedded log, taken while calls go on."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from wal_gateway.audit.problems import Problem
 from wal_gateway.errors import GatewayError
+from wal_gateway.platforms import (
+    make_private_folder,
+    replace,
+    sync_path,
+)
 from wal_gateway.records.record import leaf_hash
 from wal_gateway.records.retention_kinds import BackedUp
 from wal_gateway.retention import batches
 from wal_gateway.store import Store, Transaction
 from wal_gateway.store.gitignore import ignore_folder
-from wal_gateway.store.locks import sync_path
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sqlite.folder import KEY_FILE
 
@@ -73,7 +76,7 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
     draft = folder.with_name(f".{folder.name}.{store.log_id.encode().hex()[:16]}.part")
     try:
         shutil.rmtree(draft, ignore_errors=True)  # of a backup that was killed
-        draft.mkdir(mode=0o700, parents=True)
+        make_private_folder(draft)
         ignore_folder(draft)
         store.copy_database(draft)
         if with_keys:  # after the database, so that it has every key that the copy needs
@@ -86,7 +89,7 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
                 raise Problem(f"No backup was made, as the database file is damaged: {problem}.")
         for path in (*draft.iterdir(), draft):
             sync_path(path)
-        os.replace(draft, folder)
+        replace(draft, folder)
         sync_path(folder.parent)
     except OSError as error:
         raise GatewayError(

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import attrs
 
+from wal_gateway import platforms
 from wal_gateway.records.record import Record
 from wal_gateway.store.sql import Connection
 
@@ -22,8 +23,8 @@ def local_clock() -> int:
 
 
 def elapsed() -> int:
-    """A clock that nobody sets. On Linux it counts the time that the machine was suspended."""
-    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) // 1000
+    """In microseconds, on a clock that nobody sets."""
+    return platforms.elapsed_ns() // 1000
 
 
 @attrs.frozen

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from wal_gateway import platforms
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.retention_kinds import LOSS, LossAccepted
 from wal_gateway.store.transaction import Transaction, View
@@ -116,7 +117,7 @@ class HighWaterMark:
         self._notes = {}
         for path, file in self._open().items():
             try:
-                data = os.pread(file, _FILE_BYTES, 0)
+                data = platforms.read_at(file, _FILE_BYTES, 0)
                 if data != self._written and (note := _Note.decode(data)):
                     self._notes[path] = note
             except (OSError, ValueError):
@@ -172,7 +173,7 @@ class HighWaterMark:
         self._written = _Note(self.last, self._losses).encode()
         for file in self._open().values():
             with contextlib.suppress(OSError):
-                os.pwrite(file, self._written, 0)
+                platforms.write_at(file, self._written, 0)
 
     def expect_loss(self) -> None:
         """Let commits by, for `accept`."""
@@ -214,5 +215,5 @@ def _open(path: Path) -> int | None:
         path.parent.mkdir(parents=True, exist_ok=True)
     for flags in (os.O_RDWR | os.O_CREAT, os.O_RDONLY):
         with contextlib.suppress(OSError):
-            return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+            return platforms.open_plain_file(path, flags)
     return None

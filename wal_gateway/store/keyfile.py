@@ -1,7 +1,6 @@
 """The file that holds a log's keys."""
 
 import contextlib
-import fcntl
 import hmac
 import json
 import os
@@ -12,10 +11,10 @@ from pathlib import Path
 
 import attrs
 
+from wal_gateway import platforms
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.records.keys import MAX_KEY_ID, Keys, Secrets
 from wal_gateway.store.gitignore import ignore_key_file
-from wal_gateway.store.locks import sync_path, try_lock
 
 _VERSION = 1
 _KEY_BYTES = 32
@@ -50,10 +49,10 @@ def add_places(path: Path, places: set[str]) -> bool:
     path = path.resolve()
     if not path.stat().st_mode & stat.S_IWUSR:
         return False
-    with _locked(path) as locks:
+    with _locked(path) as lock:
         secrets, known = _read(path)
         if not places <= known:
-            _replace(path, _text(secrets, known | places), locks, keeps_access=True)
+            _replace(path, _text(secrets, known | places), lock, keeps_access=True)
     return True
 
 
@@ -90,32 +89,28 @@ def _read(path: Path) -> tuple[Secrets, set[str]]:
 
 
 def ensure_key_file(path: Path) -> None:
-    """Make a key file of mode 0600 unless there is one. It appears whole or not at all."""
+    """Make a private key file unless there is one. It appears whole or not at all."""
     if path.exists():
         return
-    import tempfile
-
     secrets = Secrets(_new_key(), {1: _new_key()}, 1, _new_key())
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):  # a `.gitignore` may be someone else's
         ignore_key_file(path)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.") as draft:
-        draft.write(_text(secrets, set()))
-        draft.flush()
-        os.fsync(draft.fileno())
-        try:
-            # Unlike a rename, a link cannot replace the file that another log has just made.
-            os.link(draft.name, path)
-        except FileExistsError:
-            return
-    sync_path(path.parent)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        _write_draft(draft, _text(secrets, set()))
+        with contextlib.suppress(FileExistsError):  # another log has just made it
+            platforms.publish(draft, path)
+    finally:
+        platforms.remove(draft)
+    platforms.sync_path(path.parent)
 
 
 def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, Secrets]:
     """Add a payload key, replace the signing key, or both. Gives the secrets before and after."""
     path = path.resolve()  # a link stays a link
     try:
-        with _locked(path) as locks:
+        with _locked(path) as lock:
             secrets, places = _read(path)
             before = secrets
             if payload:
@@ -125,11 +120,11 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
                 payload_keys = {**secrets.payload_keys, new_id: _new_key()}
                 secrets = attrs.evolve(secrets, payload_keys=payload_keys)
                 # The key is made durable before anyone is told to seal with it.
-                _replace(path, _text(secrets, places), locks)
+                _replace(path, _text(secrets, places), lock)
                 secrets = attrs.evolve(secrets, sealing_id=new_id)
             if signing:
                 secrets = attrs.evolve(secrets, signing_key=_new_key())
-            _replace(path, _text(secrets, places), locks)
+            _replace(path, _text(secrets, places), lock)
     except OSError as error:
         raise LogUnavailable(
             f"The key file {path} cannot be rewritten: {error.strerror}. Rotate as its owner, "
@@ -139,45 +134,40 @@ def rotate_keys(path: Path, *, payload: bool, signing: bool) -> tuple[Secrets, S
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[contextlib.ExitStack]:
-    """Locks the file that has this name now: a rotation puts another in its place."""
+def _locked(path: Path) -> Iterator[platforms.ReplacingLock]:
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
-        with path.open("rb") as file, contextlib.ExitStack() as replacements:
-            held = try_lock(file.fileno())
-            if held and os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                yield replacements
+        with contextlib.closing(platforms.ReplacingLock(path)) as lock:
+            if lock.try_acquire():
+                yield lock
                 return
         time.sleep(0.01)
     raise LogUnavailable(f"Another process is rotating {path}. Let it end, then try again.")
 
 
 def _replace(
-    path: Path, text: str, locks: contextlib.ExitStack, *, keeps_access: bool = False
+    path: Path, text: str, lock: platforms.ReplacingLock, *, keeps_access: bool = False
 ) -> None:
-    old, draft = path.stat(), path.with_name(f".{path.name}.new")
+    draft = path.with_name(f".{path.name}.new")
     with contextlib.suppress(OSError):
         ignore_key_file(path)
-    draft.unlink(missing_ok=True)
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    file = locks.enter_context(os.fdopen(descriptor, "w"))
+    platforms.remove(draft)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        new = os.fstat(descriptor)
-        if new.st_uid != old.st_uid or (keeps_access and new.st_gid != old.st_gid):
-            os.fchown(descriptor, old.st_uid, old.st_gid)
-        if keeps_access:
-            import shutil
-
-            shutil.copystat(path, draft)
-        file.write(text)
-        file.flush()
-        os.fsync(descriptor)
-        draft.replace(path)
+        _write_draft(draft, text, like=path, owner_only=not keeps_access)
+        lock.replace_with(draft)
     except OSError:
-        draft.unlink(missing_ok=True)
+        platforms.remove(draft)
         raise
-    sync_path(path.parent)
+    platforms.sync_path(path.parent)
+
+
+def _write_draft(draft: Path, text: str, like: Path | None = None, owner_only: bool = True) -> None:
+    with open(platforms.create_private_file(draft), "wb") as file:
+        if like is not None:
+            platforms.copy_access(like, draft, owner_only=owner_only)
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _text(secrets: Secrets, places: set[str]) -> str:

@@ -12,9 +12,9 @@ import re
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.platforms import make_private_folder, state_folder, sync_path
 from wal_gateway.store import keyfile
 from wal_gateway.store.location import Location
-from wal_gateway.store.locks import sync_path
 
 NEW_LOG_LOGGER = "wal_gateway.new_log"
 
@@ -70,11 +70,10 @@ def remember(key_file: Path, location: Location) -> None:
             return
     with contextlib.suppress(OSError):
         for note in (_note(identity, name) for name in names):
-            note.parent.mkdir(0o700, parents=True, exist_ok=True)
+            make_private_folder(note.parent)
             note.touch()
             sync_path(note.parent)
 
 
 def _note(identity: str, name: str) -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "wal-gateway", "served", f"{identity}-{name}")
+    return state_folder() / "served" / f"{identity}-{name}"

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -83,7 +82,7 @@ class SqliteReclaimer(Reclaimer):
         path, refusal = self._database.folder / ".retention", busy(self._database.name)
         with contextlib.ExitStack() as held:
             with self._database.explained("written"):
-                held.enter_context(locked(path, 0, refusal, os.O_CREAT))
+                held.enter_context(locked(path, 0, refusal))
             yield
 
     def pin(self, db: Connection) -> None:

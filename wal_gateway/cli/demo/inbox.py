@@ -1,7 +1,6 @@
 """For `demo --console`: a call that a live agent waits on, and an action that a crash left."""
 
 import contextlib
-import signal
 import subprocess
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.platforms.processes import KILLED, start_detached
 from wal_gateway.queries.action_status import waiting
 from wal_gateway.store import Store
 
@@ -16,9 +16,9 @@ from wal_gateway.store import Store
 @contextlib.contextmanager
 def filled(store: Store, log: Path) -> Iterator[None]:
     command = [sys.executable, "-m", "wal_gateway.cli.demo.helpdesk", str(log)]
-    # In a session of its own, so that Ctrl-C reaches it only as the end of its input.
-    with subprocess.Popen(
-        [*command, "wait"], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+    # Detached, so that Ctrl-C reaches it only as the end of its input.
+    with start_detached(
+        [*command, "wait"], stdin=subprocess.PIPE, stdout=None, stderr=None, bufsize=0
     ) as agent:
 
         def wait_for(standing: str) -> None:
@@ -27,7 +27,7 @@ def filled(store: Store, log: Path) -> Iterator[None]:
                 time.sleep(0.02)
 
         wait_for("waiting")
-        _check(subprocess.run([*command, "crash"]).returncode, expected=-signal.SIGKILL)
+        _check(subprocess.run([*command, "crash"]).returncode, expected=KILLED)
         assert agent.stdin is not None
         agent.stdin.write(b"recover\n")
         wait_for("quarantined")

@@ -1,5 +1,6 @@
 """The demo: a real agent process, killed around a payment and started again."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.demo.bank import Bank
 from wal_gateway.errors import GatewayError
+from wal_gateway.platforms.processes import KILLED, ProcessTree
 from wal_gateway.queries.log_status import status
 from wal_gateway.queries.resolve import resolve
 
@@ -95,13 +97,15 @@ class _Stage:
         command = [sys.executable, "-m", "wal_gateway.cli.demo.agent"]
         command += [str(self.bank.server_port), json.dumps(ticket)]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as agent:
+        # On Windows, a virtual environment's Python is a launcher, whose child is the agent.
+        tree = ProcessTree(command, stdin=pipe, stdout=pipe, text=True)
+        with tree.process as agent, contextlib.ExitStack() as at_end:
+            at_end.callback(tree.kill)
             assert agent.stdin is not None and agent.stdout is not None
 
             def access(moment: str) -> None:
                 if moment == kill_at:
-                    agent.kill()
-                    agent.wait()
+                    tree.kill()
 
             self.bank.before_reply = access
             lines = []
@@ -110,6 +114,7 @@ class _Stage:
                 if line.startswith("refunded"):
                     access(_AFTER_REFUND)
                     agent.stdin.close()
-        if agent.returncode != (-9 if kill_at else 0):
+            agent.wait()
+        if agent.returncode != (KILLED if kill_at else 0):
             raise GatewayError(f"The demo's agent ended with status {agent.returncode}. See above.")
         return lines

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.store.locks import sync_path
+from wal_gateway.platforms import remove, replace, sync_path
 
 
 class BlobStoreFailure(GatewayError):
@@ -54,7 +54,7 @@ class BlobStore:
     def remove(self, name: str) -> None:
         with _explained(), contextlib.suppress(FileNotFoundError):
             if self._remote is None:
-                Path(self._folder, name).unlink()
+                remove(Path(self._folder, name))
                 sync_path(Path(self._folder))
             else:
                 self._remote.rm_file(f"{self._folder}/{name}")
@@ -80,7 +80,7 @@ def _write_whole(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
     for made in (path, *missing):

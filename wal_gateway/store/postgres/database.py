@@ -1,11 +1,11 @@
 """A log in PostgreSQL: its connections, and the lock on its head."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from wal_gateway import platforms
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.forks import reset_in_child
 from wal_gateway.records import kinds
@@ -67,9 +67,8 @@ class PostgresDatabase(Database):
             self.close()
             raise
         self.identity = first
-        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         # The id comes from the database, which must not be able to name a folder elsewhere.
-        self.cache_folder = Path(caches, "wal-gateway", first.log_id.encode().hex()[:64])
+        self.cache_folder = platforms.cache_folder() / first.log_id.encode().hex()[:64]
         folders = [self.cache_folder, *([key_file.parent] if key_file else [])]
         self.high_water_mark = HighWaterMark(self.name, f"{first.log_id} {address.schema}", folders)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import pause_for_fork, reset_in_child
+from wal_gateway.platforms import Lock
 from wal_gateway.records import kinds
 from wal_gateway.store import format_1, migration, moved_marker
 from wal_gateway.store.clock import local_clock
@@ -19,7 +20,7 @@ from wal_gateway.store.high_water_mark import HighWaterMark
 from wal_gateway.store.index.checksums import REINDEX
 from wal_gateway.store.index.lookups import Index
 from wal_gateway.store.leases import Leases
-from wal_gateway.store.locks import FolderLock, OwnerLocks
+from wal_gateway.store.locks import OwnerLocks
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite import folder as log_folder
@@ -57,7 +58,7 @@ class SqliteDatabase(Database):
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._renewer: sqlite3.Connection | None = None
-        self._folder_lock: FolderLock | None = None
+        self._folder_lock: Lock | None = None
         self._inodes: dict[str, tuple[int, int]] = {}
         self._make_mutexes()
         with _registry_mutex, self.explained("opened"):
@@ -285,7 +286,7 @@ class SqliteDatabase(Database):
 
     def _lock_folder(self) -> bool:
         if self._folder_lock is None:
-            self._folder_lock = FolderLock(self.folder)
+            self._folder_lock = Lock(self.folder, is_folder=True)
         return self._folder_lock.acquire(LOCK_WAIT_SECONDS)
 
     def _check_files(self) -> None:

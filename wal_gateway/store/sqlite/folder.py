@@ -6,9 +6,10 @@ import sqlite3
 from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.platforms import create_private_file, make_private_folder, replace, sync_path
 from wal_gateway.store.gitignore import ignore_folder
 from wal_gateway.store.keyfile import ensure_key_file, read_keys
-from wal_gateway.store.locks import OWNERS_FOLDER, locked, sync_path
+from wal_gateway.store.locks import OWNERS_FOLDER, locked
 from wal_gateway.store.schema import FORMAT_VERSION, INDEX_SCHEMA, LOG_SCHEMA
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.transaction import Transaction
@@ -46,8 +47,8 @@ def find_or_create(folder: Path, key_file: Path, *, create: bool) -> None:
             "makes its log at its first call, and so does `wal-gateway create`."
         )
     # Whoever can open the folder can read names, and can take its lock.
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    with locked(folder, LOCK_WAIT_SECONDS, locked_out(folder), os.O_DIRECTORY):
+    make_private_folder(folder)
+    with locked(folder, LOCK_WAIT_SECONDS, locked_out(folder), is_folder=True):
         if not (folder / DATABASE).exists():
             _require_empty(folder, key_file)
             ignore_folder(folder)
@@ -82,7 +83,7 @@ def migrating_alone(folder: Path, seconds: float) -> contextlib.AbstractContextM
         f"Another process has been migrating the log {folder} for {seconds:g} seconds. "
         "Let it end, or resume it if it is stopped, then try again."
     )
-    return locked(folder / _MIGRATION, seconds, refusal, os.O_CREAT)
+    return locked(folder / _MIGRATION, seconds, refusal)
 
 
 def not_a_log(folder: Path) -> LogUnavailable:
@@ -117,7 +118,7 @@ def _create(folder: Path, key_file: Path) -> None:
     draft = folder / _DRAFT
     for leftover in folder.glob(f"{_DRAFT}*"):
         leftover.unlink()
-    draft.touch(0o600)
+    os.close(create_private_file(draft))
     with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db:
         db.executescript(
             # So that `archive` can give space back a little at a time, beside running calls.
@@ -129,7 +130,7 @@ def _create(folder: Path, key_file: Path) -> None:
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL").fetchall()
     sync_path(draft)
-    draft.rename(folder / DATABASE)
+    replace(draft, folder / DATABASE)
     (folder / OWNERS_FOLDER).mkdir()
     sync_path(folder)
     sync_path(folder.parent)
