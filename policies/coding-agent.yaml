@@ -8,10 +8,10 @@
 # Path rules see only the file tools, and a test runner runs whatever the agent has written.
 # These rules stop mistakes. To contain a hostile agent, run it in a container as well.
 version: 1
-default: deny
+default: ask
 
 tools:
-  - tools: [files.read, files.list]
+  - tools: [files.read, files.list, files.search, agent.*]
     effect: read
   - tools: [web.fetch, web.search]
     effect: read
@@ -21,6 +21,9 @@ tools:
     compare: [command]  # another command line is another operation, not a rewording
 
 rules:
+  - id: coding.conversation
+    allow: agent.*
+
   # Files
   - id: coding.project-files
     allow: files.*
@@ -53,7 +56,6 @@ rules:
       path|source|destination: {path: ["."]}
 
   # Shell. `cat` and `grep` are left out because they would read past the file rules.
-  # A command that no rule names is denied; with `default: ask`, it is put to you instead.
   - id: coding.routine-commands
     allow: shell.run
     args:
@@ -152,6 +154,7 @@ limits:
     then: ask
 
 tests:
+  - {name: a plan can be kept, tool: agent.TodoWrite, expect: allow}
   - name: project files can be written
     tool: files.write
     args: {path: src/app.py, content: ""}
@@ -198,11 +201,11 @@ tests:
   - name: an unlisted command cannot ride along
     tool: shell.run
     args: {command: git status && touch x}
-    expect: deny
+    expect: ask
   - name: a routine command cannot write a file
     tool: shell.run
     args: {command: git log --output=notes.txt}
-    expect: deny
+    expect: ask
   - name: a push needs approval
     tool: shell.run
     args: {command: git push origin main}

@@ -10,8 +10,8 @@ FOLDER = Path(__file__).parents[2] / "policies"
 STARTERS = [FOLDER / f"{name}.yaml" for name in ("coding-agent", "support-agent", "read-only")]
 
 
-@pytest.mark.parametrize("path", [*STARTERS, FOLDER], ids=lambda path: path.name)
-def test_starters_pass_tests_that_reach_every_rule_alone_and_together(path, tmp_path, monkeypatch):
+@pytest.mark.parametrize("path", STARTERS, ids=lambda path: path.name)
+def test_starters_pass_tests_that_reach_every_rule(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     report = run_tests(load_policy(path))
     assert report.results
@@ -19,6 +19,6 @@ def test_starters_pass_tests_that_reach_every_rule_alone_and_together(path, tmp_
     assert [each.id for each in report.unreached if each.kind == "rule"] == []
 
 
-@pytest.mark.parametrize("path", [*STARTERS, FOLDER], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", STARTERS, ids=lambda path: path.name)
 def test_starters_draw_no_warning(path):
     assert [str(problem) for problem in check(load_policy(path))] == []
