@@ -10,6 +10,8 @@ import typer.main
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from wal_gateway import platforms
+
 pytest_plugins = [
     "tiers",
     "site_fixtures",
@@ -41,7 +43,7 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Hundreds of commands run in this process or in forks of it, and each would build every parser.
     typer.main.get_command = functools.cache(typer.main.get_command)
-    os.register_at_fork(after_in_child=_stop_measuring_coverage)
+    platforms.register_at_fork(after_in_child=_stop_measuring_coverage)
     os.environ.update(
         LANGSMITH_TRACING="false",
         OPENAI_AGENTS_DISABLE_TRACING="1",

@@ -1,32 +1,31 @@
 """Break the gateway in many ways, and hold it to its promises. It exits with 1 if one is broken."""
 
 import argparse
+import pkgutil
 import shutil
 import tempfile
 import time
 from pathlib import Path
 
-from . import campaigns
+from wal_gateway.platforms import IS_WINDOWS
+
 from .builds import BUILDS
 from .disks import NoLoopMounts
-from .everyday.campaigns import everyday, everyday_on_postgres, everyday_served
-from .everyday.workloads import needless_holds
 from .judge import PROMISES
-from .parsers import parsers
-from .syscalls import syscalls
 from .trial import Trial
 
+# Each is imported only if it is chosen, since all but `kills` need Linux.
 CAMPAIGNS = {
-    "kills": (campaigns.kills, 10_000),
-    "served": (campaigns.served, 1000),
-    "everyday": (everyday, 10_000),
-    "everyday-postgres": (everyday_on_postgres, 300),
-    "everyday-served": (everyday_served, 300),
-    "holds": (needless_holds, 2000),
-    "syscalls": (syscalls, 100),
-    "full-disk": (campaigns.full_disk, 100),
-    "power-loss": (campaigns.power_loss, 300),
-    "parsers": (parsers, 3000),
+    "kills": ("campaigns:kills", 10_000),
+    "served": ("campaigns:served", 1000),
+    "everyday": ("everyday.campaigns:everyday", 10_000),
+    "everyday-postgres": ("everyday.campaigns:everyday_on_postgres", 300),
+    "everyday-served": ("everyday.campaigns:everyday_served", 300),
+    "holds": ("everyday.workloads:needless_holds", 2000),
+    "syscalls": ("syscalls:syscalls", 100),
+    "full-disk": ("campaigns:full_disk", 100),
+    "power-loss": ("campaigns:power_loss", 300),
+    "parsers": ("parsers:parsers", 3000),
 }
 _SHOWN_VIOLATIONS = 10
 
@@ -42,7 +41,10 @@ def main(source: argparse.ArgumentParser) -> int:
     given = parser.parse_args()
     if given.build != "sound" and given.campaign.endswith(("served", "holds")):
         parser.error(f"{given.campaign} has no broken builds")
-    campaign, count = CAMPAIGNS[given.campaign]
+    if IS_WINDOWS and given.campaign != "kills":
+        parser.error(f"{given.campaign} needs Linux. On Windows, choose kills")
+    name, count = CAMPAIGNS[given.campaign]
+    campaign = pkgutil.resolve_name(f"{__package__}.{name}")
     began = time.monotonic()
     trial = Trial(Path(tempfile.mkdtemp(prefix="wal-crashes-")), given.seed, BUILDS[given.build])
     try:

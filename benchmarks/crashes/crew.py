@@ -1,6 +1,7 @@
-"""Processes that are forked from a warm parent, and the moments at which to kill them."""
+"""The processes of a campaign, and the moments at which to kill them."""
 
 import collections
+import importlib
 import itertools
 import mmap
 import os
@@ -8,12 +9,16 @@ import random
 import re
 import select
 import signal
+import socket
+import sys
 import threading
 import time
 import traceback
 
 import attrs
-from sites import in_child, status_of
+from sites import KILLED, in_child, kill, status_of
+
+from wal_gateway import platforms
 
 from .lives import AGENTS_WORK, OPERATORS_WORK, RETENTION, Life
 from .places import Place
@@ -36,12 +41,13 @@ _OPERATORS_AIMS = {
 # A life that has not come to its aim after this many pieces of work is killed in another.
 _MAX_PIECES = 24
 _MAX_LIFE_SECONDS = 90
+_WARM = tuple(f"wal_gateway.{name}" for name in ("authority", "gateway", "policy.", "store"))
 
 
 @attrs.define
 class _Process:
     pid: int
-    fuse: int
+    fuse: socket.socket
     delay: float
     due: float
     is_lit: bool = False
@@ -54,7 +60,8 @@ class Crew:
         self._place, self._tally = place, tally
         self._chance = random.Random(place.seed)
         self.seats = range(agents + 1)
-        self._doing = mmap.mmap(-1, len(self.seats))
+        (place.folder / "doings").write_bytes(bytes(len(self.seats)))
+        self._doing = _shared_doings(place)
         self._processes: dict[int, _Process] = {}
         self._names = itertools.count()
 
@@ -63,6 +70,7 @@ class Crew:
 
     def __exit__(self, *_: object) -> None:
         self.kill_all()
+        self._doing.close()
 
     def next_victim(self) -> int:
         """Fill the empty seats, and return at the moment when one is to be emptied."""
@@ -72,7 +80,9 @@ class Crew:
         while True:
             seat, first = min(self._processes.items(), key=lambda item: item[1].due)
             unlit = {each.fuse: each for each in self._processes.values() if not each.is_lit}
-            lit, _, _ = select.select(unlit, [], [], max(0, first.due - time.monotonic()))
+            seconds = max(0, first.due - time.monotonic())
+            # Windows refuses to select among no sockets.
+            lit = select.select(unlit, [], [], seconds)[0] if unlit else time.sleep(seconds) or []
             for process in map(unlit.get, lit):
                 process.is_lit, process.due = True, time.monotonic() + process.delay
             if not lit:
@@ -83,10 +93,10 @@ class Crew:
     def kill(self, seat: int) -> str:
         """Gives the work that the process was in."""
         process = self._processes.pop(seat)
-        os.kill(process.pid, signal.SIGKILL)
+        kill(process.pid)
         status = status_of(process.pid)
-        os.close(process.fuse)
-        if status != -signal.SIGKILL:
+        process.fuse.close()
+        if status != KILLED:
             note = f"a process ended with status {status} in {self._work(seat)}"
             self._place.ledger.add("problem", note=note)
         return self._work(seat)
@@ -107,43 +117,67 @@ class Crew:
     def _work(self, seat: int) -> str:
         return _WORK[self._doing[seat]]
 
+    def _start(self, seat: int) -> None:
+        chance = self._chance
+        aims = _AGENTS_AIMS if seat else _OPERATORS_AIMS
+        [aim] = chance.choices(list(aims), [weight for weight, _ in aims.values()])
+        turn = chance.randint(1, 4) if aim in ("a call", "a tool") else 1
+        fuse, match = socket.socketpair()
+        self._doing[seat] = 0
+        self._place.ledger.read()  # so that a forked child has little of it left to read
+        with match:
+            pid = in_child(_Child(self._place, seat, str(next(self._names)), aim, turn, match).live)
+        delay = chance.uniform(0, aims[aim][1])
+        self._processes[seat] = _Process(pid, fuse, delay, time.monotonic() + _MAX_LIFE_SECONDS)
+
+
+def _shared_doings(place: Place) -> mmap.mmap:
+    """A byte for each seat, which says what work its process is in."""
+    with (place.folder / "doings").open("r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+@attrs.frozen
+class _Child:
+    place: Place
+    seat: int
+    name: str
+    aim: str
+    turn: int
+    match: socket.socket
+    parent: int = attrs.field(factory=os.getpid)
+    # One that is not forked imports these first, or most kills would land in an import.
+    modules: list[str] = attrs.field(
+        factory=lambda: [name for name in sys.modules if name.startswith(_WARM)]
+    )
+
+    def live(self) -> None:
+        for name in self.modules:
+            importlib.import_module(name)
+        doings = _shared_doings(self.place)
+        begun: collections.Counter[str] = collections.Counter()
+
+        def doing(work: str) -> None:
+            if not platforms.is_alive(self.parent):
+                os._exit(1)
+            if work in _WORK:
+                doings[self.seat] = _WORK.index(work)
+            begun[work] += 1
+            if (work, begun[work]) == (self.aim, self.turn) or begun.total() == _MAX_PIECES:
+                self.match.send(b"!")
+
+        threading.excepthook = lambda failure: self._report(failure.exc_value)
+        self.place.alter()
+        try:
+            life = Life(self.place, self.seat, self.name, self.aim, doing)
+            life.be_an_agent() if self.seat else life.be_an_operator()
+        except Exception as error:
+            self._report(error)
+            raise
+
     def _report(self, error: BaseException) -> None:
         """At once, as the kill may come before a traceback has been printed."""
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
         said = re.sub(r'["\\]', "", f"{where} raised {error!a}")
-        self._place.ledger.add("problem", note=said[:180])
-
-    def _start(self, seat: int) -> None:
-        chance, name, parent = self._chance, str(next(self._names)), os.getpid()
-        aims = _AGENTS_AIMS if seat else _OPERATORS_AIMS
-        [aim] = chance.choices(list(aims), [weight for weight, _ in aims.values()])
-        turn = chance.randint(1, 4) if aim in ("a call", "a tool") else 1
-        fuse, match = os.pipe()
-        begun: collections.Counter[str] = collections.Counter()
-
-        def doing(work: str) -> None:
-            if os.getppid() != parent:
-                os._exit(1)
-            if work in _WORK:
-                self._doing[seat] = _WORK.index(work)
-            begun[work] += 1
-            if (work, begun[work]) == (aim, turn) or begun.total() == _MAX_PIECES:
-                os.write(match, b"!")
-
-        def live() -> None:
-            threading.excepthook = lambda failure: self._report(failure.exc_value)
-            self._place.alter()
-            try:
-                life = Life(self._place, seat, name, aim, doing)
-                life.be_an_agent() if seat else life.be_an_operator()
-            except Exception as error:
-                self._report(error)
-                raise
-
-        self._doing[seat] = 0
-        self._place.ledger.read()  # so that the child has little of it left to read
-        pid = in_child(live)
-        os.close(match)
-        delay = chance.uniform(0, aims[aim][1])
-        self._processes[seat] = _Process(pid, fuse, delay, time.monotonic() + _MAX_LIFE_SECONDS)
+        self.place.ledger.add("problem", note=said[:180])

@@ -2,11 +2,11 @@
 
 import collections
 import math
-import signal
+import threading
 from collections.abc import Iterator
 from typing import Any
 
-from sites import in_child, status_of
+from sites import die, in_child, status_of
 
 from wal_gateway import GatewayError
 from wal_gateway.audit.verify import verify
@@ -102,8 +102,9 @@ def judge(place: Place, tally: collections.Counter[str]) -> list[Violation]:
 
 def _clear_up(place: Place) -> None:
     """Using only what the manual offers, bring every action and every open call to an end."""
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_CLEARING_SECONDS)
+    deadline = threading.Timer(_CLEARING_SECONDS, die)
+    deadline.daemon = True
+    deadline.start()
     ledger = place.ledger
     with place.gateway() as gateway, place.operator() as operator:
         calm = shop.Shop(gateway, ledger, None, is_async=False)

@@ -7,6 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from sites import appending
+
+from wal_gateway import platforms
+
 
 class Entry(NamedTuple):
     """`what` is one of these.
@@ -38,22 +42,30 @@ class LedgerFile:
     line_bytes: int
 
     def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        self.path = path
+        self._file = platforms.open_file(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._mutex = threading.Lock()
         self.entries: list[Any] = []
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.path,)
 
     def add(self, *fields: object, **named: object) -> None:
         entry = self.entry_type(*fields, **named)
         line = json.dumps(entry).ljust(self.line_bytes - 1).encode() + b"\n"
         assert len(line) == self.line_bytes, line
-        # The log never uses writev, so faults can be injected into its calls alone.
-        os.writev(self._file, [line])
+        if platforms.IS_WINDOWS:
+            with self._mutex, appending(self.path):
+                os.write(self._file, line)
+        else:
+            # The log never uses writev, so faults can be injected into its calls alone.
+            os.writev(self._file, [line])
 
     def read(self) -> Self:
         with self._mutex:
             start = len(self.entries) * self.line_bytes
             whole = (os.fstat(self._file).st_size - start) // self.line_bytes * self.line_bytes
-            for line in os.pread(self._file, whole, start).splitlines():
+            for line in platforms.read_at(self._file, whole, start).splitlines():
                 self._take(self.entry_type(*json.loads(line)))
         return self
 

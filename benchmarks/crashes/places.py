@@ -5,11 +5,8 @@ import random
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import services
-import urllib3
-from postgres_server import PostgresServer
 from sites import Site
 
 from wal_gateway import Gateway
@@ -18,6 +15,9 @@ from wal_gateway.retention.erase import Selection
 
 from . import shop
 from .ledger import Ledger
+
+if TYPE_CHECKING:
+    from postgres_server import PostgresServer
 
 LEASE_SECONDS = 0.5
 _DROPPED_REPLIES = 0.02
@@ -70,8 +70,10 @@ class ServedPlace(Place):
     """Two replicas of the log service on PostgreSQL, some of whose replies are dropped."""
 
     def __init__(
-        self, folder: Path, seed: str, server: PostgresServer, policy: str = shop.POLICY
+        self, folder: Path, seed: str, server: "PostgresServer", policy: str = shop.POLICY
     ) -> None:
+        import services  # only here, as on Windows each life imports this module afresh
+
         super().__init__(folder, seed, server.url(), _drop_some_replies, policy)
         services.require_service()
         services.PROVIDERS["safe"] = shop.safe
@@ -101,6 +103,8 @@ def _ago(seconds: float) -> int:
 
 
 def _drop_some_replies() -> None:
+    import urllib3
+
     urlopen = urllib3.HTTPConnectionPool.urlopen
 
     def lossy(*args: object, **options: object) -> object:

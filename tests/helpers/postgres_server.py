@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import os
-import pwd
 import shutil
 import signal
 import socket
@@ -62,6 +61,8 @@ class PostgresServer:
         password_file = self.folder / "password"
         password_file.write_text(PASSWORD)
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            import pwd
+
             user = pwd.getpwnam("nobody")
             self._as_user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             for path in (self.folder, password_file):

@@ -8,23 +8,23 @@ import os
 import pkgutil
 import select
 import shutil
-import signal
 import socket
 import sys
 import tempfile
 import threading
-from pathlib import Path
+import uuid
 
 import pytest
 import typer.main
 import urllib3
-from sites import Site, in_child, status_of
+from sites import Site, in_child, kill, status_of
 from support import wait_for
 
 from wal_gateway import Gateway
 from wal_gateway.cli import main
 from wal_gateway.cli.app import app
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.platforms import IS_WINDOWS
 from wal_gateway.store import Store
 from wal_gateway.store.location import log_location
 
@@ -45,7 +45,7 @@ def require_service():
     routes = importlib.import_module("wal_gateway.service.app")
     routes.all_operations = functools.cache(routes.all_operations)
     routes.all_operations()
-    importlib.import_module("uvloop")
+    importlib.import_module("asyncio" if IS_WINDOWS else "uvloop")
     typer.main.get_command(app)
 
 
@@ -53,7 +53,8 @@ class Replica:
     """`wal-gateway serve`, in a process of its own."""
 
     def __init__(self, site, *options):
-        self._output = Path(tempfile.mkstemp(dir=site.folder, suffix=".out")[1])
+        self._output = site.folder / f"{uuid.uuid4().hex}.out"
+        self._output.touch()
         self.options = ["--log", site.log, "--policies", site.rules, "--lease", f"{LEASE_SECONDS}s"]
         self.options += ["--keys", site.keys] if site.keys else []
         self.options += options
@@ -85,9 +86,9 @@ class Replica:
             self.options += ["--listen", self.url.partition("//")[2]]
         return self
 
-    def kill(self, how=signal.SIGKILL):
+    def kill(self, how=None):
         if self.pid is not None:
-            os.kill(self.pid, how)
+            os.kill(self.pid, how) if how else kill(self.pid)
             status, self.pid = status_of(self.pid), None
             return status
         return None

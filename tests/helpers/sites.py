@@ -2,38 +2,28 @@
 
 import contextlib
 import json
-import os
-import signal
-import traceback
+import math
 
+from children import KILLED, die, in_child, kill, status_of
 from support import ALLOW_ALL, write_policy
 
-from wal_gateway import Gateway
+from wal_gateway import Gateway, platforms
 from wal_gateway.audit.verify import verify
 from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.records import kinds
 from wal_gateway.store import Store
 from wal_gateway.store.location import log_location
 
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+__all__ = ["KILLED", "Ledger", "Site", "appending", "die", "in_child", "kill", "status_of"]
 
 
-def in_child(work):
-    """Start a real process. Its exit status says whether `work` raised."""
-    if pid := os.fork():
-        return pid
-    try:
-        work()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
-def status_of(pid):
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+@contextlib.contextmanager
+def appending(path):
+    """On Windows, processes that append at the same moment write over each other."""
+    with contextlib.ExitStack() as held:
+        if platforms.IS_WINDOWS:
+            held.enter_context(platforms.Lock(path)).acquire(math.inf)
+        yield
 
 
 class Ledger:
@@ -44,7 +34,7 @@ class Ledger:
         path.touch()
 
     def add(self, *entry):
-        with self.path.open("a") as file:
+        with appending(self.path), self.path.open("a") as file:
             file.write(json.dumps(entry[0] if len(entry) == 1 else entry) + "\n")
 
     @property
@@ -65,6 +55,10 @@ class Site:
         self.cleanup = contextlib.ExitStack()
         self._operators = {}
         self._is_used = False
+
+    def __getstate__(self):
+        """For a child that is not forked."""
+        return {**vars(self), "cleanup": contextlib.ExitStack(), "_operators": {}}
 
     def policy(self, text):
         write_policy(self.rules, text)
@@ -90,7 +84,7 @@ class Site:
 
     def crash(self, work):
         """Run `work` in a process of its own, which must end by SIGKILL."""
-        assert status_of(self.start(work)) == -signal.SIGKILL
+        assert status_of(self.start(work)) == KILLED
 
     def run(self, work):
         return status_of(self.start(work))

@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from wal_gateway import platforms
+
 ROOT = Path(__file__).parents[2]
 VECTORS = ROOT.parent / "shared" / "vectors"
 ALLOW_ALL = "rules: [{id: all, allow: '*'}]"
@@ -22,8 +24,8 @@ NEED_A_PROCESS = {"--app", "console", "proxy", "serve"}
 def write_policy(path, text):
     """By rename, so that a running gateway never sees half of it."""
     draft = path.with_name(f".{path.name}.new")
-    draft.write_text("version: 1\n" + textwrap.dedent(text))
-    draft.rename(path)
+    draft.write_text("version: 1\n" + textwrap.dedent(text), encoding="utf-8")
+    platforms.replace(draft, path)
     return path
 
 
@@ -41,7 +43,9 @@ def cli(*arguments, cwd=None, expect=0, env=None, input=None, process=False):
 
 def _run_in_new_process(words, cwd, env, input):
     command = [sys.executable, "-m", "wal_gateway", *words]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, env=env, input=input)
+    return subprocess.run(
+        command, cwd=cwd, capture_output=True, encoding="utf-8", env=env, input=input
+    )
 
 
 def _run_here(words, cwd, env, input):

@@ -11,6 +11,8 @@ from pathlib import Path
 import postgres_server
 import pytest
 
+from wal_gateway.platforms import IS_WINDOWS
+
 TESTS = Path(__file__).parent.parent
 PLACES = {
     "extended": (
@@ -38,6 +40,7 @@ PLACES = {
         "service/test_server.py",
         "store/postgres",
     ),
+    "windows": ("windows",),
     "slow": (
         "client",
         "console",
@@ -49,6 +52,7 @@ PLACES = {
 # These are looked for among the words of a test's parameters, and as whole names of its fixtures.
 SERVERS = {
     "extended": {"browser", "bucket", "claude", "postgres", "s3", "served", "vault"},
+    "posix": {"postgres", "s3", "served", "vault"},
     "slow": {"replica"},
 }
 
@@ -59,13 +63,17 @@ def pytest_addoption(parser):
 
 
 def _left_out(config):
+    return _tiers_left_out(config) | {"posix" if IS_WINDOWS else "windows"}
+
+
+def _tiers_left_out(config):
     if config.getoption("quick"):
         return {"slow", "extended"}
     return {"extended"} if config.getoption("standard") else set()
 
 
 def pytest_configure(config):
-    if _left_out(config):  # so that a test which lacks its mark shows on any machine
+    if _tiers_left_out(config):  # so that a test which lacks its mark shows on any machine
         postgres_server.find_programs = lambda: None
 
 

@@ -1,6 +1,5 @@
 """Signing checkpoints, and the keys that sign them. These functions block."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +19,7 @@ from wal_gateway.audit.signed_notes import (
     to_base64,
 )
 from wal_gateway.io_mode import SYNC, run_sync
+from wal_gateway.platforms import can_write_in
 from wal_gateway.records.record import decode
 from wal_gateway.records.retention_kinds import LAST_CHECKPOINT, CheckpointMade, KeyRotated
 from wal_gateway.store import Store, Transaction, View
@@ -97,7 +97,7 @@ def make_checkpoint(
         signed = Checkpoint.sign(signer, size, root)
         body = CheckpointMade(size, signed.note, str(signer.verifier))
         run_sync(store.transact(lambda transaction: _record(transaction, body), SYNC))
-    if os.access(store.key_file.parent, os.W_OK):
+    if can_write_in(store.key_file.parent):
         beside_keys.advance(signed)
     for copy in elsewhere:
         copy.add(signed)

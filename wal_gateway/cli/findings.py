@@ -1,6 +1,7 @@
 """Reading evidence and reporting a fault in it, for the commands that audit a log."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, TypeVar
@@ -81,7 +82,7 @@ def opened(path: str) -> Iterator[tuple[IO[bytes], str]]:
     try:
         with open(path, "rb") as file:
             yield file, path
-    except IsADirectoryError:
-        raise GatewayError(f"{path} is a folder. Name a file, or a log with --log.") from None
     except OSError as error:
+        if os.path.isdir(path):
+            raise GatewayError(f"{path} is a folder. Name a file, or a log with --log.") from None
         raise GatewayError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

@@ -22,8 +22,8 @@ def init(
     rules = o.policies_path(policies)
     is_one_file = rules.suffix.lower() in (".yaml", ".yml")
     starters = importlib.resources.files("wal_gateway.cli") / "starter"
-    agent = (starters / "example_agent.py.txt").read_text()
-    policy = (starters / "policy.yaml").read_text()
+    agent = (starters / "example_agent.py.txt").read_text("utf-8")
+    policy = (starters / "policy.yaml").read_text("utf-8")
     places = f"{output.as_text(log or 'wal')}, policies={output.as_text(str(rules))}"
     files = {
         folder / (rules if is_one_file else rules / "policy.yaml"): policy,

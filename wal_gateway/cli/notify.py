@@ -58,7 +58,8 @@ def notify(
         Notifier(authority, owner, found, personal=mail, console_url=console_url) as notifier,
     ):
         say(f"Notifying {', '.join(each.subscription.name for each in notifier.consumers)}")
-        stopping.wait()
+        while not stopping.wait(0.5):  # on Windows, Ctrl-C does not cut a wait short
+            pass
 
 
 def print_consumer(it: "ConsumerStatus") -> None:

@@ -11,7 +11,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 import attrs
@@ -162,9 +162,10 @@ def load_app(spec: str) -> "Gateway":
 
     background_recovery.forbid()
     module_name, _, name = spec.partition(":")
+    dotted = ".".join(PurePath(module_name.removesuffix(".py")).parts)
     sys.path.insert(0, os.getcwd())
     try:
-        module = importlib.import_module(module_name.removesuffix(".py").replace("/", "."))
+        module = importlib.import_module(dotted)
     except Exception as error:
         raise GatewayError(
             f"--app {spec} cannot be imported: {type(error).__name__}: {error}. Name a module "

@@ -15,6 +15,7 @@ from wal_gateway.cli import links, output
 from wal_gateway.cli import options as o
 from wal_gateway.cli.notify import URLS_HELP
 from wal_gateway.errors import GatewayError
+from wal_gateway.platforms import IS_WINDOWS
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
 
@@ -69,7 +70,10 @@ def serve(
 ) -> None:
     """Hold the log, the keys, the policy and the credentials for agents in other processes."""
     with o.server_extra("The log service"):
-        import uvloop
+        if IS_WINDOWS:
+            from asyncio import run
+        else:
+            from uvloop import run
 
         from wal_gateway.console.app import Console
         from wal_gateway.service import listener
@@ -83,6 +87,8 @@ def serve(
     from wal_gateway.notify.receivers import receivers, urls_in_environment
     from wal_gateway.store.location import key_file, pinned
 
+    if socket and IS_WINDOWS:
+        raise GatewayError("Python has no Unix sockets on Windows. Use --listen, not --socket.")
     if socket and (listen or tls_cert):
         raise GatewayError("--socket goes without --listen and TLS. Leave one or the other out.")
     tls = links.tls_files(tls_cert, tls_key)
@@ -139,7 +145,7 @@ def serve(
             )
             app = make_app(service, RequestLimits(rate, max_body * 2**20), pages)
             announce = functools.partial(output.say, f"Listening on {url}")
-            uvloop.run(Server(service, app, drain_seconds, tls, announce).serve([bound]))
+            run(Server(service, app, drain_seconds, tls, announce).serve([bound]))
 
 
 def _functions(spec: str | None, option: str, example: str) -> Mapping[str, Any]:

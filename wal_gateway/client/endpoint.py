@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import attrs
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.platforms import IS_WINDOWS
 
 Token = str | Callable[[], str]
 
@@ -50,6 +51,11 @@ def endpoint(urls: str | Sequence[str], token: Token | None) -> Endpoint:
 
 def _checked(url: str) -> str:
     if url.lower().startswith("unix:") and url[5:].strip("/"):
+        if IS_WINDOWS:
+            raise LogUnavailable(
+                "Python has no Unix sockets on Windows. Start the service with --listen, and give "
+                "its URL as http://HOST:PORT or https://HOST:PORT."
+            )
         return "unix:" + os.path.abspath(url[5:].removeprefix("//"))
     try:
         parts = urlsplit(url)

@@ -87,9 +87,13 @@ _NETWORK_DATABASES = ("psycopg", "pymysql", "MySQLdb", "mysql", "pyodbc", "oracl
 # A lost connection, a commit of unknown fate, and a server that shut down or broke.
 _DOUBTFUL_SQLSTATES = ("08", "40003", "57P", "58")
 _LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH)
+# Windows's own codes for a network that failed, which asyncio and shares give for a socket's.
+_LOST_WINDOWS_ERRORS = (59, 64, 121, 1231, 1232)
 _DOUBTFUL_GRPC_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNKNOWN")
 # How a shell reports a child that got SIGKILL or SIGTERM.
 _KILLED_UNDER_A_SHELL = (137, 143)
+# On Windows, the statuses from here on are those of a crash, Ctrl-C or Stop-Process.
+_FIRST_WINDOWS_CRASH = 0xC000_0000
 
 
 def never_sent(error: BaseException) -> bool:
@@ -167,9 +171,11 @@ def _is_doubtful_itself(error: BaseException) -> bool:
         return True
     if isinstance(error, OSError) and error.errno in _LOST_ERRNOS:
         return True
+    if isinstance(error, OSError) and getattr(error, "winerror", None) in _LOST_WINDOWS_ERRORS:
+        return True
     if is_a(error, {"subprocess.CalledProcessError"}):
         status: int = member(error, "returncode")
-        return status < 0 or status in _KILLED_UNDER_A_SHELL
+        return not 0 <= status < _FIRST_WINDOWS_CRASH or status in _KILLED_UNDER_A_SHELL
     if "OperationalError" in names and package(type(error)).startswith(_NETWORK_DATABASES):
         state = member(error, "sqlstate") or member(error, "pgcode")
         return not state or str(state).startswith(_DOUBTFUL_SQLSTATES)

@@ -18,6 +18,7 @@ IS_WINDOWS = sys.platform == "win32"
 
 ReplacingLock = _system.ReplacingLock
 cache_folder = _system.cache_folder
+can_write_in = _system.can_write_in
 copy_access = _system.copy_access
 create_private_file = _system.create_private_file
 elapsed_ns = _system.elapsed_ns
@@ -29,6 +30,7 @@ make_private_folder = _system.make_private_folder
 open_file = _system.open_file
 open_plain_file = _system.open_plain_file
 publish = _system.publish
+quote_argument = _system.quote_argument
 read_at = _system.read_at
 register_at_fork = _system.register_at_fork
 remove = _system.remove
@@ -39,6 +41,7 @@ try_lock = _system.try_lock
 unlock = _system.unlock
 use_utf8_streams = _system.use_utf8_streams
 user_id = _system.user_id
+wait_for_socket = _system.wait_for_socket
 write_at = _system.write_at
 
 _POLL_SECONDS = 0.001

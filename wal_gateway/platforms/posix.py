@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import select
 import stat
 import sys
 import time
@@ -96,6 +97,10 @@ def remove(path: StrPath) -> None:
         os.unlink(path)
 
 
+def can_write_in(folder: StrPath) -> bool:
+    return os.access(folder, os.W_OK)
+
+
 def make_private_folder(path: StrPath) -> None:
     """Make a folder that only this user can open, and its parents. One that exists is left."""
     Path(path).mkdir(0o700, parents=True, exist_ok=True)
@@ -152,6 +157,13 @@ def use_utf8_streams() -> None:
     """Have the standard streams carry UTF-8 and bare line feeds, where that is not the custom."""
 
 
+def quote_argument(text: str) -> str:
+    """For a command that a message tells the user to type."""
+    import shlex
+
+    return shlex.quote(text)
+
+
 def is_alive(pid: int) -> bool:
     """Whether a process has this id. Ids are reused, so a lock is the better sign of one's own."""
     if pid <= 0:
@@ -165,6 +177,13 @@ def is_alive(pid: int) -> bool:
     with contextlib.suppress(OSError):  # one that has ended keeps its id until it is waited for
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
     return True
+
+
+def wait_for_socket(descriptor: int, seconds: float, or_writable: bool) -> bool:
+    """Wait until it can be read. False if the time runs out."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN | (select.POLLOUT if or_writable else 0))
+    return bool(poller.poll(seconds * 1000))
 
 
 def is_listening() -> bool:

@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import gc
 import io
 import os
+import re
 import struct
 import sys
 import time
@@ -27,6 +29,7 @@ user_id = windows_access.user_id
 elapsed_ns = time.perf_counter_ns
 
 _READ, _WRITE, _SYNCHRONIZE = 0x8000_0000, 0x4000_0000, 0x10_0000
+_ADD_FILE = 0x2
 _SHARE_READ_WRITE, _SHARE_DELETE = 0x3, 0x4
 _CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
 _ALLOW_FOLDER, _DO_NOT_FOLLOW = 0x200_0000, 0x20_0000
@@ -184,6 +187,17 @@ def _patiently(change: Callable[..., object], *arguments: object) -> None:
             time.sleep(0.01)
 
 
+def can_write_in(folder: StrPath) -> bool:
+    """`os.access` reads no ACL, and says yes of every folder."""
+    name, sharing = os.fspath(folder), _SHARE_READ_WRITE | _SHARE_DELETE
+    try:
+        handle = win32.CreateFile(name, _ADD_FILE, sharing, None, _OPEN_EXISTING, _ALLOW_FOLDER, 0)
+    except OSError as error:
+        return error.winerror == win32.ERROR_SHARING_VIOLATION
+    win32.CloseHandle(handle)
+    return True
+
+
 def make_private_folder(path: StrPath) -> None:
     folder = Path(path)
     if folder.is_dir():
@@ -233,6 +247,13 @@ def register_at_fork(**handlers: Callable[[], object]) -> None:
     """Nothing forks here."""
 
 
+def quote_argument(text: str) -> str:
+    """PowerShell and cmd share no quotation that stops `$` and `%`, so those are not shown."""
+    if re.fullmatch(r"[\w.:/\\~-]+", text):
+        return text
+    return "PLACE" if re.search(r'["$%`!\u201c-\u201e]|\\$', text) else f'"{text}"'
+
+
 def is_alive(pid: int) -> bool:
     if not 0 < pid < 2**32:
         return False
@@ -246,8 +267,24 @@ def is_alive(pid: int) -> bool:
         win32.CloseHandle(process)
 
 
+def wait_for_socket(descriptor: int, seconds: float, or_writable: bool) -> bool:
+    import select  # it starts Windows's sockets, which most callers do not need
+
+    watched = [descriptor]
+    return any(select.select(watched, watched if or_writable else [], watched, seconds))
+
+
 def is_listening() -> bool:
-    return any(os.getpid() in _listeners(family, row) for family, row in _LISTENER_TABLES)
+    if any(os.getpid() in _listeners(family, row) for family, row in _LISTENER_TABLES):
+        return True
+    # The tables name only the process that made a socket, and under Wine they name none.
+    if (socket := sys.modules.get("socket")) is not None:
+        for each in gc.get_objects():
+            if issubclass(type(each), socket.socket):
+                with contextlib.suppress(OSError):  # it is closed
+                    if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                        return True
+    return False
 
 
 def _listeners(family: int, row: str) -> list[int]:

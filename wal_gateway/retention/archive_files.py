@@ -27,7 +27,10 @@ claim.json says which copy of the log may change these files.
 def checked_location(given: str) -> str:
     """As the log will record it. Messages do not repeat a URL, which may hold a password."""
     location = given.strip().removeprefix("file://")
-    if not location or not location.isprintable() or re.match(r"\w+:/(?!/)", location):
+    if os.path.splitdrive(location[1:])[0].endswith(":"):  # as in file:///C:/archive
+        location = location.removeprefix("/")
+    is_mistyped_url = re.match(r"\w+:/(?!/)", location) and not os.path.isabs(location)
+    if not location or not location.isprintable() or is_mistyped_url:
         raise GatewayError("--to takes a folder, or a URL such as s3://BUCKET/FOLDER.")
     if "://" not in location:
         return os.path.abspath(os.path.expanduser(location))

@@ -7,11 +7,7 @@ from typing import Any
 
 from wal_gateway.audit.problems import Problem
 from wal_gateway.errors import GatewayError
-from wal_gateway.platforms import (
-    make_private_folder,
-    replace,
-    sync_path,
-)
+from wal_gateway.platforms import create_private_file, make_private_folder, replace, sync_path
 from wal_gateway.records.record import leaf_hash
 from wal_gateway.records.retention_kinds import BackedUp
 from wal_gateway.retention import batches
@@ -80,7 +76,8 @@ def _copy(store: Store, folder: Path, with_keys: bool) -> dict[str, Any]:
         ignore_folder(draft)
         store.copy_database(draft)
         if with_keys:  # after the database, so that it has every key that the copy needs
-            shutil.copy(store.key_file, draft / KEY_FILE)
+            with open(create_private_file(draft / KEY_FILE), "wb") as file:
+                file.write(store.key_file.read_bytes())
         with Store(draft) as copied:
             found = _describe(copied)
             with copied.read() as view:

@@ -6,10 +6,10 @@ the log that writes it is stored in terms that do not go with a copy.
 
 import contextlib
 import json
-import shlex
 from typing import Any
 
 from wal_gateway.errors import GatewayError
+from wal_gateway.platforms import quote_argument
 from wal_gateway.records.retention_kinds import DRAFT, Archiving
 from wal_gateway.retention import archive_files
 from wal_gateway.store import Store, missing_log
@@ -19,7 +19,7 @@ CLAIM = "claim.json"
 
 class NotClaimed(GatewayError):
     def __init__(self, store: Store, folder: str) -> None:
-        parent = shlex.quote(folder.rpartition("/")[0])
+        parent = quote_argument(folder.rpartition("/")[0])
         super().__init__(
             f"The archive {folder} is not claimed by the log {store.name}, which may be a copy, "
             "and is left as it is. If the original is in use, run this command on that. If this "

@@ -7,6 +7,7 @@ from wal_gateway.audit import merkle_cache
 from wal_gateway.audit.chain import Chain
 from wal_gateway.audit.problems import Progress, bad_record, unreported
 from wal_gateway.audit.scan import decoded, walk
+from wal_gateway.platforms import remove
 from wal_gateway.records.retention_kinds import Reindexed
 from wal_gateway.retention import batches
 from wal_gateway.store import Store, Transaction, View
@@ -61,6 +62,6 @@ def reindex(
             else:
                 batches.append(store, Reindexed(by, repaired))
             for cache in store.cache_folder.glob("*.db"):
-                cache.unlink(missing_ok=True)
+                remove(cache)
             merkle_cache.catch_up(store, progress)
     return {"dry_run": dry_run, "records": total, "repaired": repaired}

@@ -1,12 +1,12 @@
 """Keeps a cache file in step with the log. The file may be deleted at any time."""
 
 import contextlib
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from wal_gateway.errors import LogUnavailable
+from wal_gateway.platforms import can_write_in
 from wal_gateway.records.record import leaf_hash
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _connect(store: "Store", name: str) -> sqlite3.Connection:
     with contextlib.suppress(OSError):
         store.cache_folder.mkdir(parents=True, exist_ok=True)
     # Beside a read-only copy of a log, the index is made afresh in a temporary file.
-    kept = os.access(store.cache_folder, os.W_OK)
+    kept = can_write_in(store.cache_folder)
     path = store.cache_folder / f"{name}.db" if kept else ""
     return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
 

@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 import os
-import select
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
+from wal_gateway import platforms
 from wal_gateway.forks import reset_in_child
 from wal_gateway.store.postgres import dialect
 from wal_gateway.store.postgres.errors import NOT_REPLICATED, ServerFailure, ServerTimeout
@@ -217,10 +217,10 @@ class ServerConnection:
     def _receive(self, replies: collections.deque[Reply]) -> None:
         wire = self._wire
         while wire.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
+            self._wait(or_writable=True)
         while True:
             while wire.is_busy():
-                self._wait(select.POLLIN)
+                self._wait()
             result = wire.get_result()
             if result is None:
                 if wire.status == pq.ConnStatus.BAD:
@@ -232,10 +232,8 @@ class ServerConnection:
             else:
                 replies.popleft().rows = _rows(result)
 
-    def _wait(self, events: int) -> None:
-        poller = select.poll()
-        poller.register(self._socket, events)
-        if not poller.poll(self.timeout_seconds * 1000):
+    def _wait(self, *, or_writable: bool = False) -> None:
+        if not platforms.wait_for_socket(self._socket, self.timeout_seconds, or_writable):
             raise ServerTimeout(f"the server has not answered for {self.timeout_seconds:g} seconds")
         self._wire.consume_input()
 

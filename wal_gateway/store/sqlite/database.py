@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import pause_for_fork, reset_in_child
-from wal_gateway.platforms import Lock
+from wal_gateway.platforms import Lock, can_write_in
 from wal_gateway.records import kinds
 from wal_gateway.store import format_1, migration, moved_marker
 from wal_gateway.store.clock import local_clock
@@ -261,9 +261,11 @@ class SqliteDatabase(Database):
 
     def _connect(self) -> sqlite3.Connection:
         # A copy on read-only storage has no writer, and SQLite could not make its side files.
-        frozen = not os.access(self.folder, os.W_OK) and not os.path.exists(self._path + "-wal")
+        frozen = not can_write_in(self.folder) and not os.path.exists(self._path + "-wal")
+        # SQLite refuses a URI with a host, which a path on a Windows share would have.
+        uri = re.sub("^file://(?!/)", "file:////", Path(self._path).as_uri())
         db = sqlite3.connect(
-            Path(self._path).as_uri() + ("?immutable=1" if frozen else "?mode=rw"),
+            uri + ("?immutable=1" if frozen else "?mode=rw"),
             uri=True,
             timeout=LOCK_WAIT_SECONDS,
             isolation_level=None,
