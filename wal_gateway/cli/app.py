@@ -1,10 +1,12 @@
 """The commands, in the order in which --help lists them."""
 
 import pkgutil
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
+from wal_gateway.cli.hook_log import on_the_guards_log
 from wal_gateway.cli.options import with_common_options
 
 app = typer.Typer(
@@ -36,14 +38,36 @@ def _options(
     pass
 
 
-def _add(*commands: str, name: str | None = None, help: str | None = None, **more: Any) -> None:
-    """Each is MODULE:FUNCTION, or one word if the two agree. `name` puts them in a group."""
+def _find(command: str) -> Callable[..., None]:
+    """It is MODULE:FUNCTION, or one word if the two agree."""
+    module, _, function = command.partition(":")
+    found = pkgutil.resolve_name(f"wal_gateway.cli.{module}:{function or module}")
+    return with_common_options(found)
+
+
+def _add(
+    *commands: str, name: str | None = None, help: str | None = None, **more: Any
+) -> typer.Typer:
+    """`name` puts them in a group."""
     group = typer.Typer(help=help, no_args_is_help=True)
     for command in commands:
-        module, _, function = command.partition(":")
-        found = pkgutil.resolve_name(f"wal_gateway.cli.{module}:{function or module}")
-        group.command(**more)(with_common_options(found))
+        group.command(**more)(_find(command))
     app.add_typer(group, name=name)
+    return group
+
+
+def _add_hook() -> None:
+    own = (f"hook:{each}" for each in ("install", "uninstall", "doctor", "edit"))
+    group = _add(*own, name="hook", help="Guard Claude Code or Codex, and see what it did.")
+    for command in (
+        *("status", "log", "show", "approvals", "approvals:approve", "approvals:reject"),
+        *("resolve", "halt", "console", "verify", "accept_loss"),
+    ):
+        group.command()(on_the_guards_log(_find(command)))
+    rules = typer.Typer(help="Check, test and explain the guard's rules.", no_args_is_help=True)
+    for name in ("check", "test", "explain"):
+        rules.command()(on_the_guards_log(_find(f"policy:{name}")))
+    group.add_typer(rules, name="policy")
 
 
 _add("init", "demo", "status", "log", "show", "approvals", "recover", "resolve", "recover:rollback")
@@ -54,6 +78,7 @@ _add(
     help="Check, test, explain and draft rule files.",
 )
 _add("events", "events:tail", "metrics", "replay", "tree", "trace", "pseudonym")
+_add_hook()
 # The server's own options are never taken for ours, with or without the `--`.
 _add("proxy", context_settings={"allow_interspersed_args": False})
 _add("serve", "token", "token:revoke", "verify", "export", "checkpoint", "prove")

@@ -58,9 +58,11 @@ def approvals(
     if not waiting and (mine or run or principal or tool):
         say("No request matches.")
     elif unused:
-        say("Take one back with `wal-gateway reject ID`." if waiting else "No approval is unused.")
+        output.advise(
+            "Take one back with `wal-gateway reject ID`." if waiting else "No approval is unused."
+        )
     elif waiting:
-        say("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
+        output.advise("Answer with `wal-gateway approve ID` or `wal-gateway reject ID`.")
     else:
         say("No call is waiting for approval.")
 

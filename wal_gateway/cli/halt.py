@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 from wal_gateway.cli import options as o
-from wal_gateway.cli.output import say, short_time
+from wal_gateway.cli.output import advise, say, short_time
 from wal_gateway.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def print_halt(halt: "Halt") -> None:
     say(f"  Placed by {halt.by} at {short_time(halt.since)} UTC{reason}")
     if halt.run_is_unknown:
         say(f"  This log has no run {halt.run_id} so far. Check the id.", colour="yellow")
-    say(f"  Lift it with `wal-gateway halt --lift {halt.id}`.")
+    advise(f"  Lift it with `wal-gateway halt --lift {halt.id}`.")
 
 
 def _print_lifted(lifted: list["Halt"]) -> None:

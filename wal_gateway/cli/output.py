@@ -1,6 +1,7 @@
 """Writing to a terminal. Whatever came from an agent stays text."""
 
 import contextlib
+import contextvars
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,10 +33,18 @@ _COLOURS = {
     "unknown": "yellow",
 }
 
+# Rewrites the commands that advice names, while one runs under another name.
+spelling: contextvars.ContextVar[Callable[[str], str]] = contextvars.ContextVar("spelling")
+
 
 def say(line: str = "", *, colour: str | None = None, bold: bool = False) -> None:
     """One line: a line end inside it is shown as an escape."""
     typer.secho(_encodable(visible(line)), fg=colour, bold=bold or None)
+
+
+def advise(line: str, *, colour: str | None = None) -> None:
+    """A line that names a command to run, and has no text from an agent."""
+    say(spelling.get(str)(line), colour=colour)
 
 
 def say_lines(text: str) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
-from wal_gateway.cli.output import as_text, count, say, table
+from wal_gateway.cli.output import advise, as_text, count, say, table
 from wal_gateway.cli.render import exact_time
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _print_action(action: "ActionRecords") -> None:
     )
     if advice := _advice(action):
         say()
-        say(advice)
+        advise(advice)
 
 
 def _advice(action: "ActionRecords") -> str | None:

@@ -29,7 +29,7 @@ def _print_status(found: "LogStatus") -> None:
     by_state = ", ".join(f"{number:,} {state}" for state, number in found.actions.items())
     say(f"{count(found.records, 'record')}. Actions: {by_state}.")
     if signs := found.signs_of_loss:
-        say(
+        output.advise(
             f"The log takes no calls, as it may have lost its last ones: {signs[0]}. Put the newer "
             "log back; or check with the other side what ran, and run `wal-gateway accept-loss`.",
             colour="red",
@@ -50,7 +50,7 @@ def _print_status(found: "LogStatus") -> None:
         if not owner.alive:
             say(f"{process} is gone, and has not been recovered from.", colour="yellow")
         elif owner.stale_policy:
-            say(
+            output.advise(
                 f"{process} has a stale policy: its rule files no longer load, so the old rules "
                 "stay in force. Run `wal-gateway policy check`.",
                 colour="red",
@@ -75,7 +75,7 @@ def _print_status(found: "LogStatus") -> None:
     ):
         if actions:
             say()
-            say(heading)
+            output.advise(heading)
             output.action_table(actions)
     if not found.needs_attention:
         say("Nothing needs attention.", colour="green")
