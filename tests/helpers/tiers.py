@@ -23,6 +23,8 @@ PLACES = {
         "docs/test_recipes.py",
         "docs/test_resuming_page.py",
         "formats/test_migration.py",
+        "hooks/test_calls.py",
+        "hooks/test_failures.py",
         "integrations/test_claude.py",
         "integrations/test_claude_ways_in.py",
         "integrations/test_fastmcp_ways_in.py",

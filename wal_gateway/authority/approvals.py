@@ -8,7 +8,7 @@ import attrs
 
 from wal_gateway.authority import answers
 from wal_gateway.authority.actions import remark, require_action
-from wal_gateway.authority.messages import Answer
+from wal_gateway.authority.messages import Answer, Consent
 from wal_gateway.errors import BadArguments, GatewayError
 from wal_gateway.policy import ApprovalTerms, is_same_person, may_approve
 from wal_gateway.records import kinds, states
@@ -110,6 +110,31 @@ def covers(transaction: Transaction, action: ActionRow, terms: Sequence[Approval
     asking = requesters(transaction, action)
     valid = [name for name in approved_by(action) if may_approve(terms, name, asking) is None]
     return len(valid) >= needed(terms)
+
+
+def put_to(
+    view: View, action: ActionRow, terms: Sequence[ApprovalTerms], consents: Sequence[Consent]
+) -> str | None:
+    """Whom the caller's host is about to ask, if that person's yes would be enough."""
+    for consent in consents:
+        if consent.is_pending and consent.action_id == action.id and needed(terms) == 1:
+            return None if may_approve(terms, consent.by, requesters(view, action)) else consent.by
+    return None
+
+
+def note_answer_at_prompt(transaction: Transaction, request: Answer) -> None:
+    """Only the person whom the log has as being asked can answer, and only once."""
+    action = require_action(transaction, request.action_id)
+    intent = transaction.record(action.id).body
+    assert isinstance(intent, kinds.Intent)
+    is_held = intent.release == "prompt" and intent.released_by == request.by
+    if not (is_held or asked(transaction, action).put_to == request.by):
+        raise GatewayError(f"Action {action.id} was not put to {request.by}.", action_id=action.id)
+    bodies = (record.body for record in transaction.records_of(action.id))
+    if not any(isinstance(body, kinds.ApprovalDecided) and body.at_prompt for body in bodies):
+        repeats = intent.repeats if is_held and request.given == "approved" else None
+        given = kinds.ApprovalDecided(request.given, request.by, at_prompt=True, repeats=repeats)
+        transaction.note(action, given)
 
 
 def answer(transaction: Transaction, request: Answer) -> None:

@@ -120,11 +120,14 @@ class Starter:
             and approvals.covers(transaction, action, decision.terms)
             and not self._has_worsened(action, decision, call)
         )
-        if context.enforcing and decision.verdict != "allow" and not approved:
+        put_to = None
+        if decision.verdict == "ask" and not approved:
+            put_to = approvals.put_to(transaction, action, decision.terms, request.origin.consents)
+        if context.enforcing and decision.verdict != "allow" and not (approved or put_to):
             return self._refuse(action, decision)
         credential = context.credential(action, request.tool)
         if is_new or (isinstance(credential, Credential) and not self._stands(action)):
-            self._record(action, decision, action.approver if approved else None)
+            self._record(action, decision, action.approver if approved else None, put_to)
         if isinstance(credential, Refusal) and action.phase in ("allowed", "backing_off"):
             transaction.note(action, kinds.Abandoned("no_credential"))
         if not isinstance(credential, Credential):
@@ -222,7 +225,13 @@ class Starter:
                 return False
         return earlier.policy_digest == self.context.policy.digest
 
-    def _record(self, action: ActionRow, decision: Decision, approver: str | None = None) -> None:
+    def _record(
+        self,
+        action: ActionRow,
+        decision: Decision,
+        approver: str | None = None,
+        put_to: str | None = None,
+    ) -> None:
         context, transaction, request = self.context, self.context.transaction, self.call.request
         constraints: dict[str, Any] = {}
         if decision.verdict == "ask":
@@ -242,6 +251,7 @@ class Starter:
             dict(decision.errors) or None,
             context.enforcing,
             approver,
+            put_to,
         )
         transaction.note(action, decided, self._inputs)
 

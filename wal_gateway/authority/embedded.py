@@ -85,6 +85,11 @@ class Authority:
         assert self._watcher is not None
         return self._watcher.in_force
 
+    def is_policy_current(self) -> bool:
+        """Whether `in_force` has taken account of the rule files as they are now."""
+        assert self._watcher is not None
+        return self._watcher.is_current()
+
     async def settings(self, tool: str, io_mode: IOMode) -> ToolSettings:
         return self.in_force.policy.settings(tool)
 
@@ -218,6 +223,9 @@ class Authority:
 
     async def answer(self, request: m.Answer, io_mode: IOMode) -> None:
         await self._transact(lambda t: approvals.answer(t, request), io_mode)
+
+    async def note_answer_at_prompt(self, request: m.Answer, io_mode: IOMode) -> None:
+        await self._transact(lambda t: approvals.note_answer_at_prompt(t, request), io_mode)
 
     async def close_owner(self, owner: str, cut_off: bool, io_mode: IOMode) -> None:
         await self._transact(

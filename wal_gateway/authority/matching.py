@@ -305,7 +305,7 @@ class Matcher:
         request, ways = self._request, match.row.ways_out
         for consent in request.origin.consents if "person" in ways else ():
             if consent.action_id == match.action.id:
-                return Release("person", consent.by)
+                return Release("prompt" if consent.is_pending else "person", consent.by)
         if request.again and "again" in ways:
             return Release("again")
         told = None if match.is_exact or request.origin.awaits_person else self._told(match.action)

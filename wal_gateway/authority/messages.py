@@ -103,6 +103,9 @@ class Consent:
 
     action_id: int
     by: str
+    # The host has yet to ask them, and runs the tool only on a yes. The action may then also be
+    # this call's own request for approval.
+    is_pending: bool = False
 
 
 @attrs.frozen

@@ -66,6 +66,9 @@ class PolicyWatcher:
         if self._poller is not None:
             self._poller.stop()
 
+    def is_current(self) -> bool:
+        return self._read() == self._settled
+
     def _poll(self, record_change: Callable[[], object]) -> float:
         found = self._read()
         due = time.monotonic() + POLL_SECONDS
@@ -88,7 +91,7 @@ class PolicyWatcher:
             self._previous = found
             self._candidate = None if found == self._settled else self._load(found)
         elif self._candidate is not None:
-            self._settled, self.in_force, self._candidate = found, self._candidate, None
+            self.in_force, self._settled, self._candidate = self._candidate, found, None
             if problem := self.in_force.problem:
                 _log.warning("The rule files do not load, so the old policy stays.\n%s", problem)
 

@@ -13,17 +13,20 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.authority.actions import Aftermath, Summary
-from wal_gateway.authority.messages import Admission, Answer, Origin, Preview, Previewed
+from wal_gateway.authority.embedded import Authority
+from wal_gateway.authority.messages import Admission, Answer, Finish, Origin, Preview, Previewed
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, read_tools, threads
-from wal_gateway.gateway.admitted import Admitted, Replayed
+from wal_gateway.gateway.admitted import NOT_RUN, Admitted, Receipt, Replayed
 from wal_gateway.gateway.arguments import MappingArguments
+from wal_gateway.gateway.attempt import converted
 from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.dispatch import called_name
-from wal_gateway.gateway.failures import classify
+from wal_gateway.gateway.failures import classify, describe
 from wal_gateway.gateway.gateway import Gateway, operator_name
+from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.session import Opener, Session, Setup
 from wal_gateway.gateway.tools import Options, Tool, run_elsewhere
@@ -266,6 +269,27 @@ class Adapter:
         given: Literal["approved", "rejected"] = "approved" if approved else "rejected"
         request = Answer(action_id, given, operator_name(by), reason, overturn)
         await (await self._session(io_mode)).authority.answer(request, io_mode)
+
+    async def finish_late(
+        self, receipt: Receipt, completion: Completion, millis: int, io_mode: IOMode
+    ) -> None:
+        """Record the end of a call that was admitted by a process which has gone since."""
+        finish = Finish(receipt.action_id, receipt.attempt, "succeeded", millis)
+        finish.idempotency_key = receipt.idempotency_key
+        if completion is NOT_RUN:
+            finish.outcome = "not_applied"
+        elif (error := completion.error) is None:
+            finish.result = converted(completion.value)
+        else:
+            errors = (await self.settings(receipt.tool, io_mode)).errors
+            finish.outcome, finish.error = classify(error, errors=errors), describe(error)
+        await (await self._runs.opener.session(io_mode, with_policy=False)).send(finish, io_mode)
+
+    async def local_authority(self, io_mode: IOMode, *, with_policy: bool = True) -> Authority:
+        """For what only a gateway with a log of its own can do."""
+        authority = (await self._runs.opener.session(io_mode, with_policy=with_policy)).authority
+        assert isinstance(authority, Authority)
+        return authority
 
     async def may_run_again(self, request: ToolCall, error: BaseException, io_mode: IOMode) -> bool:
         """Whether a tool that has raised may be entered again within the same action."""

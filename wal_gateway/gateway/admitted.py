@@ -35,6 +35,16 @@ class Replayed:
     recorded: Any
 
 
+@attrs.frozen
+class Receipt:
+    """What another process needs to report how a started call ended."""
+
+    tool: str
+    action_id: int
+    attempt: int
+    idempotency_key: str
+
+
 class Admitted:
     """Either `run` it, or `start` it and later `finish` it. Until then, `release` withdraws it."""
 
@@ -66,6 +76,12 @@ class Admitted:
         """The tool may take effect from now on, so if nothing more is said, it is unknown."""
         assert self._call is not None
         self._call.start()
+
+    @property
+    def receipt(self) -> Receipt:
+        assert self._call is not None and self._call.current is not None
+        tool, permit = self._call.tool, self._call.current
+        return Receipt(tool.name, permit.id, permit.attempt, permit.idempotency_key)
 
     async def step(self, body: Callable[[], Any]) -> Completion:
         """`start`, and run a sync function that keeps to `until` by itself."""

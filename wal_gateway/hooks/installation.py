@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +11,7 @@ import attrs
 import cattrs
 from cattrs.preconf.json import make_converter
 
+from wal_gateway import platforms
 from wal_gateway.errors import GatewayError
 from wal_gateway.store import Store
 
@@ -18,12 +20,12 @@ Host = Literal["claude-code", "codex"]
 FILE = "installation.json"
 CLIENT = Path(__file__).with_name("client.py")
 
-_COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse")
+_COMMON = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse")
 _ENDS = ("Stop", "SubagentStop", "SessionEnd")
 # Each is wanted for every tool, with no matcher.
 EVENTS: dict[Host, tuple[str, ...]] = {
     "claude-code": (*_COMMON, "PostToolUseFailure", "PostToolBatch", "StopFailure", *_ENDS),
-    "codex": (*_COMMON, *_ENDS),
+    "codex": (*_COMMON, "PermissionRequest", "Interrupt", *_ENDS),
 }
 # The host must block these if the hook cannot even be started.
 FAIL_CLOSED = ("PreToolUse",)
@@ -59,6 +61,8 @@ class Installation:
     skips_prompt: bool = False
     # The seconds after which the hook denies a call that has had no answer.
     deadline: float = 20.0
+    # How long the resident process stays once no host is left.
+    idle_seconds: float = 60.0
     python: str = sys.executable
     # All the variables of the resident process, since a project can set those of a hook.
     environment: dict[str, str] = attrs.field(factory=_kept_environment)
@@ -81,12 +85,17 @@ class Installation:
     def file(self) -> Path:
         return self.folder / FILE
 
+    def operator_command(self, words: str) -> str:
+        """A `wal-gateway` command for this log, as a person would type it."""
+        log = f'"{self.log}"' if platforms.IS_WINDOWS else shlex.quote(str(self.log))
+        return f"wal-gateway {words} --log {log}"
+
     def save(self) -> None:
         """A resident process ends by itself once this file has changed or gone."""
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        platforms.make_private_folder(self.folder)
         draft = self.file.with_suffix(f".{os.getpid()}")
         draft.write_text(_converter.dumps(self, indent=2), encoding="utf-8")
-        draft.replace(self.file)
+        platforms.replace(draft, self.file)
 
     def create_log(self) -> None:
         """Only an install makes the log, so a hook that finds none denies."""

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import attrs
 
+from wal_gateway.hooks.client import PROBE
 from wal_gateway.hooks.installation import Installation
-
-EVENT = "WalGatewayProbe"
 
 
 @attrs.frozen
@@ -24,7 +23,7 @@ class Probe:
 
 def probe(installation: Installation, cwd: Path | None = None) -> Probe:
     """It starts the resident process if need be, and records no run and no call."""
-    event = {"hook_event_name": EVENT, "cwd": str(cwd or installation.project or Path.cwd())}
+    event = {"hook_event_name": PROBE, "cwd": str(cwd or installation.project or Path.cwd())}
     began = time.monotonic()
     try:
         ended = subprocess.run(

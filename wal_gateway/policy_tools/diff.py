@@ -263,6 +263,7 @@ class _Candidate:
         else:
             self.found.compare(record, call, decision)
         goes_on = decided.decision == "allow" or decided.approved_by or not decided.enforced
+        goes_on = goes_on or decided.put_to is not None
         if goes_on and (decision.verdict != "deny" or decided.decision == "deny"):
             self._charges[record.action_id] = [
                 [charge.limit, charge.bucket, charge.amount] for charge in decision.charges

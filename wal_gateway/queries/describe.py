@@ -86,7 +86,8 @@ def deliberate(intent: Fields) -> str | None:
         return None
     word = _RELEASES.get(intent.get("release") or "", "its caller said so")
     if intent.get("released_by"):
-        word = f"{intent['released_by']} said yes"
+        did = "was asked at the host's prompt" if intent["release"] == "prompt" else "said yes"
+        word = f"{intent['released_by']} {did}"
     return f"action{'s' * (len(repeats) > 1)} {', '.join(map(str, repeats))}, as {word}"
 
 
@@ -116,6 +117,8 @@ def _decision(record: Fields) -> str:
     words = f"{record['decision']}, by {source}"
     if record.get("approved_by"):
         words += f"; approved by {record['approved_by']}"
+    if record.get("put_to"):
+        words += f"; put to {record['put_to']} at the host's prompt"
     if not record.get("enforced", True):
         words += " (observed, not enforced)"
     for failed, why in record.get("errors", {}).items():

@@ -18,7 +18,7 @@ QuarantineReason = Literal[
 Naming = Literal["named", "anonymous", "implicit"]
 # What a function that is not one itself handed back, for its caller to await or to iterate.
 Deferral = Literal["coroutine", "generator", "async_generator"]
-Release = Literal["again", "person", "model"]
+Release = Literal["again", "person", "model", "prompt"]
 RepeatAnswer = Literal[
     "result", "failure", "already_done", "same_request", "rejected", "unknown", "key_conflict"
 ]
@@ -220,6 +220,9 @@ class Decided(Body):
     errors: dict[str, str] | None = None
     enforced: bool = True
     approved_by: str | None = None
+    # The person whom the agent's host asks before it runs the tool. No hook comes between their
+    # answer and the tool, so the start is recorded first.
+    put_to: str | None = None
 
 
 @attrs.define
@@ -231,6 +234,10 @@ class ApprovalDecided(Body):
     # The payload is what a rejection tells the model.
     has_message: bool = False
     by_link: bool = False
+    # It was given at the host's prompt, after the start was recorded, so it moves nothing.
+    at_prompt: bool = False
+    # The actions whose holds a yes at that prompt releases.
+    repeats: list[int] | None = None
 
 
 @attrs.define

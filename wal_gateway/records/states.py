@@ -224,7 +224,7 @@ def step_of(body: kinds.Body | None) -> tuple[Step, int | None] | None:
     """The step that a record stands for and the attempt that it names; None if it moves nothing."""
     match body:
         case kinds.Decided():
-            passes = not body.enforced or body.approved_by is not None
+            passes = not body.enforced or body.approved_by is not None or body.put_to is not None
             return "allow" if passes else body.decision, None
         case kinds.Started():
             return "start", body.attempt
@@ -234,7 +234,7 @@ def step_of(body: kinds.Body | None) -> tuple[Step, int | None] | None:
             return "back_off" if body.retrying else _OUTCOME_STEPS[body.outcome], body.attempt
         case kinds.Paused():
             return "pause", body.attempt
-        case kinds.ApprovalDecided():
+        case kinds.ApprovalDecided(at_prompt=False):
             return "approve" if body.answer == "approved" else "reject", None
         case kinds.Abandoned():
             return "abandon", None

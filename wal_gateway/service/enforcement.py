@@ -119,6 +119,8 @@ def _check(context: RequestContext, request: m.Admit) -> None:
     for given in (*request.formerly, *(consent.by for consent in consents)):
         valid_name(given, "A tool's former name, or a person's,")
     valid_name(request.version, "A tool's version")
+    if any(consent.is_pending for consent in consents):
+        raise ConsentRefused("A served log starts no call ahead of a person's answer.")
     if consents and context.grant.role == "agent":
         raise ConsentRefused("An agent's token cannot answer for a person. Ask an operator.")
 

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 import attrs
 
 from wal_gateway.gateway.invoke import Completion
-from wal_gateway.integrations.claude import tools
-from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.claude_cli import tools
+from wal_gateway.integrations.claude_cli.tools import Input
 
 # The CLI stops a background command after half an hour.
 _OVERDUE_SECONDS = 31 * 60

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from claude_agent_sdk._internal.query import Query
 
 from wal_gateway.errors import GatewayError, UnguardedTools
-from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.claude_cli.tools import Input
 
 # A prompt that waits behind more than this many is not trusted.
 MAX_WAITING_PROMPTS = 1000

@@ -5,11 +5,12 @@ from typing import Any
 
 import claude_agent_sdk as sdk
 
-from wal_gateway.integrations.claude import rewrites, tools
+from wal_gateway.integrations.claude import rewrites
 from wal_gateway.integrations.claude.connections import Connection
-from wal_gateway.integrations.claude.sessions import Sessions, agent_of
 from wal_gateway.integrations.claude.tool_uses import ToolUses
-from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.claude_cli import tools
+from wal_gateway.integrations.claude_cli.sessions import Sessions, agent_of
+from wal_gateway.integrations.claude_cli.tools import Input
 from wal_gateway.integrations.conversations import Conversations, new_run_id
 
 _FAIL_CLOSED = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")
@@ -18,7 +19,9 @@ _FAIL_CLOSED = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")
 class Hooks:
     def __init__(self, guard: Conversations, options: sdk.ClaudeAgentOptions) -> None:
         self._guard = guard
-        self._sessions = Sessions(guard, options)
+        self._sessions = Sessions(
+            guard, (options.session_id, options.resume), is_fork=options.fork_session
+        )
         self.uses = ToolUses(guard, options, self._sessions)
 
     def beside(self, others: Mapping[Any, list[sdk.HookMatcher]]) -> dict[Any, Any]:

@@ -10,18 +10,18 @@ import attrs
 import claude_agent_sdk as sdk
 
 from wal_gateway.authority.messages import Origin
-from wal_gateway.errors import AlreadyDone, ApprovalRequired, Denied, GatewayError
+from wal_gateway.errors import ApprovalRequired, Denied, GatewayError
 from wal_gateway.gateway.adapter import Decorated, ToolCall
 from wal_gateway.gateway.admitted import NOT_RUN, Replayed
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.claude import files, tools
 from wal_gateway.integrations.claude.background import BackgroundCommands
 from wal_gateway.integrations.claude.permissions import Prompt
-from wal_gateway.integrations.claude.sessions import Sessions, agent_of
-from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.claude_cli import files, tools
+from wal_gateway.integrations.claude_cli.sessions import Sessions, agent_of
+from wal_gateway.integrations.claude_cli.tools import Input
 from wal_gateway.integrations.consents import Approver, Undecided, raising_first
-from wal_gateway.integrations.conversations import Conversations, EarlyCall, new_run_id
+from wal_gateway.integrations.conversations import Conversations, EarlyCall
 from wal_gateway.integrations.model_messages import as_text
 from wal_gateway.io_mode import ASYNC
 from wal_gateway.records import holds
@@ -118,7 +118,7 @@ class ToolUses:
                 takes_context=tools.is_built_in(name),
                 read_only=name in tools.READS or hints.get("readOnlyHint") is True,
                 prompt=self._sessions.of(input).prompt,
-                step=self._sessions.of(input).steps.setdefault(input.get("agent_id"), new_run_id()),
+                step=self._sessions.step(input),
             ),
         )
         self._undecided.mark(session, request)
@@ -129,9 +129,8 @@ class ToolUses:
         if own is not None and self._guard.guards_itself(own.handler):
             decorated = Decorated(own.handler, (request.args,), {})
         admitted = await self._guard.admit_early(position, request, decorated)
-        if isinstance(admitted, Replayed):  # a hook has no way to give a result
-            text = f"This call to {request.name} has already been made, so it was not made again."
-            raise AlreadyDone(text, result=admitted.recorded)
+        if isinstance(admitted, Replayed):
+            raise tools.already_made(request.name, admitted)
         self._uses[input["tool_use_id"]] = _Use(input, position, call=admitted)
         if own is None:  # the CLI runs it
             admitted.admitted.start()

@@ -82,8 +82,13 @@ def _propose(index: Index, record: Record, intent: kinds.Intent) -> None:
     index.name(intent.call_hash, record.seq)
     run.new_results, run.last_intent = [], record.seq
     index.save_run(run)
-    for repeated in map(index.action, intent.repeats or ()):
-        _release(repeated, run.root, index.action(record.seq))
+    if intent.repeats and intent.release != "prompt":  # or the person has yet to say yes
+        _release_all(index, intent.repeats, index.action(record.seq))
+
+
+def _release_all(index: Index, action_ids: list[int], repeat: ActionRow) -> None:
+    for repeated in map(index.action, action_ids):
+        _release(repeated, index.entry(repeat.entry).root, repeat)
         _save(index, repeated)
 
 
@@ -125,6 +130,8 @@ def _advance(index: Index, record: Record, action: ActionRow) -> None:
             _repeat(index, record, action, repeated)
         case kinds.Endorsed() as endorsed:
             action.endorsers = [*(action.endorsers or ()), endorsed.by]
+        case kinds.ApprovalDecided(at_prompt=True) as answer:
+            _release_all(index, answer.repeats or [], action)
         case kinds.ApprovalDecided() as answer:
             action.message_seq = record.seq if answer.has_message else None
             if answer.answer == "rejected":

@@ -16,7 +16,7 @@ from wal_gateway.errors import Denied, GatewayError
 from wal_gateway.gateway.adapter import Adapter
 from wal_gateway.gateway.runs import Position
 from wal_gateway.gateway.tools import policy_template
-from wal_gateway.integrations.claude.tools import Input
+from wal_gateway.integrations.claude_cli.tools import Input
 from wal_gateway.io_mode import ASYNC
 from wal_gateway.policy.matchers import resolve_paths
 
@@ -36,18 +36,25 @@ class Reader:
 
     guard: Adapter
     position: Position
+    # What the policy calls `Read`, and its argument.
+    tool: str = "Read"
+    argument: str = "file_path"
+    # A person is asked about the search itself, so it may cover files that need approval.
+    is_approved: bool = False
 
     async def verdicts(self, paths: Sequence[str]) -> dict[str, str]:
-        target = (await self.guard.settings("Read", ASYNC)).target
-        template = None if target is None else policy_template(target, "target", "Read")
+        target = (await self.guard.settings(self.tool, ASYNC)).target
+        template = None if target is None else policy_template(target, "target", self.tool)
         found = dict.fromkeys(paths, "deny")
         paths = [each for each in paths if not re.search("[\ud800-\udfff]", each)]
         for start in range(0, len(paths), _BATCH):
             batch = paths[start : start + _BATCH]
-            reads = ({"file_path": each} for each in batch)
+            reads = ({self.argument: each} for each in batch)
             calls = [Previewed(args, template.render(args) if template else None) for args in reads]
             places = await asyncio.to_thread(resolve_paths, batch, None)
-            verdicts = await self.guard.preview(self.position, "Read", calls, places, ASYNC)
+            verdicts = await self.guard.preview(self.position, self.tool, calls, places, ASYNC)
+            if self.is_approved:
+                verdicts = ["allow" if each == "ask" else each for each in verdicts]
             found.update(zip(batch, verdicts, strict=True))
         return found
 
@@ -59,8 +66,8 @@ async def confine(reader: Reader, input: Input) -> dict[str, Any]:
     """What a PreToolUse hook is to change in the call. It raises if no change would do."""
     name, args = input["tool_name"], input["tool_input"]
     if name == "Grep":
-        return await _narrowed(reader, args, _absolute(args.get("path") or ".", input))
-    path = _absolute(args[_READERS[name]], input) if name in _READERS else ""
+        return await _narrowed(reader, args, absolute(args.get("path") or ".", input))
+    path = absolute(args[_READERS[name]], input) if name in _READERS else ""
     if os.path.isfile(path) and await reader.denied([path]):
         raise Denied(f"The policy denies Read of {path}, so no other tool may look in it.")
     return {}
@@ -73,14 +80,14 @@ def compared_by_edits(batch: Input) -> list[str]:
         if each["tool_name"] == "Edit" and not str(each.get("tool_response")).startswith(_UNREAD)
     )
     given = (each.get("file_path") for each in edits if isinstance(each, dict))
-    paths = (_absolute(each, batch) for each in given if isinstance(each, str))
+    paths = (absolute(each, batch) for each in given if isinstance(each, str))
     return [each for each in paths if os.path.isfile(each)]
 
 
 async def listing(reader: Reader, report: Input) -> dict[str, Any]:
     """Glob's result, without the files that are denied."""
     result = report["tool_response"]
-    paths = {each: _absolute(each, report) for each in result["filenames"]}
+    paths = {each: absolute(each, report) for each in result["filenames"]}
     try:
         verdicts = await reader.verdicts([*paths.values()])
     except GatewayError:
@@ -92,7 +99,7 @@ async def listing(reader: Reader, report: Input) -> dict[str, Any]:
     return {**result, "filenames": names, **counts}
 
 
-def _absolute(path: str, input: Input) -> str:
+def absolute(path: str, input: Input) -> str:
     return os.path.abspath(os.path.join(input["cwd"], os.path.expanduser(path.strip())))
 
 

@@ -1,16 +1,20 @@
 """What is known of each connected session, and which of the log's runs it is in."""
 
 import contextlib
+from collections.abc import Collection
+from typing import Literal
 
 import attrs
-import claude_agent_sdk as sdk
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.gateway.runs import Position
-from wal_gateway.integrations.claude import files, tools
-from wal_gateway.integrations.claude.tools import Input
-from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.integrations.claude_cli import files, tools
+from wal_gateway.integrations.claude_cli.tools import Input
+from wal_gateway.integrations.conversations import Conversations, new_run_id
 from wal_gateway.io_mode import ASYNC
+
+# A fork has another session's history, and none of the labels of that one's run.
+FORKED = ("history", ["A forked session's history."])
 
 
 @attrs.define
@@ -32,9 +36,17 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, guard: Conversations, options: sdk.ClaudeAgentOptions) -> None:
-        self._guard, self._is_fork = guard, options.fork_session
-        self._named = (options.session_id, options.resume)
+    """`named` has the sessions whose ids the program chose."""
+
+    def __init__(
+        self,
+        guard: Conversations,
+        named: Collection[str | None] = (),
+        *,
+        is_fork: bool = False,
+        kind: Literal["own", "request"] = "own",
+    ) -> None:
+        self._guard, self._named, self._is_fork, self._kind = guard, named, is_fork, kind
         self._sessions: dict[str, Session] = {}
 
     def of(self, input: Input) -> Session:
@@ -42,15 +54,14 @@ class Sessions:
         if id not in self._sessions:
             self._sessions[id] = Session()
             if self._is_fork:
-                # It has another session's history, and none of the labels of that one's run.
-                self._sessions[id].undeclared.append(("history", ["A forked session's history."]))
+                self._sessions[id].undeclared.append(FORKED)
         return self._sessions[id]
 
     async def locate(self, input: Input) -> Position:
         id, session = input["session_id"], self.of(input)
         session.agents.add(input.get("agent_id"))
         position = await self._guard.locate(
-            input, id, ASYNC, anonymous=id not in self._named, turn=agent_of(input)
+            input, id, ASYNC, anonymous=id not in self._named, kind=self._kind, turn=agent_of(input)
         )
         while session.undeclared:
             source, texts = first = session.undeclared[0]
@@ -60,6 +71,10 @@ class Sessions:
                 await self._guard.declare_untrusted(position, source, texts, ASYNC)
             session.undeclared = [each for each in session.undeclared if each is not first]
         return position
+
+    def step(self, input: Input) -> str:
+        """For `Origin.step`."""
+        return self.of(input).steps.setdefault(input.get("agent_id"), new_run_id())
 
     async def declare(self, input: Input, source: str, texts: list[str]) -> None:
         self.of(input).undeclared.append((source, texts))

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from wal_gateway.errors import GatewayError
-from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult
+from wal_gateway.errors import AlreadyDone, GatewayError
+from wal_gateway.gateway.admitted import NOT_RUN, ErrorResult, Replayed
 from wal_gateway.gateway.failures import NoEffect
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.integrations.model_messages import for_model, text_of
@@ -22,7 +22,7 @@ READS = frozenset({
 })
 # fmt: on
 _SHELLS = ("Bash", "PowerShell")
-_EDITORS = {
+EDITORS = {
     "Edit": ("file_path", "old_string", "new_string"),
     "NotebookEdit": ("notebook_path", "cell_id", "new_source", "edit_mode"),
     "Write": ("file_path", "content"),
@@ -30,7 +30,7 @@ _EDITORS = {
 # Their text is the operation, so a call with other text is no rewording.
 COMPARED: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((*_SHELLS, "Monitor"), ("command",)),
-    **_EDITORS,
+    **EDITORS,
     "Skill": ("skill", "args"),
 }
 
@@ -44,6 +44,7 @@ _FILE_UNTOUCHED = re.compile(
 _CUT_SHORT = re.compile(r"(?i)abort|cancel|interrupt|timed out|doesn't want to")
 
 UNREPORTED = Completion(error=TimeoutError("No report came."))
+IN_BACKGROUND = Completion("It was started in the background, and gave no exit status.")
 
 
 def is_built_in(name: str) -> bool:
@@ -67,8 +68,10 @@ def completion_of(report: Input) -> Completion:
     error = report["error"]
     if name in _SHELLS:
         exited = _EXIT.match(error)
-        return _exit(int(exited[1]), error) if exited else Completion(error=TimeoutError(error))
-    if name in _EDITORS and _FILE_UNTOUCHED.match(error):
+        return (
+            exit_status(int(exited[1]), error) if exited else Completion(error=TimeoutError(error))
+        )
+    if name in EDITORS and _FILE_UNTOUCHED.match(error):
         return Completion(error=NoEffect(error))
     return Completion(error=ErrorResult(error))
 
@@ -95,7 +98,7 @@ def background_task(report: Input) -> str | None:
 def completion_if_stopped(report: Input) -> Completion:
     """To stop a server that one has started in the background leaves nothing in doubt."""
     if report["tool_input"].get("run_in_background"):
-        return Completion("It was started in the background, and gave no exit status.")
+        return IN_BACKGROUND
     return UNREPORTED
 
 
@@ -104,11 +107,11 @@ def completion_of_task(notice: Input) -> Completion | None:
     summary = notice.get("summary") or ""
     exited = re.search(r"exit code (\d+)\)?$", summary)
     if exited and notice.get("status") in ("completed", "failed"):
-        return _exit(int(exited[1]), summary)
+        return exit_status(int(exited[1]), summary)
     return None
 
 
-def _exit(status: int, text: str) -> Completion:
+def exit_status(status: int, text: str) -> Completion:
     """An exit status is the command's result."""
     return Completion(error=TimeoutError(text)) if status in _STOPPED_MIDWAY else Completion(text)
 
@@ -118,6 +121,12 @@ def interpret(completion: Completion) -> Completion:
     if isinstance(result, dict) and (result.get("is_error") or result.get("isError")):
         return Completion(error=ErrorResult(text_of(result) or "The tool reported an error."))
     return completion
+
+
+def already_made(tool: str, replayed: Replayed) -> AlreadyDone:
+    """A hook has no way to give a result."""
+    text = f"This call to {tool} has already been made, so it was not made again."
+    return AlreadyDone(text, result=replayed.recorded)
 
 
 def refusal_text(error: GatewayError) -> str:
