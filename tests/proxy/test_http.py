@@ -21,7 +21,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Mcp-Session-Id", "s1")
-        self.send_header("Location", "/elsewhere")
+        self.send_header("Location", self.server.location)
         self.end_headers()
         self.wfile.write(body.encode())
 
@@ -32,7 +32,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         listing = {"tools": [{"name": "charge"}], "protocolVersion": "2025-11-25"}
         result = DONE if message["method"] == "tools/call" else listing
         self.server.answer = answer = json.dumps({"id": message.get("id"), "result": result})
-        if "status" in script:
+        if self.server.lost and self.headers["Mcp-Session-Id"]:
+            self.respond(*self.server.lost.pop())
+        elif "status" in script:
             self.respond(script["status"], script.get("body", ""))
         elif "events" in script:
             halves = answer.partition(" ")
@@ -59,7 +61,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.lost = []
         server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/mcp"
+        # The same server, under a name that makes it another origin.
+        server.location = f"http://localhost:{server.server_port}/mcp"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -87,7 +92,7 @@ ENDINGS = {
     "a stream that cannot be resumed": ({"events": "id: e2\nretry: 1\n\n"}, "unknown"),
     "a bad request": ({"status": 400, "body": RPC_ERROR}, "failed"),
     "no credentials": ({"status": 401}, "failed"),
-    "a redirect": ({"status": 307}, "failed"),
+    "a redirect to another origin": ({"status": 307}, "failed"),
     "CRLF and a comment": ({"events": ": hi\r\n\r\ndata:{0}\r\ndata: {1}\r\n\r\n"}, "succeeded"),
     "CR and a BOM": ({"events": "\ufeffdata: {0}{1}\r\r"}, "succeeded"),
     "a stream that is resumed": ({"events": "id: e1\nretry: 1\ndata:\n\n"}, "succeeded"),
@@ -135,10 +140,52 @@ def test_a_session_has_its_headers_its_own_stream_and_an_end(place, server, monk
     assert sent == {("Bearer t0ken", "s1", "2025-11-25")}
 
 
-def test_the_proxy_ends_with_the_servers_session(place, server):
+def test_a_lost_session_is_replaced_and_a_call_is_not_sent_again(place, server):
     proxy = place.start(server=["--url", server.url])
-    proxy.request("initialize")
-    proxy.read()
-    assert "ended the session" in proxy.call("charge", script={"status": 404})["content"][0]["text"]
-    assert proxy.process.wait(30) == 2
+
+    def answer(id):
+        while (reply := proxy.read()).get("id") != id:
+            pass
+        return reply["result"]
+
+    def posted():
+        methods = [method for method, _ in server.seen if method not in ("GET", "tools/list")]
+        server.seen.clear()
+        return methods
+
+    answer(proxy.request("initialize"))
+    for method, uri in (("subscribe", "a"), ("subscribe", "b"), ("unsubscribe", "a")):
+        answer(proxy.request(f"resources/{method}", {"uri": uri}))
+    posted()
+    renewal = ["initialize", "notifications/initialized", "resources/subscribe"]
+    assert (
+        "Make the call again" in proxy.call("charge", script={"status": 404})["content"][0]["text"]
+    )
+    assert posted() == ["tools/call", *renewal]
     assert [action.state for action in place.actions()] == ["not_started"]
+    assert proxy.call("charge") == DONE
+
+    posted()
+    server.lost.append((400, "Bad Request: No valid session ID provided"))
+    answer(proxy.request("ping"))
+    assert posted() == ["ping", *renewal, "ping"]
+
+
+def test_redirects_have_a_limit_and_a_302_leaves_a_call_unknown(
+    shared_place, server, proxy, monkeypatch
+):
+    monkeypatch.setattr(server, "location", "/again")
+    server.seen.clear()
+    proxy.request("ping", script={"status": 308})
+    assert "Only 5 redirects" in proxy.read()["error"]["message"]
+    assert proxy.refusal("charge", {"case": "302"}, {"status": 302}) == "OutcomeUnknown"
+    methods = [method for method, _ in server.seen]
+    assert (methods.count("ping"), methods.count("tools/call")) == (6, 1)
+
+
+def test_http_proxy_gets_the_whole_address_and_its_password(place, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"ann:pw@127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("no_proxy", "")
+    assert place.start(server=["--url", "http://shop.test/mcp"]).call("charge") == DONE
+    headers = server.seen[-1][1]
+    assert (headers["Host"], headers["Proxy-Authorization"]) == ("shop.test", "Basic YW5uOnB3")

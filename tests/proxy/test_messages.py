@@ -56,6 +56,8 @@ REFUSED = {
     "a list as the id": (call(id=b'"id":[7],'), None, INVALID),
     "a result too": (call(id=b'"id":7,"result":{},'), 7, INVALID),
     "a batch in a batch": (b"[[%s]]" % call(), None, INVALID),
+    "Resources/Read": (call(method=b'"method":"Resources/Read"'), 7, INVALID),
+    "a read with no id": (b'{"method":"resources/read","params":{}}', None, INVALID),
     "an empty batch": (b"[]", None, INVALID),
     "a string": (json.dumps(call().decode()).encode(), None, INVALID),
     "deep": (call(b'{"paths":%s}' % (b"[" * 101 + b"]" * 101)), 7, INVALID),
@@ -102,7 +104,11 @@ AMBIGUOUS = {
     "a long fraction": (b'{"paths":[100.000000000000000001]}', "more digits"),
     "an underflow": (b'{"amount":1e-999}', "more digits"),
     "half a pair": (b'{"path":"a\\ud800"}', "surrogate"),
-    "a list in a string": (b'{"paths":"[\\"/etc\\"]"}', "JSON inside a string"),
+    "half a list in a string": (b'{"paths":"[1,"}', "JSON inside a string"),
+    "a list in a string for a number": (b'{"amount":"[1]"}', "JSON inside a string"),
+    "a key twice in a string": (rb'{"options":"{\"a\":1,\"a\":2}"}', "JSON inside a string"),
+    "another case in a string": (rb'{"options":"{\"dryRun\":true}"}', "taken for 'dry_run'"),
+    "a deep list in a string": (b'{"paths":"%s"}' % (b"[" * 200 + b"]" * 200), "levels deep"),
 }
 
 

@@ -10,7 +10,7 @@ from sites import Site
 
 AGENT = """settings enter leave add_context admit finish withdraw renew close add_events events_of
     preview settle verdict mark_reported survey aftermath action action_ids whoami
-    take owe attempted unsettled"""
+    take owe attempted unsettled review_tools"""
 OBSERVER = """whoami metrics activity newest_event list_observability_events policy_audit
     console_inbox console_inbox_section console_events console_health verifier_key last_checkpoint
     count_halts /metrics /v1/events/stream"""
@@ -170,6 +170,7 @@ def test_the_token_of_another_run_neither_reads_nor_writes_this_one(world, role)
         ("enter", {**by, "run_id": "new", "parent_entry": entry, "parent_step": "bobs"}),
         ("enter", {**by, "run_id": "new", "parent_entry": entry, "principal": "bob"}),
         ("add_context", {"entry": world.entry, "context_id": "c", "sha256": "0" * 64}),
+        ("review_tools", {"entry": world.entry, "tools": []}),
         ("preview", {"entry": world.entry, "tool": "pay", "calls": []}),
         ("admit", {**by, **call, "entry": world.entry}),
         ("admit", {**by, **call, "entry": entry, "rerun": [world.entry, 0]}),

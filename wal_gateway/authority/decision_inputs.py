@@ -39,6 +39,7 @@ def inputs_of(
         "paths": call.paths,
         "outer_principals": call.outer_principals,
         "scopes": call.scopes,
+        "tool_changed": call.tool_changed,
         "further_attempt": not charge,
         "facts": call.facts and to_stored(call.facts),
     }
@@ -73,6 +74,7 @@ def recall(view: View, record: Record) -> Recalled | None:
         tuple(map(tuple, inputs.get("scopes", ()))),
         inputs.get("root"),
         facts=from_stored(inputs.get("facts", {})),
+        tool_changed=inputs.get("tool_changed", False),
     )
     charge = not inputs.get("further_attempt")
     return Recalled(call, read, charge, inputs.get("base_dir"))

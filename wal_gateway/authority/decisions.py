@@ -157,6 +157,7 @@ class Starter:
         call = PolicyInput(request.tool, self.call.plain_args, action.principal)
         call.effect, call.target = request.abilities.effect, action.target
         call.schemas, call.paths = request.schemas, self.call.paths
+        call.tool_changed = request.origin.tool_changed
         _place(call, run, scopes, request.root)
         lead, search = transaction.now - transaction.wall, self.context.searches
         history = LogHistory(transaction.index, transaction, run, transaction.wall, lead, search)

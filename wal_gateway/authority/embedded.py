@@ -125,6 +125,24 @@ class Authority:
 
         return await io_mode.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
+    async def review_tools(self, request: m.ReviewTools, io_mode: IOMode) -> m.ReviewedTools:
+        """It commits only if a definition is news to the log."""
+        from wal_gateway.authority import definitions
+
+        policy, access = self.in_force.policy if self._enforcing else None, self._access
+
+        def look() -> m.ReviewedTools | None:
+            with self._read() as view:
+                if definitions.news(view, request, access):
+                    return None
+                return definitions.review(view, policy, request, access)
+
+        def record(transaction: Transaction) -> m.ReviewedTools:
+            definitions.record(transaction, request, access)
+            return definitions.review(transaction, policy, request, access)
+
+        return await io_mode.offload(look) or await self._transact(record, io_mode)
+
     async def report(self, report: m.Report, io_mode: IOMode) -> None:
         is_trusted = self._remote_caller is None or self._remote_caller.is_trusted
         await self._transact(reports.recorder(report, self.store.keys(), is_trusted), io_mode)

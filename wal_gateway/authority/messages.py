@@ -129,6 +129,8 @@ class Origin:
     is_shared: bool = False
     # In such a run: it has a person of its own to ask, and does not wait with another's request.
     asks_alone: bool = False
+    # Its server gives the tool a definition that nobody has accepted.
+    tool_changed: bool = False
 
 
 @attrs.frozen
@@ -232,6 +234,30 @@ class Preview:
     # As `Admit.paths`, for all of the calls.
     paths: dict[str, dict[str, list[str]]] = attrs.field(factory=dict)
     root: str | None = None
+
+
+@attrs.frozen
+class ListedTool:
+    name: str
+    # Of the definition, in hex.
+    sha256: str
+    # As JSON. Without it, nothing is recorded of the tool.
+    definition: str | None = None
+
+
+@attrs.define
+class ReviewTools:
+    """Tools as their server lists them. `entry` names the run that would call them."""
+
+    entry: int
+    tools: list[ListedTool]
+
+
+@attrs.define
+class ReviewedTools:
+    # Those with a definition that nobody has accepted, and those of which no call could run.
+    changed: list[str]
+    hidden: list[str]
 
 
 @attrs.define

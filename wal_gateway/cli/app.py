@@ -81,6 +81,7 @@ _add("events", "events:tail", "metrics", "replay", "tree", "trace", "pseudonym")
 _add_hook()
 # The server's own options are never taken for ours, with or without the `--`.
 _add("proxy", context_settings={"allow_interspersed_args": False})
+_add("tool_changes")
 _add("serve", "token", "token:revoke", "verify", "export", "checkpoint", "prove")
 _add("keys:public", "keys:rotate", name="keys", help="Print the verifier key, or rotate keys.")
 _add("erase", "archive", "hold", "backup", "claim", "reindex", "create", "migrate", "copy")

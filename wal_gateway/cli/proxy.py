@@ -9,6 +9,7 @@ import attrs
 import typer
 
 from wal_gateway.cli import options as o
+from wal_gateway.cli.serve import Mode
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import GatewayError
 
@@ -38,6 +39,9 @@ def proxy(
     recover_every: Annotated[
         str, o.option("TIME", "How often to settle unknown actions, or `never`.")
     ] = "30s",
+    mode: Annotated[
+        Mode | None, o.option("MODE", "`observe` records decisions and enforces none.", "--mode")
+    ] = None,
     attributes: o.Attributes = None,
     log: o.Log = None,
     policies: o.Policies = None,
@@ -63,7 +67,7 @@ def proxy(
 
     from wal_gateway.proxy.main import serve
 
-    gateway = _gateway(log, policies, keys)
+    gateway = _gateway(log, policies, keys, mode)
     # The tools do not work where the proxy does.
     adapter = Adapter(gateway)
     adapter.reconfigure(
@@ -74,15 +78,17 @@ def proxy(
     )
 
 
-def _gateway(log: str | None, policies: str | None, keys: str | None) -> "Gateway":
+def _gateway(
+    log: str | None, policies: str | None, keys: str | None, mode: Mode | None
+) -> "Gateway":
     from wal_gateway.gateway.gateway import Gateway
 
     if (service := service_at(log)) is None:
-        return Gateway(log, policies, keys)
-    if policies or keys:
+        return Gateway(log, policies, keys, mode="observe" if mode is Mode.observe else "enforce")
+    if policies or keys or mode:
         raise GatewayError(
-            f"{service} is a log service, which has its own policy and keys. "
-            "Leave out --policies and --keys."
+            f"{service} is a log service, which has its own policy, keys and mode. "
+            "Leave out --policies, --keys and --mode."
         )
     return Gateway.connect(service.urls)
 

@@ -65,6 +65,12 @@ def _print_status(found: "LogStatus") -> None:
             f"{listed(rules, 'and')}. Run `wal-gateway notify` or `serve` with --link-url.",
             colour="red",
         )
+    if tools := found.changed_tools:
+        say(
+            f"An MCP server has changed {listed(tools, 'and')}. `wal-gateway tool-changes` shows "
+            "how.",
+            colour="yellow",
+        )
     for actions, heading in (
         (found.running, "Running:"),
         (found.paused, "Paused, until its framework makes the call again:"),

@@ -90,6 +90,10 @@ class RemoteAuthority:
             answer = await self._ask("preview", body, io_mode)
         return list(answer.get("verdicts", ["deny"] * len(request.calls)))
 
+    async def review_tools(self, request: m.ReviewTools, io_mode: IOMode) -> m.ReviewedTools:
+        answer = await self._ask("review_tools", wire.to_json(request), io_mode)
+        return wire.read(answer, m.ReviewedTools)
+
     async def report(self, report: m.Report, io_mode: IOMode) -> None:
         if isinstance(report, m.Withdraw | m.Leave) and report.request in self._orphans:
             # Or it could overtake the very request that it takes back.

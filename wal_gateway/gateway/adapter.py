@@ -14,7 +14,16 @@ import attrs
 
 from wal_gateway.authority.actions import Aftermath, Summary
 from wal_gateway.authority.embedded import Authority
-from wal_gateway.authority.messages import Admission, Answer, Finish, Origin, Preview, Previewed
+from wal_gateway.authority.messages import (
+    Admission,
+    Answer,
+    Finish,
+    Origin,
+    Preview,
+    Previewed,
+    ReviewedTools,
+    ReviewTools,
+)
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, read_tools, threads
@@ -164,6 +173,12 @@ class Adapter:
         for number, text in enumerate(texts, 1):
             await self._declare(position, f"{source}-{number}", text, source, False, io_mode)
 
+    async def declare_read(
+        self, position: Position, id: str, content: str | bytes, source: str, io_mode: IOMode
+    ) -> None:
+        """As `declare_untrusted`, for something that has a name. Each read is recorded."""
+        await position.run._add_context(id, content, source, False, io_mode)
+
     async def _declare(
         self, position: Position, id: str, content: str, source: str, trusted: bool, io_mode: IOMode
     ) -> None:
@@ -251,6 +266,9 @@ class Adapter:
         """What rules would say of each call. Nothing is permitted or recorded."""
         request = Preview(await self.enter(position, io_mode), tool, calls, paths)
         return await (await self._session(io_mode)).authority.preview(request, io_mode)
+
+    async def review_tools(self, request: ReviewTools, io_mode: IOMode) -> ReviewedTools:
+        return await (await self._session(io_mode)).authority.review_tools(request, io_mode)
 
     async def answer(
         self,

@@ -38,6 +38,7 @@ _CODES = frozenset(
 _SEVERITIES = {
     **dict.fromkeys(("denied", "rejected", "failed", "died", "vanished", "lost"), "warning"),
     **dict.fromkeys(("cut_off", "key_conflict", "settling", "placed", "halted"), "warning"),
+    "changed": "warning",
     **dict.fromkeys(("unknown", "quarantined", "stale", "hook_failed"), "error"),
 }
 # By a kind, or else by its prefix: family, component, origin, and what the event leaves out.
@@ -52,6 +53,7 @@ _HEADS: dict[str, tuple[str, str, str, tuple[str, ...]]] = {
     "recovery": ("recovery", "recovery", "gateway", ()),
     "operator": ("operator_remark", "control", "operator", ("operator_text",)),
     "halt": ("halt", "control", "operator", ("operator_text",)),
+    "definition": ("tool_definition", "tool", "gateway", ()),
     "run": ("run", "run", "host", ()),
     "context": ("context", "run", "host", ("context_content",)),
     "policy": ("policy_change", "policy", "gateway", ()),
@@ -167,6 +169,8 @@ class Translator:
             case "context.added":
                 context = pseudonym("context", fields["context_id"])
                 return "added", None, {"context": context, "trusted": bool(fields["trusted"])}
+            case "definition.accepted" | "definition.changed" | "definition.settled":
+                return kind.partition(".")[2], None, {"tool": self._name("tool", fields["tool"])}
             case "credential.resolved":
                 identity = pseudonym("credential", fields["credential"])
                 return "resolved", None, {"credential": identity, "scopes": len(fields["scope"])}

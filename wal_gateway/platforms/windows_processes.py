@@ -14,7 +14,7 @@ from typing import Any
 
 assert sys.platform == "win32"
 
-from wal_gateway.platforms import win32
+from wal_gateway.platforms import win32, windows_commands
 
 # What a POSIX shell reports for SIGKILL. The usual 1 could not be told from an exception.
 KILLED: int = 137
@@ -72,7 +72,7 @@ class ProcessTree:
         # Suspended, so that it starts nothing before it is in the job.
         flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
         self.process: subprocess.Popen[Any] = subprocess.Popen(
-            command, **options, creationflags=flags
+            **windows_commands.prepared(command, options), creationflags=flags
         )
         try:
             with _opened(self.process.pid) as handle:

@@ -269,6 +269,7 @@ def _settings(entry: Entry) -> ToolSettings:
         secret=entry.texts("secret"),
         show=entry.texts("show"),
         errors=entry.get("errors", "failed"),
+        exact_integers="integers" in entry,
     )
 
 

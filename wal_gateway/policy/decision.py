@@ -45,6 +45,14 @@ class RuleSet:
         decision.errors, decision.read = errors, reads.read
         return decision
 
+    def could_run(self, principal: str, is_changed: bool) -> bool:
+        def binding(*rules: Rule) -> list[Rule]:
+            return [r for r in rules if not r.principals or r.principals.match(principal)]
+
+        if any(rule.matches_every_call(is_changed) for rule in binding(*self.denies)):
+            return False
+        return self.default == "ask" or bool(binding(*self.asks, *self.allows))
+
     def _by_rules(self, call: PolicyInput, reads: HistoryReads, errors: dict[str, str]) -> Decision:
         unreadable: list[_Hit] = []
         if self.denies and (hits := _hits(self.denies, call, reads, errors, unreadable)):

@@ -166,6 +166,11 @@ class Policy:
         reads = HistoryReads(history, self.result_fields)
         return any(rule.test(call, reads).status == "matched" for rule in allows)
 
+    def could_run(self, tool: str, principals: Collection[str], is_changed: bool) -> bool:
+        """False only if every call is denied, whatever its arguments and its run's history."""
+        rule_set = self._for_tool(tool).rule_set
+        return all(rule_set.could_run(principal, is_changed) for principal in principals)
+
     def explain(self, call: PolicyInput, history: History, *, charge: bool = True) -> Explanation:
         rule_set, reads = (
             self._for_tool(call.tool).rule_set,

@@ -188,6 +188,9 @@ _TOOL = Struct(
             choice("failed", "unknown", "no_effect"),
             "`unknown`: any error may hide an effect. `no_effect`: an error means there was none.",
         ),
+        "integers": Key(
+            choice("exact"), "`exact`: its MCP server keeps every digit of a long integer."
+        ),
         "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
         "reconcile": Key(_RECONCILE, "A read tool and a condition that tell whether it happened."),
         "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
@@ -274,6 +277,7 @@ _TEST = Struct(
         "now": Key(shapes.MOMENT, "The time of the call. The default is the present."),
         "after": Key(ListOf(_EARLIER_CALL), "Calls that ran before."),
         "attributes": Key(Data(), "The run's attributes."),
+        "tool_changed": Key(choice(True, False), "Its server has changed the tool's definition."),
     },
     synonyms={"id": "name", "arguments": "args", "decision": "expect"},
 )

@@ -76,6 +76,8 @@ class ToolSettings:
     # The arguments whose values a notice may have.
     show: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     reconcile: Reconcile | None = attrs.field(default=None, kw_only=True)
+    # Its server reads integers of any length without rounding them.
+    exact_integers: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
@@ -115,6 +117,8 @@ class PolicyInput:
     root: str | None = None
     # What has been looked up of the tool's `facts:`.
     facts: Mapping[str, Fact] = attrs.field(factory=dict)
+    # Its server gives the tool a definition that nobody has accepted.
+    tool_changed: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen

@@ -104,6 +104,13 @@ class Rule:
     # As it was written, with positions.
     entry: "Entry"
 
+    def matches_every_call(self, is_changed: bool) -> bool:
+        """Of its tools and principals. `is_changed` is what `tool_changed` would be."""
+        if self.targets or self.arguments:
+            return False
+        when = (self.entry.text("when") or "").strip()
+        return self.when is None or (is_changed and when == "tool_changed")
+
     def test(self, call: PolicyInput, reads: HistoryReads) -> RuleResult:
         """A part that surely fails settles it, even if another cannot be evaluated."""
         if self.principals and not self.principals.match(call.principal):

@@ -92,6 +92,7 @@ class Tools:
             tuple(sorted(former for former, name in self.renamed.items() if name == tool)),
             self.renamed.get(tool),
             reconcile=self._reconciled.of(tool),
+            exact_integers=any(entry.exact_integers for entry in entries),
             show=tuple(sorted({name for entry in entries for name in entry.show})),
         )
 

@@ -91,7 +91,7 @@ class _Test:
         return notes
 
     def _call(self, entry: Entry) -> PolicyInput:
-        return make_call(
+        call = make_call(
             self.policy,
             entry["tool"].text,
             entry.get("args", {}),
@@ -101,6 +101,7 @@ class _Test:
             schemas=self.tools.get(entry["tool"].text),
             facts=entry.get("facts"),
         )
+        return attrs.evolve(call, tool_changed=entry.get("tool_changed", False))
 
     def _failure(self, explanation: Explanation) -> str | None:
         decision = explanation.decision

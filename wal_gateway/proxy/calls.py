@@ -17,6 +17,7 @@ from wal_gateway.io_mode import SYNC, run_sync
 from wal_gateway.proxy import ambiguity, jsonrpc, results
 from wal_gateway.proxy.approvals import Approvals
 from wal_gateway.proxy.catalog import Catalog
+from wal_gateway.proxy.definitions import Definitions
 from wal_gateway.proxy.jsonrpc import Json, Message
 from wal_gateway.proxy.lookups import ToolLookups
 from wal_gateway.proxy.peers import NotSent, Peer, ProxiedCall, Unanswered, readdressed
@@ -38,6 +39,7 @@ class Calls:
     approvals: Approvals
     tasks: Tasks
     reads: Reads
+    definitions: Definitions
 
     def answer(self, proxied: ProxiedCall) -> bytes:
         """The line that the client is to get."""
@@ -57,16 +59,25 @@ class Calls:
     def _request(self, proxied: ProxiedCall) -> ToolCall:
         listed = self.catalog.find(proxied)
         name, arguments = f"{self.name}.{proxied.params['name']}", proxied.params.get("arguments")
-        if problem := ambiguity.in_arguments(arguments or {}, listed.types):
-            raise BadArguments(f"{name} did not run: {problem}")
+        is_changed = self.definitions.is_changed(proxied.params["name"], listed.definition)
+
+        def is_exact() -> bool:
+            return run_sync(self.guard.settings(name, SYNC)).exact_integers
+
+        try:
+            arguments = arguments and ambiguity.unambiguous(arguments, listed.types, is_exact)
+        except ambiguity.Ambiguous as problem:
+            raise BadArguments(f"{name} did not run: {problem}") from None
         call_id = jsonrpc.dig(proxied.params, "_meta", ambiguity.CALL_ID)
         # A server may take its folders from the client's roots, whatever it was started with.
         start = self.root if self.approvals.offered(proxied, "roots") is None else None
-        origin = Origin(read_only=listed.read_only)
+        origin = Origin(read_only=listed.read_only, tool_changed=is_changed)
         return ToolCall(name, arguments, listed.schema, call_id, start, origin=origin)
 
     async def _perform(self, proxied: ProxiedCall, position: Position, request: ToolCall) -> bytes:
-        lookups = ToolLookups(self.guard, position.run.id, self.name, self.reads, self.catalog)
+        lookups = ToolLookups(
+            self.guard, position.run.id, self.name, self.reads, self.catalog, self.definitions
+        )
         with looking_up_with(functools.partial(lookups.look_up, proxied)):
             admitted = await self.guard.admit(position, request, SYNC)
         if isinstance(admitted, Replayed):
@@ -93,7 +104,8 @@ class Calls:
         """Written afresh from the values that were decided, never from the client's bytes."""
         running = current_call()
         meta = {**(proxied.params.get("_meta") or {}), IDEMPOTENCY_KEY: running.idempotency_key}
-        forwarded = {**proxied.request, "params": {**proxied.params, "_meta": meta}}
+        decided = {"arguments": request.args} if request.args else {}
+        forwarded = {**proxied.request, "params": {**proxied.params, **decided, "_meta": meta}}
         schema: Any = request.schema
         try:
             return self.server.ask(proxied, forwarded, until, schema)

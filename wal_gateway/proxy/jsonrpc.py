@@ -18,7 +18,10 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
-CALL = "tools/call"
+CALL, LIST_TOOLS = "tools/call", "tools/list"
+READ_RESOURCE, GET_PROMPT = "resources/read", "prompts/get"
+# The requests whose answers the log must have before the client does.
+RECORDED = (CALL, LIST_TOOLS, READ_RESOURCE, GET_PROMPT)
 CANCELLED = "notifications/cancelled"
 # In 2026-07-28 there is no handshake, and each request has these keys in its `_meta`.
 PROTOCOL_META = "io.modelcontextprotocol/"
@@ -143,6 +146,11 @@ def parse(line: bytes) -> Message:
     return message
 
 
+def parse_text(text: str) -> Any:
+    """JSON that is inside a string, read as strictly as a message is."""
+    return _Reader().read(text.encode(errors="surrogatepass"))
+
+
 def _unsplittable(line: bytes) -> bytes:
     """The same JSON, with nothing in it that any reader takes for the end of a line."""
     if not line.isascii():
@@ -164,10 +172,10 @@ def _problem(message: Message) -> str | None:
         method = member.get("method", "")
         if not isinstance(method, str):
             return "its method must be a string."
-        if problem := misspelling([method], [CALL]):
+        if problem := misspelling([method], RECORDED):
             return problem
-        if method == CALL and member is not message.body:
-            return "a tools/call cannot be part of a batch. Send it alone."
+        if method in RECORDED and member is not message.body:
+            return f"a {method} cannot be part of a batch. Send it alone."
     return None
 
 

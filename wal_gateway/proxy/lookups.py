@@ -8,13 +8,14 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import facts, lookups
-from wal_gateway.authority.messages import Found, Lookup
+from wal_gateway.authority.messages import Found, Lookup, Origin
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.integrations.conversations import Conversations
 from wal_gateway.io_mode import SYNC
 from wal_gateway.proxy.catalog import Catalog
+from wal_gateway.proxy.definitions import Definitions
 from wal_gateway.proxy.peers import ProxiedCall
 from wal_gateway.proxy.reads import Reads
 from wal_gateway.records import values
@@ -31,6 +32,7 @@ class ToolLookups:
     name: str
     reads: Reads
     catalog: Catalog
+    definitions: Definitions
 
     async def look_up(self, proxied: ProxiedCall, lookup: Lookup) -> Found:
         server, _, tool = lookup.name.partition(".")
@@ -45,7 +47,8 @@ class ToolLookups:
             if len(names) != 1:
                 return Found(failure=f"needs a `with` that names the parameters of {lookup.name}")
             arguments = {names[0]: arguments[""]}
-        request = ToolCall(lookup.name, arguments, listed.schema, None, None)
+        origin = Origin(tool_changed=self.definitions.is_changed(tool, listed.definition))
+        request = ToolCall(lookup.name, arguments, listed.schema, None, None, origin=origin)
         try:
             result = await self._call(tool, request, lookup.timeout)
         except TimeoutError:

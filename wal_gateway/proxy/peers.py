@@ -40,6 +40,7 @@ class Receiver(Protocol):
     def from_server(self, line: bytes) -> None: ...
     def failed(self, id: Id, error: GatewayError) -> None: ...
     def server_ended(self) -> None: ...
+    def server_restarted(self) -> None: ...
 
 
 class Link(Protocol):
@@ -49,6 +50,9 @@ class Link(Protocol):
 
     def send(self, message: Message, schema: Json | None = None) -> None:
         """`schema` is the called tool's. A failure is told to the receiver."""
+
+    def is_connected(self) -> bool:
+        """False if the server could have restarted, unnoticed, since it last answered."""
 
     def stop(self, hurry: threading.Event) -> int:
         """Let go of the server, and give the proxy's exit status."""
@@ -60,7 +64,8 @@ class ProxiedCall:
     def __init__(self, request: Json) -> None:
         self.request = request
         self.id: Id = request["id"]
-        self.params: Json = request["params"]
+        self.params: Json = request.get("params") or {}
+        self.arrived = time.monotonic()
         self.cancelled = False
         # It was forwarded, and the server's answer never came.
         self.is_unanswered = False

@@ -7,12 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from wal_gateway.errors import GatewayError
 from wal_gateway.integrations.conversations import Conversations
+from wal_gateway.io_mode import run_sync
 from wal_gateway.proxy import ambiguity, jsonrpc
 from wal_gateway.proxy.approvals import Approvals, is_same_call
 from wal_gateway.proxy.calls import Calls
 from wal_gateway.proxy.catalog import Catalog
+from wal_gateway.proxy.contexts import Contexts
+from wal_gateway.proxy.definitions import Definitions
 from wal_gateway.proxy.jsonrpc import Id, Json, Message
 from wal_gateway.proxy.lines import Writer, read_lines
+from wal_gateway.proxy.listing import Listing
 from wal_gateway.proxy.peers import Link, Peer, ProxiedCall, Unanswered, readdressed, wait_until
 from wal_gateway.proxy.reads import Reads
 from wal_gateway.proxy.tasks import Tasks
@@ -23,6 +27,8 @@ _Work = Callable[[ProxiedCall], bytes]
 MAX_CALLS_IN_FLIGHT = 256
 # How long calls in flight have to finish once the client has closed its side.
 DRAIN_SECONDS = 5.0
+# Windows runs a signal's handler only between two waits.
+_SIGNAL_SECONDS = 0.25
 
 _log = logging.getLogger("wal_gateway")
 
@@ -32,6 +38,7 @@ class Relay:
         self,
         guard: Conversations,
         run_id: str,
+        entry: int,
         name: str,
         root: str | None,
         link: Link,
@@ -40,7 +47,10 @@ class Relay:
         self._link, self._output = link, output
         self._server = Peer(link.send)
         self._client = Peer(lambda message, _: self._to_client(message.line))
-        self._catalog = Catalog(self._server)
+        self._catalog = Catalog(self._server, link.is_connected)
+        definitions = Definitions(guard, entry, name)
+        self._listing = Listing(definitions, self._to_client)
+        self._contexts = Contexts(guard, run_id, name)
         self.reads = Reads(name, self._server, self._catalog)
         self._approvals = Approvals(guard, self._client)
         self._tasks = Tasks()
@@ -54,6 +64,7 @@ class Relay:
             self._approvals,
             self._tasks,
             self.reads,
+            definitions,
         )
         self._calls_in_flight: dict[Id, ProxiedCall] = {}
         # Twice the limit, as a worker is still writing its answer when its place is given up.
@@ -64,7 +75,10 @@ class Relay:
         """Relay until either side ends, and give the exit status."""
         self._link.start(self)
         threading.Thread(target=self._read, args=(input,), name="client", daemon=True).start()
-        self._stopping.wait()
+        self._listing.watcher.start()
+        while not self._stopping.wait(_SIGNAL_SECONDS):
+            pass
+        self._listing.watcher.stop(timeout=0)
         self._client.disconnect("The client has gone.")
         wait_until(lambda: not self._calls_in_flight, DRAIN_SECONDS, self._hurry)
         status = self._link.stop(self._hurry)
@@ -83,7 +97,7 @@ class Relay:
         if b"list_changed" in line:
             self._catalog.forget()
         if (own_id := self._server.mentioned_in(line)) is None or not self._settles(own_id, line):
-            self._to_client(line)
+            self._to_client(self._listing.from_server(line))
 
     def failed(self, id: Id, error: GatewayError) -> None:
         if not self._server.settle(id, error):
@@ -92,6 +106,10 @@ class Relay:
     def server_ended(self) -> None:
         self._server.disconnect("The server has ended.")
         self._stopping.set()
+
+    def server_restarted(self) -> None:
+        self._catalog.forget()
+        self._listing.announce()
 
     def _settles(self, own_id: str, line: bytes) -> bool:
         if (body := jsonrpc.load(line)) is None:
@@ -121,12 +139,15 @@ class Relay:
             self._stopping.set()
 
     def _route(self, message: Message) -> None:
-        if jsonrpc.dig(message.body, "method") == jsonrpc.CALL:
+        if (method := jsonrpc.dig(message.body, "method")) in jsonrpc.RECORDED:
             ambiguity.check_request(message.body)
+            if method == jsonrpc.LIST_TOOLS:
+                self._catalog.forget()  # a stateless server tells only subscribers of a change
             self.reads.notice(message.body)
-            self._intercept(ProxiedCall(message.body), self._calls.answer)
+            work = self._calls.answer if method == jsonrpc.CALL else self._observe
+            self._intercept(ProxiedCall(message.body), work)
         elif isinstance(message.body, dict) and self._tasks.is_asked_about(message.body):
-            self._intercept(ProxiedCall(message.body), self._follow_task)
+            self._intercept(ProxiedCall(message.body), self._observe)
         elif rest := [member for member in message.members if not self._keeps(member)]:
             self._link.send(message if len(rest) == len(message.members) else Message.of(rest))
             for member in rest:
@@ -137,10 +158,9 @@ class Relay:
         method = member.get("method")
         if method is None:
             return self._client.settle(member.get("id"), Message(member, b""))
+        self._listing.from_client(member)
         if method == "initialize":
             self._approvals.capabilities = jsonrpc.dig(member, "params", "capabilities")
-        elif method == "tools/list":
-            self._catalog.forget()  # a stateless server tells only subscribers of a change
         elif method == jsonrpc.CANCELLED:
             id = jsonrpc.dig(member, "params", "requestId")
             if proxied := jsonrpc.is_id(id) and self._calls_in_flight.get(id):
@@ -182,10 +202,17 @@ class Relay:
         if not (is_delivered or proxied.cancelled):
             self._stopping.set()
 
-    def _follow_task(self, proxied: ProxiedCall) -> bytes:
+    def _observe(self, proxied: ProxiedCall) -> bytes:
+        """Forward a request that no rule decides, and record what its answer says."""
+        method = proxied.request["method"]
         try:
             answer = self._server.ask(proxied, proxied.request)
+            if method == jsonrpc.LIST_TOOLS:
+                answer = self._listing.filtered(answer)
+            elif method in jsonrpc.RECORDED:
+                run_sync(self._contexts.record(proxied, answer.body.get("result")))
+            else:
+                self._tasks.observe(proxied.request, answer.body)
         except GatewayError as error:
             return jsonrpc.encode(jsonrpc.error(proxied.id, jsonrpc.INTERNAL_ERROR, str(error)))
-        self._tasks.observe(proxied.request, answer.body)
         return readdressed(answer, proxied.id)

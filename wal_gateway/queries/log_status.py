@@ -9,7 +9,7 @@ from wal_gateway.queries.catalog import query
 from wal_gateway.queries.consumers import ConsumerStatus, consumer_statuses
 from wal_gateway.queries.halts import Halt, halts_in
 from wal_gateway.queries.links import rules_without_sender
-from wal_gateway.records import kinds, states
+from wal_gateway.records import definition_kinds, kinds, states
 from wal_gateway.store import Store, View, clock
 
 _JUMP_NOTED_FOR = 7 * 86400 * 10**6
@@ -53,10 +53,14 @@ class LogStatus:
     consumers: list[ConsumerStatus]
     # The rules that have `links: true`, while no process sends links.
     unsent_links: list[str]
+    # The tools whose MCP servers give them definitions that nobody has accepted.
+    changed_tools: list[str]
 
     @property
     def needs_attention(self) -> bool:
         if self.unsent_links or any(consumer.needs_attention for consumer in self.consumers):
+            return True
+        if self.changed_tools:
             return True
         waiting = self.unknown or self.holding or self.awaiting_approval or self.unused_approvals
         return bool(waiting or self.stale_policy or self.signs_of_loss or self.halts)
@@ -101,6 +105,7 @@ def status(store: Store) -> LogStatus:
             halts=halts_in(view),
             consumers=consumer_statuses(store, view),
             unsent_links=rules_without_sender(view, statuses),
+            changed_tools=[*view.index.marks_with(definition_kinds.CHANGED)],
         )
 
 

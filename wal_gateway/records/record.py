@@ -10,6 +10,7 @@ import orjson
 
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.records import (  # noqa: F401 - they register kinds
+    definition_kinds,
     delivery_kinds,
     halt_kinds,
     retention_kinds,

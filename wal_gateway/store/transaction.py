@@ -119,6 +119,9 @@ class View:
     def derived_key(self, purpose: str) -> bytes:
         return self._keys().derive(purpose)
 
+    def digest(self, data: bytes) -> str:
+        return self._keys().digest(data)
+
     def payload_size(self, seq: int) -> int:
         """About as many bytes as `payload` would give, without decrypting them."""
         found = self._query("SELECT length(data) FROM payloads WHERE seq = ?", seq)

@@ -68,6 +68,7 @@ def environment() -> Any:
             "data": _Type.Map(_Type.STRING, _Type.DYN),
             "facts": _Type.Map(_Type.STRING, _Type.DYN),
             "target": _Type.DYN,
+            "tool_changed": _Type.BOOL,
             "now": _Type.TIMESTAMP,
             "run.depth": _Type.INT,
             "run.labels": _Type.List(_Type.STRING),

@@ -18,6 +18,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 CONTEXT: dict[str, Callable[[PolicyInput, HistoryReads], Any]] = {
     "tool": lambda call, _: call.tool,
+    "tool_changed": lambda call, _: call.tool_changed,
     "target": lambda call, _: call.target,
     "effect": lambda call, _: call.effect,
     "principal": lambda call, _: call.principal,

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
+from wal_gateway.authority.definitions import sha256_of
 from wal_gateway.client.wire import Forbidden, Outlived
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.names import MAX_TARGET_LENGTH, valid_name
@@ -143,6 +144,21 @@ async def preview(context: RequestContext, request: m.Preview) -> dict[str, list
         return {"needs_paths": paths.folders_of(context, request.tool, request.root)}
     authority = context.authority(lambda view: context.entry(view, request.entry))
     return {"verdicts": await authority.preview(request, context.io_mode)}
+
+
+@OPERATIONS.add(*CALLERS)
+async def review_tools(context: RequestContext, request: m.ReviewTools) -> m.ReviewedTools:
+    """Record the definitions of a server's tools. Which have changed, and which could never run?"""
+    _bound(request.tools)
+    for tool in request.tools:
+        valid_name(tool.name, "A tool's name")
+        text = tool.definition
+        if not re.fullmatch("[0-9a-f]{64}", tool.sha256) or (
+            text is not None and not (text.isascii() and sha256_of(text) == tool.sha256)
+        ):
+            raise BadArguments("A definition is JSON in ASCII, and sha256 is its digest in hex.")
+    authority = context.authority(lambda view: context.entry(view, request.entry))
+    return await authority.review_tools(request, context.io_mode)
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
