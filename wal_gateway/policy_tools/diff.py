@@ -11,6 +11,7 @@ from wal_gateway.authority.decision_inputs import Recalled, policy_of, recall
 from wal_gateway.authority.facts import still_meant
 from wal_gateway.authority.history import LogHistory, SearchIndexes
 from wal_gateway.errors import BadArguments
+from wal_gateway.platforms import IS_WINDOWS
 from wal_gateway.policy import Policy, RecordedHistory, compile_policy
 from wal_gateway.policy.history_reads import ATTRIBUTES_GONE, RESULT_GONE
 from wal_gateway.policy.model import Decision, PolicyInput, Source
@@ -294,7 +295,7 @@ class _Candidate:
             homes = call.paths.get(path.LOADED, {}).get("~") or call.paths.get("~", {}).get(
                 "resolved"
             )
-            disk = None if path_resolution.ON_WINDOWS else path_windows.Disk(*(homes or ())[:1])
+            disk = None if IS_WINDOWS else path_windows.Disk(*(homes or ())[:1])
             here = path_resolution.resolve_paths(given, folder, disk)
         else:
             here = path_resolution.resolve_paths(given, self.policy.base_dir)

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
+from wal_gateway.platforms import IS_WINDOWS
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers.base import BadPattern, Files
 from wal_gateway.policy.matchers.path_resolution import (
     MAX_ARGUMENT_CHARS,
-    ON_WINDOWS,
     URL,
     check_path,
 )
@@ -52,7 +52,7 @@ _NO_HOME = "the caller did not resolve the `~` of a pattern"
 _DRIVE = re.compile(r"[A-Za-z]:(/|$)")
 _MISTAKES = (
     (f"^(?:{URL.pattern})", "this is a URL; write a path, or use the `host` matcher"),
-    (r"\\", "write `/` between folders, and `[*]` for a literal `*`, with no backslash"),
+    (r"\\", "a pattern has no backslash; write `/` between folders, and `[*]` for a literal `*`"),
     (r"^!", "a leading `!` does not negate; put the pattern under `except`"),
     (r"^\^|\$$", "this looks like a regular expression; write a glob such as `**/*.env`"),
     (r"(^|/)\$[{A-Z]", "variables are not expanded; write the folder itself, or `~`"),
@@ -267,7 +267,7 @@ class PathKind:
         loose = {_fold(rest), _fold(rest).replace("[", "[[]")}
         globs = _Globs([_glob(rest)], [_glob(form) for form in loose])
         folders = _posix_folders(prefix, base_dir)
-        loaded = _loaded_on_windows(prefix, base_dir) if ON_WINDOWS and is_windows(base_dir) else {}
+        loaded = _loaded_on_windows(prefix, base_dir) if IS_WINDOWS and is_windows(base_dir) else {}
         here = globs.below(folders) if folders else None
         return PathPattern(prefix, globs, here, pattern, base_dir, loaded)
 
@@ -296,7 +296,7 @@ class PathKind:
 
 
 def _posix_folders(prefix: str, base_dir: str) -> set[str]:
-    if ON_WINDOWS:  # for a POSIX agent's log
+    if IS_WINDOWS:  # for a POSIX agent's log
         folder = None if prefix.startswith("~") else full_path(prefix, base_dir, windows=False)
         return {folder} if folder else set()
     start = "" if is_windows(base_dir) and not base_dir.startswith("/") else base_dir

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from wal_gateway.platforms import IS_WINDOWS
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers.base import texts_of
 from wal_gateway.policy.path_syntax import tidy
@@ -14,7 +15,6 @@ from wal_gateway.policy.path_syntax import tidy
 if TYPE_CHECKING:
     from wal_gateway.policy.matchers.path_windows import Disk
 
-ON_WINDOWS = os.name == "nt"
 MAX_ARGUMENT_CHARS = 2**20
 MAX_PATH_CHARS = 4096
 MAX_DEPTH = 256
@@ -34,7 +34,7 @@ def resolve_paths(
 
     With `windows`, the paths are those of that Windows machine, whatever this one is.
     """
-    if windows or ON_WINDOWS:
+    if windows or IS_WINDOWS:
         from wal_gateway.policy.matchers import path_windows
 
         windows = windows or path_windows.LocalDisk()

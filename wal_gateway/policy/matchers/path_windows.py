@@ -6,7 +6,13 @@ import re
 from collections.abc import Iterator
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.path_syntax import from_shell, full_path, windows_parts, windows_path
+from wal_gateway.policy.path_syntax import (
+    from_shell,
+    full_path,
+    recorded_form,
+    windows_parts,
+    windows_path,
+)
 
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)", re.IGNORECASE)
 _NEARLY_PARENT = re.compile(r"\.\.( [. ]*$| *:)")
@@ -84,7 +90,8 @@ def places(text: str, cwd: str, disk: Disk) -> dict[str, list[str]]:
         path = windows_path(top, names)
         # Deleting or renaming a link acts on the link itself.
         folder, _, name = path.removeprefix(top).rpartition("/")
-        typed |= {path, *(windows_path(f, [name]) for f in lookup.real(top, folder.split("/")))}
+        [real] = lookup.real(top, folder.split("/"))
+        typed |= {path, recorded_form(f"{real}/{name}")}
     if unexpanded := full_path(text, cwd, windows=True):
         typed.add(unexpanded)
     for guess in _guesses(text, resolved, disk):
@@ -114,7 +121,7 @@ class _Lookup:
         if _THIS_MACHINE.fullmatch(server) or server == self._disk.variable("COMPUTERNAME").lower():
             raise Unevaluable("the path reaches this machine through a share")
         own = (self._cwd, self._disk.variable("USERPROFILE"))
-        in_use = (_server(full_path(folder, "", windows=True) or "") for folder in own)
+        in_use = (_server(recorded_form(folder)) for folder in own)
         return self._disk if server in in_use else Disk()
 
     def real(self, top: str, names: list[str]) -> set[str]:
