@@ -203,3 +203,31 @@ def test_what_may_mean_months_is_refused(site):
     assert "--since takes" in cli("log", "--since", "1M", "--log", site.log, expect=2).stderr
     refused = cli("erase", "--older-than", "6m15d", "--log", site.log, expect=2)
     assert "minutes or months" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("part", "says"),
+    [
+        (r'args: {p: {path: ["C:\temp"]}}', "in double quotes, a backslash"),
+        (r'args: {p: {path: ["secrets\new"]}}', "in double quotes, a backslash"),
+        (r'args: {p: {text: ["D:\backup*"]}}', "in double quotes, a backslash"),
+        (r'targets: ["C:\temp"]', "in double quotes, a backslash"),
+        (r'args: {p: {path: ["C:\Users\ann"]}}', "Use single quotes"),
+        (r"args: {p: {path: ['C:\Users\ann']}}", "Write `/` between folders"),
+        (r"when: args.p == 'C:\temp'", "raw string"),
+        ("args: {p: {path: ['%APPDATA%/keys/**']}}", "not expanded"),
+    ],
+)
+def test_a_windows_path_that_would_make_a_deny_miss_is_an_error(part, says):
+    assert says in "\n".join(map(str, problems_of(f"rules: [{{id: a, deny: t, {part}}}]")))
+
+
+def test_backslashes_that_are_meant_load():
+    parts = r"""when: args.p == r'C:\temp', targets: ["C:\\temp", 'C:\new'], message: "A:\nno" """
+    assert policy_of(f"rules: [{{id: a, deny: t, {parts}}}]").contents.rules
+
+
+def test_a_policy_that_an_editor_saved_as_text_is_pointed_out(tmp_path):
+    (tmp_path / "policy.yaml.txt").write_text(STOP)
+    with pytest.raises(PolicyError, match=r"saved it as policy\.yaml\.txt"):
+        load_policy(tmp_path / "policy.yaml")

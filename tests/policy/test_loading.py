@@ -241,8 +241,8 @@ def test_a_config_map_is_read_once_and_follows_its_swap(tmp_path):
     [
         (lambda file: file.parent.rmdir(), "no policy at .* `wal-gateway init`"),
         (lambda file: None, "holds no .yaml or .yml file"),
-        (lambda file: file.write_text("version: 1", "utf-16"), "a.yaml:1: this is not UTF-8"),
-        (lambda file: file.write_bytes(b"#\n# caf\xe9"), "a.yaml:2: this is not UTF-8"),
+        (lambda file: file.write_text("version: 1", "utf-16"), "a.yaml:1: .* but UTF-16"),
+        (lambda file: file.write_bytes(b"#\n# caf\xe9"), "a.yaml:2: .* 0xE9 .* code page"),
         (lambda file: file.write_bytes(b"#" * (MAX_BYTES + 1)), "larger than 4 MiB"),
         (lambda file: file.symlink_to("gone"), "broken link"),
         (os.mkfifo, "not a regular file"),

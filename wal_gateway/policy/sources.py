@@ -1,5 +1,6 @@
 """Finding and reading rule files, and the data files that they name."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -53,7 +54,7 @@ def read_sources(path: Path) -> tuple[Source, ...]:
     """
     try:
         if not path.exists():
-            raise PolicyError(f"There is no policy at {_shown(path)}. {_REMEDY}")
+            raise PolicyError(f"There is no policy at {_shown(path)}. {_remedy_for_missing(path)}")
         if not path.is_dir():
             rules = _read_all({path.name: path})
             return _in_order(*rules, *_read_data(path.parent, data_files_of(rules)))
@@ -70,6 +71,14 @@ def read_sources(path: Path) -> tuple[Source, ...]:
         raise PolicyError(
             f"The policy cannot be read: {_shown(error.filename or path)}: {error.strerror}."
         ) from None
+
+
+def _remedy_for_missing(path: Path) -> str:
+    if path.name and (saved := path.with_name(f"{path.name}.txt")).is_file():
+        return (
+            f"An editor has saved it as {_shown(saved.name)}, so remove the `.txt` from that name."
+        )
+    return _REMEDY
 
 
 def data_files_of(sources: Iterable[Source]) -> set[str]:
@@ -207,12 +216,19 @@ def _read_all(files: dict[str, Path]) -> tuple[Source, ...]:
 
 
 def _decoded(file: Path, content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise PolicyError(
+            f"{_shown(file)}:1: this is not UTF-8 text but UTF-16, which Windows PowerShell's `>` "
+            'and the choice "Unicode" in editors give. Save the file as UTF-8.'
+        )
     try:
         return content.decode("utf-8")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise PolicyError(
-            f"{_shown(file)}:{line}: this is not UTF-8 text. Save the file as UTF-8."
+            f"{_shown(file)}:{line}: this is not UTF-8 text. The byte "
+            f"0x{content[error.start]:02X} may be a letter in a Windows code page, which editors "
+            'call "ANSI". Save the file as UTF-8.'
         ) from None
 
 

@@ -15,6 +15,10 @@ _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 # In a list, `[100,200]` may well be two numbers. Nobody writes the second as `000`.
 _SPLIT = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?!\d)")
 _FALSE_SPACE = re.compile("[\xa0\u2007\u200b\u202f\u2060\ufeff]")
+# What is left of `C:\temp` once its backslash has been read as an escape.
+_ESCAPED_DRIVE = re.compile(r"[A-Za-z]:[\x00-\x1f\x85\xa0\u2028\u2029][a-z0-9_]")
+_DRIVE_IN_STRING = re.compile(r""".[A-Za-z]:\\[abfnrtv]""")
+_WINDOWS_VARIABLE = re.compile(r"(%[A-Za-z_]\w+%|\$env:\w+)(/|$)")
 _PLAIN_DIGITS = "Write plain digits, such as `1000` or `1000.5`, or quote the value if it is text."
 
 
@@ -23,6 +27,8 @@ def report(node: Node, problems: Problems, keys: tuple[str, ...] = ()) -> None:
     is_data = keys[:1] == ("data",) or (keys[:1] == ("tests",) and "args" in keys)
     if isinstance(node, Scalar) and keys[:1] in (("rules",), ("limits",)):
         _report_look_alikes(node, keys, problems)
+    if isinstance(node, Scalar) and keys:
+        _report_windows_paths(node, keys, problems)
     if isinstance(node, Pairs):
         for key, value in node.pairs:
             if not _stands_alone(key, value):
@@ -72,6 +78,29 @@ def _report_look_alikes(node: Scalar, keys: tuple[str, ...], problems: Problems)
             "an accent here is a character of its own, so this does not match the usual spelling",
             "Retype the letter, or write the accent as `\\u0301` in double quotes if it is meant.",
         )
+
+
+def _report_windows_paths(node: Scalar, keys: tuple[str, ...], problems: Problems) -> None:
+    is_pattern = keys[0] == "rules" and keys[-1] == "path"
+    is_escaped = _ESCAPED_DRIVE.match(node.text) or (is_pattern and not node.text.isprintable())
+    if is_escaped and node.style == '"' and "\\" in "".join(node.lines) and keys[-1] != "message":
+        problems.add(
+            node.position,
+            "in double quotes, a backslash and the letter after it become another character",
+            "Write `/` between folders, or use single quotes.",
+        )
+    elif is_pattern and _WINDOWS_VARIABLE.match(node.text):
+        problems.add(
+            node.position, "variables are not expanded", "Write the folder itself, or `~`."
+        )
+    for string in _STRING.finditer(node.text) if keys[-1] == "when" else ():
+        is_raw = node.text[: string.start()].endswith(("r", "R"))
+        if not is_raw and _DRIVE_IN_STRING.match(string[0]):
+            problems.add(
+                node.position_of(string.start()),
+                "in CEL's quotes, a backslash and the letter after it become another character",
+                "Compare paths with `path()`, or write a raw string: `r'C:\\temp'`.",
+            )
 
 
 def _is_apart(text: str) -> bool:

@@ -22,7 +22,8 @@ _FILE = Struct(
             text(
                 "a .csv, .json or .yaml file in the `data` folder",
                 _BELOW,
-                "Put the file in a folder named `data` beside the rules, and give its name there.",
+                "Put the file in a folder named `data` beside the rules, and give its name there, "
+                "with `/` between folders.",
                 is_name=True,
             ),
             "A .csv, .json or .yaml file in the policy's `data` folder.",

@@ -41,7 +41,9 @@ def _from_file(
     name, column, key = source_name(entry), entry.text("column"), entry.text("key")
     file, at = os.path.join(folder, name), entry["file"].position
     if name not in sources:
-        remedy = "Correct the name, with its letter case, or put the file there."
+        remedy = (
+            "Correct the name, with its letter case and any hidden `.txt`, or put the file there."
+        )
         problems.add(at, f"there is no file {file}", remedy)
         return None
     if name.lower().endswith(".csv") and column is None and key is None:
