@@ -11,6 +11,7 @@ from rule_files import decide, deny_when
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.policy import NotRecorded, RecordedHistory
+from wal_gateway.policy.conditions import compiler
 from wal_gateway.policy_tools.simulate import MemoryHistory
 
 INTEGER, NUMBER, STRING = ({"type": name} for name in ("integer", "number", "string"))
@@ -246,3 +247,29 @@ def test_threads_share_a_policy_and_not_their_histories():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(verdicts, range(4))) == [{"allow"}] * 3 + [{"deny"}]
+
+
+@pytest.mark.parametrize("condition", ["args.x.matches(r'^\\pL{2}$')", "matches(args.x, '^..$')"])
+def test_a_pattern_is_compiled_when_the_policy_loads_and_not_again(condition, monkeypatch):
+    policy = deny_when(condition)
+    monkeypatch.delattr("re2.compile")
+    found = [decide(policy, "t", {"x": x}) for x in ("éß", "é", 7)]
+    assert [each.reason for each in found] == ["rule", "rule", "unevaluable"]
+    assert [each.verdict for each in found] == ["deny", "allow", "deny"]
+    assert "`matches` cannot be applied" in found[2].errors["guard"]
+
+
+@given(
+    st.lists(st.sampled_from([*"aé.^$*?|()[]\n", "(?i)", r"\b", r"\w", r"\1", "{2}"]), max_size=5),
+    st.text("aAéÉ \n", max_size=4),
+)
+def test_matches_agrees_with_the_evaluators_own(pieces, text):
+    args = {"x": [text, "".join(pieces)]}
+    own = compiler.environment().compile("args.x[0].matches(args.x[1])").eval(data={"args": args})
+    expected = own.value() if isinstance(own.value(), bool) else "a regular expression is not valid"
+    assert outcome("args.x[0].matches(args.x[1])", args["x"]) == expected
+
+
+def test_a_bad_pattern_from_a_call_is_not_printed(capfd):
+    assert "regular expression" in outcome("'a'.matches(args.x)", "(hunter2")
+    assert capfd.readouterr().err == ""

@@ -8,7 +8,7 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
 from wal_gateway import durations
-from wal_gateway.policy.conditions import functions
+from wal_gateway.policy.conditions import functions, regex
 from wal_gateway.policy.conditions import tree as trees
 from wal_gateway.policy.conditions.inputs import CONTEXT
 from wal_gateway.policy.conditions.rewriter import RUN_FUNCTIONS, start_of
@@ -125,8 +125,10 @@ def _check_constants(part: Expr) -> None:
                 "`\\b` is a backspace here, not the edge of a word",
                 "Write a raw string, such as `r'\\bdrop\\b'`, outside YAML's double quotes.",
             )
-        trial, remedy = "''.matches(target)", "Correct it. The syntax is RE2's."
-    elif part.name == "duration":
+        if problem := regex.problem_of(last.value):
+            raise BadExpression(start_of(last), problem, "Correct it. The syntax is RE2's.")
+        return
+    if part.name == "duration":
         if durations.seconds_in(last.value) is not None:
             return
         trial, remedy = "duration(target)", durations.REMEDY

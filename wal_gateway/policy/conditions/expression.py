@@ -27,7 +27,6 @@ _KNOWN_ERRORS = (
     ("index", "an index is out of range"),
     ("by zero", "it divides by zero"),
     ("overflow|out of .*range", "a number is out of range"),
-    ("regular expression", "a regular expression is not valid"),
     ("timestamp", "a value is not a timestamp with a time zone"),
     ("conver", "a value cannot be converted"),
 )
@@ -177,6 +176,7 @@ def compiled(source: str, gives: compiler.Gives, scope: Scope | None = None) -> 
 
 def _misapplied(function: str, types: str) -> str:
     function, types = function.strip("_@"), re.sub(r"64|_type|google\.protobuf\.", "", types)
+    function = function.removesuffix("_constant")
     if function in tuple("+-*/") and set(types.split(", ")) == {"int", "double"}:
         return MIXED_NUMBERS
     if not function.isidentifier() and not types:

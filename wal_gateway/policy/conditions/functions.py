@@ -11,7 +11,7 @@ from cel_expr_python import cel
 
 from wal_gateway import durations
 from wal_gateway.policy import history_reads
-from wal_gateway.policy.conditions import callbacks
+from wal_gateway.policy.conditions import callbacks, regex
 from wal_gateway.policy.conditions.values import Converter, exact, spelt_number, to_double
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.history_reads import HistoryReads
@@ -34,7 +34,7 @@ _OF_HISTORY = (
     history_reads.TOO_MANY_RESULTS,
     _BAD_ITEM,
 )
-CAUSES = (_BAD_DOUBLE, _BAD_RESULT, _RESPELT, *_OF_HISTORY)
+CAUSES = (_BAD_DOUBLE, _BAD_RESULT, _RESPELT, regex.INVALID, *_OF_HISTORY)
 
 _LIST = _Type.List(_Type.DYN)
 _MAP = _Type.Map(_Type.DYN, _Type.DYN)
@@ -74,6 +74,8 @@ def declarations() -> list[Any]:
             ([each, among] for each in _SCALARS for among in (_LIST, _MAP)),
             _respelt,
         ),
+        declared("@matches", _Type.BOOL, [[_Type.STRING] * 2], regex.matches),
+        declared("@matches_constant", _Type.BOOL, [[_Type.STRING] * 2], regex.matches_constant),
         declared("@seconds", _Type.STRING, [[_Type.STRING]], _in_seconds),
         *(
             declared(name, _Type.DOUBLE, [[_Type.DOUBLE] * 2], functools.partial(_calculate, how))

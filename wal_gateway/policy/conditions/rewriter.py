@@ -83,6 +83,8 @@ class Rewriter:
             return _exact_for_doubles(tree.name, *children)
         if self._mixes_sources and tree.kind == "call" and tree.name in ("_==_", "_!=_", "@in"):
             return _wary_of_spelling(tree.name, *children)
+        if tree.kind in ("call", "method") and tree.name == "matches":
+            return _call("@matches_constant" if _is_text(children[1]) else "@matches", *children)
         if (tree.kind, tree.name) == ("call", "double"):
             return _call("@double", *children)
         if (tree.kind, tree.name) == ("call", "duration") and all(map(_is_text, children)):
