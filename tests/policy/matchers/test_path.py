@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -178,3 +180,14 @@ def test_without_a_working_folder_only_absolute_paths_can_be_evaluated():
     assert matcher.test("/a", broad=True, paths=paths) is MatchResult.YES
     with pytest.raises(Unevaluable, match="not resolved"):
         matcher.test("a", broad=True, paths=paths)
+
+
+@pytest.mark.posix
+def test_a_name_that_the_locale_cannot_write_is_left_unresolved():
+    script = (
+        "from wal_gateway.policy.matchers import compile_matcher, resolve_paths\n"
+        "compile_matcher('path', ['zo\\xeb/**'], [], base_dir='/')\n"
+        "print(*resolve_paths(['/zo\\xeb/a', '/zoe/a'], '/'))"
+    )
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"/zoe/a\n"

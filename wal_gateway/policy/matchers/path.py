@@ -1,5 +1,6 @@
 """The `path` matcher: globs over absolute paths."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -303,7 +304,10 @@ def _posix_folders(prefix: str, base_dir: str) -> set[str]:
     folder = posixpath.join(start, posixpath.expanduser(prefix))
     if not (start or posixpath.isabs(folder)):
         return set()
-    return {tidy(os.path.abspath(folder)), os.path.realpath(folder)}
+    folders = {tidy(os.path.abspath(folder))}
+    with contextlib.suppress(UnicodeEncodeError):  # no file has such a name in this locale
+        folders.add(os.path.realpath(folder))
+    return folders
 
 
 def _loaded_on_windows(prefix: str, base_dir: str) -> dict[str, list[str]]:

@@ -51,7 +51,7 @@ def resolve_paths(
                     found[text] = _places(text, cwd or "")
                 elif text.count("/") + text.count("\\") <= MAX_DEPTH:
                     found[text] = path_windows.places(text, cwd or "", windows)
-            except (Unevaluable, OSError):
+            except (Unevaluable, OSError, UnicodeEncodeError):
                 continue
     return found
 
