@@ -50,6 +50,9 @@ def pytest_configure():
         FASTMCP_CHECK_FOR_UPDATES="off",
         FASTMCP_TELEMETRY_MODE="off",
         PYDANTIC_AI_NO_BANNER="1",
+        NO_GCE_CHECK="true",
+        CREWAI_DISABLE_TELEMETRY="true",
+        CREWAI_TRACING_ENABLED="false",
     )
 
 

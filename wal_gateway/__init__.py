@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wal_gateway.gateway.failures import NoEffect
     from wal_gateway.gateway.gateway import Gateway
     from wal_gateway.gateway.recovery_reports import RecoveryReport, RollbackReport
+    from wal_gateway.gateway.refusals import Refusal
     from wal_gateway.gateway.runs import Run
     from wal_gateway.gateway.tools import Applied, NotApplied
     from wal_gateway.observe.journal import Journal
@@ -52,6 +53,7 @@ __all__ = [
     "PolicyError",
     "RecordedFailure",
     "RecoveryReport",
+    "Refusal",
     "RollbackReport",
     "Run",
     "UnguardedTools",
@@ -71,6 +73,7 @@ _HOMES = {
     "NoEffect": "gateway.failures",
     "NotApplied": "gateway.tools",
     "RecoveryReport": "gateway.recovery_reports",
+    "Refusal": "gateway.refusals",
     "RollbackReport": "gateway.recovery_reports",
     "Run": "gateway.runs",
     "again": "gateway.current",

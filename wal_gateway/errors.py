@@ -18,6 +18,8 @@ class GatewayError(Exception):
 
     hold: str | None = None
     _for_model: str | None = None
+    # Whether it came out of a guarded tool's own code, and so is not that call's refusal.
+    _ended_a_tool = False
 
     def __init__(self, message: str, *, action_id: int | None = None) -> None:
         super().__init__(message)

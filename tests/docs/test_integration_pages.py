@@ -18,6 +18,7 @@ EXAMPLES = {
     "openai-agents": ("agents", "openai_agent.py"),
     "pydantic-ai": ("pydantic_ai", "pydantic_agent.py"),
     "fastmcp": ("fastmcp", "fastmcp_server.py"),
+    "adk": ("google.adk", "adk_agent.py"),
     "claude": ("claude_agent_sdk", "claude_agent.py"),
 }
 

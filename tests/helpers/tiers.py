@@ -1,6 +1,7 @@
 """Which tests `--quick` and `--standard` run. CONTRIBUTING.md says what each tier is for.
 
 `--standard` leaves out tests that are marked `extended`, and `--quick` those marked `slow` too.
+Tests marked `frameworks` need an environment of their own, and only `--frameworks` runs them.
 Most tests get their mark here, from their place or from the server that they use.
 """
 
@@ -15,10 +16,12 @@ from wal_gateway.platforms import IS_WINDOWS
 
 TESTS = Path(__file__).parent.parent
 PLACES = {
+    "frameworks": ("frameworks",),
     "extended": (
         "console/test_investigating.py",
         "console/test_pages.py",
         "crashes",
+        "docs/test_other_frameworks_page.py",
         "docs/test_proxy_page.py",
         "docs/test_recipes.py",
         "docs/test_resuming_page.py",
@@ -51,8 +54,18 @@ PLACES = {
         "service",
     ),
 }
+# These have tests for each framework. Other files would import what that environment lacks.
+SHARED_WITH_FRAMEWORKS = (
+    "docs/test_integration_pages.py",
+    "docs/test_other_frameworks_page.py",
+    "integrations/test_every_framework.py",
+    "integrations/test_reconcile.py",
+    "integrations/test_repeats.py",
+    "integrations/test_threads.py",
+)
 # These are looked for among the words of a test's parameters, and as whole names of its fixtures.
 SERVERS = {
+    "frameworks": {"adk"},
     "extended": {"browser", "bucket", "claude", "postgres", "s3", "served", "vault"},
     "posix": {"postgres", "s3", "served", "vault"},
     "slow": {"replica"},
@@ -62,10 +75,12 @@ SERVERS = {
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out slow and extended tests")
     parser.addoption("--standard", action="store_true", help="leave out extended tests")
+    parser.addoption("--frameworks", action="store_true", help="run only tests marked frameworks")
 
 
 def _left_out(config):
-    return _tiers_left_out(config) | {"posix" if IS_WINDOWS else "windows"}
+    apart = set() if config.getoption("frameworks") else {"frameworks"}
+    return _tiers_left_out(config) | apart | {"posix" if IS_WINDOWS else "windows"}
 
 
 def _tiers_left_out(config):
@@ -89,6 +104,9 @@ def _marks_of_place(path):
 
 def pytest_ignore_collect(collection_path, config):
     """Collecting these would import frameworks and clients, which is slow in itself."""
+    if config.getoption("frameworks") and collection_path.is_file():
+        is_shared = any(collection_path == TESTS / place for place in SHARED_WITH_FRAMEWORKS)
+        return not (is_shared or "frameworks" in _marks_of_place(collection_path)) or None
     return bool(_marks_of_place(collection_path) & _left_out(config)) or None
 
 
@@ -110,6 +128,8 @@ def pytest_itemcollected(item):
 def pytest_collection_modifyitems(config, items):
     left_out, kept, dropped = _left_out(config), [], []
     for item in items:
-        (dropped if any(map(item.get_closest_marker, left_out)) else kept).append(item)
+        is_wanted = not config.getoption("frameworks") or item.get_closest_marker("frameworks")
+        is_kept = is_wanted and not any(map(item.get_closest_marker, left_out))
+        (kept if is_kept else dropped).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)

@@ -7,6 +7,7 @@ FRAMEWORKS = {
     "openai_agents": ("agents",),
     "pydantic_ai": ("pydantic_ai",),
     "fastmcp": ("fastmcp",),
+    "adk": ("google.adk",),
     "claude": ("claude_agent_sdk",),
 }
 

@@ -18,9 +18,10 @@ OPENAI = ["openai_agents.SyncTools", "openai_agents.AsyncTools"]
 PYDANTIC = ["pydantic_ai.SyncTools", "pydantic_ai.AsyncTools"]
 FASTMCP = ["fastmcp.Stateless", "fastmcp.Handshake"]
 CLAUDE = ["claude.BuiltIn", "claude.InProcess"]
-ALL = LANGCHAIN + OPENAI + PYDANTIC + FASTMCP + CLAUDE
+ADK = ["adk.SyncTools", "adk.Threaded", "adk.AsyncTools"]
+ALL = LANGCHAIN + OPENAI + PYDANTIC + FASTMCP + CLAUDE + ADK
 # One loop of each framework, where sync and async share all the code in question.
-EACH = [kinds[-1] for kinds in (LANGCHAIN, OPENAI, PYDANTIC, FASTMCP, CLAUDE)]
+EACH = [kinds[-1] for kinds in (LANGCHAIN, OPENAI, PYDANTIC, FASTMCP, CLAUDE, ADK)]
 
 ASK_FOR_LARGE = """
 rules:
@@ -54,7 +55,7 @@ def test_calls_are_logged_ahead_in_the_threads_run_and_a_denial_is_heard(kind, s
     first, second = gateway.actions()
     assert first.state == "not_started"
     assert (second.outcome, second.args) == ("succeeded", CHARGE[1])
-    assert (second.run_id, second.principal) == ("ticket-42", "support:ann")
+    assert (second.run_id, second.principal) == (kind.run_id("ticket-42"), "support:ann")
 
 
 def crash_and_resume(kind, site, moment, **settings):
@@ -84,7 +85,7 @@ def crash_and_resume(kind, site, moment, **settings):
         assert "Receipt 1" in heard.text
 
 
-@loops(OPENAI + PYDANTIC + FASTMCP + CLAUDE)
+@loops(OPENAI + PYDANTIC + FASTMCP + CLAUDE + ADK)
 @pytest.mark.parametrize("moment", ["inside", "just after"])
 def test_a_killed_agent_charges_once(kind, site, moment):
     crash_and_resume(kind, site, moment)
@@ -98,7 +99,7 @@ def test_a_killed_graph_charges_once(kind, site, moment, durability):
     crash_and_resume(kind, site, moment, durability=durability)
 
 
-@loops(LANGCHAIN + OPENAI + PYDANTIC + FASTMCP)
+@loops(LANGCHAIN + OPENAI + PYDANTIC + FASTMCP + ADK)
 def test_a_decorated_tool_is_logged_once_and_keeps_its_key_and_hooks(kind, site):
     def build(dies):
         gateway = site.gateway()
@@ -120,8 +121,8 @@ def test_a_decorated_tool_is_logged_once_and_keeps_its_key_and_hooks(kind, site)
     assert new.text == "Receipt"
     actions = loop.gateway.actions()
     assert [(each.tool, each.run_id) for each in actions] == [
-        ("payments.charge", "t1"),
-        ("payments.charge", "t2"),
+        ("payments.charge", kind.run_id("t1")),
+        ("payments.charge", kind.run_id("t2")),
     ]
     assert site.ledger.entries == [each.idempotency_key for each in actions]
 
@@ -149,7 +150,7 @@ def test_ask_pauses_the_framework_and_its_answer_is_recorded(kind, site, charge,
     assert "finance:bo" in answer.values()
 
 
-@loops(LANGCHAIN[:2] + OPENAI + PYDANTIC + FASTMCP[:1])
+@loops(LANGCHAIN[:2] + OPENAI + PYDANTIC + FASTMCP[:1] + ADK)
 @pytest.mark.parametrize("approved", [True, False])
 def test_a_decorated_tool_is_asked_about_too(kind, site, charge, approved):
     site.policy(ASK_FOR_LARGE)
@@ -283,14 +284,14 @@ def test_a_faults_cause_is_logged_and_kept_from_the_model(kind, site, charge, fa
         secret = {"id": "c", "tools": "*", "identity": "i", "secret": {"file": f"{cause}/none"}}
         site.policy(f"rules: [{{id: all, allow: '*'}}]\ncredentials: [{secret}]")
     else:
-        with gateway.run("t1", principal=(cause := "another-customer")):
+        with gateway.run(kind.run_id("t1"), principal=(cause := "another-customer")):
             pass
     [heard] = kind(site.folder, gateway, [charge], principal="ann").run(Model(CHARGE))
     assert refused(heard, "an operator has to look into it") and site.ledger.entries == []
     assert cause in caplog.text and not re.search(f"{cause}|wal.gateway|`", heard.text)
 
 
-@loops(LANGCHAIN + PYDANTIC[:1])
+@loops(LANGCHAIN + PYDANTIC[:1] + ADK[:1])
 def test_a_reused_call_id_is_a_new_call(kind, site, charge):
     loop = kind(site.folder, site.gateway(), [charge])
     loop.run(Model(CHARGE, CHARGE, call_id="call_0"))
@@ -324,7 +325,7 @@ def test_a_policys_key_replays_the_result_in_another_run(kind, site, charge):
     assert "Receipt for A-17" in again.text and len(site.ledger.entries) == 1
 
 
-@loops(LANGCHAIN[:2] + OPENAI[:1] + PYDANTIC[:1] + FASTMCP[:1] + CLAUDE[1:])
+@loops(LANGCHAIN[:2] + OPENAI[:1] + PYDANTIC[:1] + FASTMCP[:1] + CLAUDE[1:] + ADK[:1])
 def test_arguments_that_the_framework_refuses_take_no_key(kind, site, charge):
     site.policy(KEYED)
     loop = kind(site.folder, site.gateway(), [charge])
@@ -347,7 +348,7 @@ def test_without_a_policy_nothing_runs_and_the_model_is_told(kind, site, charge)
     assert refused(heard, "policy could not be loaded") and site.ledger.entries == []
 
 
-@loops([LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[0]])
+@loops([LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[0], ADK[0]])
 def test_the_decorator_leaves_a_tools_schema_alone(kind, site):
     from integrations.postponed import pay
 
@@ -363,7 +364,9 @@ def test_the_decorator_leaves_a_tools_schema_alone(kind, site):
     assert [each.args["currency"] for each in gateway.actions()] == ["EUR"] * 4
 
 
-@loops([LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[1], CLAUDE[1]])  # the tool has a thread
+@loops(
+    [LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[1], CLAUDE[1], ADK[1]]
+)  # the tool has a thread
 def test_a_call_that_outlasts_the_policys_timeout_is_not_repeated(kind, site):
     site.policy("rules: [{id: all, allow: '*'}]\ntools: [{tools: '*charge', timeout: 500ms}]")
     gateway, given_up = site.gateway(), threading.Event()

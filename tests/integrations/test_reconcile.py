@@ -8,10 +8,16 @@ from reconciling import POLICY, charges_in, reads_of
 from sites import die
 from support import wait_for
 
-LOOPS = ["langchain.Agent", "openai_agents.SyncTools", "pydantic_ai.SyncTools", "fastmcp.Handshake"]
+LOOPS = [
+    "langchain.Agent",
+    "openai_agents.SyncTools",
+    "pydantic_ai.SyncTools",
+    "adk.SyncTools",
+    "fastmcp.Handshake",
+]
 ASYNC = [
     *("langchain.AsyncAgent", "langchain.Node", "openai_agents.AsyncTools"),
-    *("pydantic_ai.AsyncTools", "fastmcp.Stateless"),
+    *("pydantic_ai.AsyncTools", "adk.AsyncTools", "fastmcp.Stateless"),
 ]
 LEDGER = []
 
@@ -71,7 +77,7 @@ def test_a_worker_that_has_seen_the_tools_reconciles_by_itself(site, kind):
     assert site.ledger.entries == [["A-17", 20]]
 
 
-@pytest.mark.parametrize("kind", LOOPS[:3], indirect=True)
+@pytest.mark.parametrize("kind", LOOPS[:-1], indirect=True)
 def test_a_tool_made_for_one_user_reconciles_nothing_of_anothers(site, kind):
     crash(site, kind, after=die)
     own = []

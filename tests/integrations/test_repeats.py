@@ -16,9 +16,16 @@ from sites import die, status_of
 
 from wal_gateway import Gateway, NoEffect
 
-SYNC = ["langchain.Agent", "openai_agents.SyncTools", "pydantic_ai.SyncTools"]
-ASYNC = ["langchain.AsyncAgent", "openai_agents.AsyncTools", "pydantic_ai.AsyncTools"]
-STREAMED = ["langchain.Streamed", "openai_agents.Streamed", "pydantic_ai.Streamed"]
+# Every session of ADK has an id.
+NAMELESS = ["langchain.Agent", "openai_agents.SyncTools", "pydantic_ai.SyncTools"]
+SYNC = [*NAMELESS, "adk.SyncTools"]
+ASYNC = [
+    "langchain.AsyncAgent",
+    "openai_agents.AsyncTools",
+    "pydantic_ai.AsyncTools",
+    "adk.AsyncTools",
+]
+STREAMED = ["langchain.Streamed", "openai_agents.Streamed", "pydantic_ai.Streamed", "adk.Streamed"]
 EVERY_WAY = [*SYNC, *STREAMED, "langchain.AsyncAgent", "langchain.Node"]
 
 LOGIN = ("guest_login", {"days": 1})
@@ -72,13 +79,13 @@ def test_an_approval_is_its_own_threads(kind, site):
     user = "B"
     assert loop.run(Model(close), thread="B") == [] and site.ledger.entries == []
     waiting = [(each.run_id, each.disposition) for each in operator.actions()]
-    assert waiting == [("A", "approved"), ("B", "awaiting_approval")]
+    assert waiting == [(kind.run_id("A"), "approved"), (kind.run_id("B"), "awaiting_approval")]
     user = "A"
     [heard] = loop.run(Model(close), thread="A")
     assert heard.text == "Closed" and site.ledger.entries == ["A"]
 
 
-@loops(SYNC)
+@loops(NAMELESS)
 @pytest.mark.parametrize("tool", ["plain", "with context", "decorated", "method"])
 def test_nameless_conversations_share_an_approval_only_if_arguments_say_all(kind, site, tool):
     site.policy(ASK)
@@ -107,7 +114,7 @@ def test_nameless_conversations_share_an_approval_only_if_arguments_say_all(kind
     assert site.ledger.entries == (["1"] if tool == "plain" else [])
 
 
-@loops(SYNC)
+@loops(NAMELESS)
 def test_a_chosen_id_is_a_name_whatever_it_looks_like(kind, site, charge):
     loop = kind(site.folder, site.gateway(), [charge])
     loop.run(Model(CHARGE), thread="01936f3a-7c1e-7b2a-9d3f-5a6b7c8d9e0f")
@@ -204,7 +211,8 @@ def test_each_turn_with_a_call_is_entered_and_left_once(kind, site, charge):
     for model in (Model(CHARGE, CHARGE), Model(), Model(CHARGE)):
         loop.prompt += " Please."
         loop.run(model)
-    turns = 3 if "openai" in kind.__module__ else 2  # it records each prompt of a session at once
+    records_each_prompt_at_once = kind.__module__.endswith(("openai_agents", "adk"))
+    turns = 3 if records_each_prompt_at_once else 2
     assert len(site.ledger.entries) == 3 and len(site.records("run.entered")) == turns
     assert [each["ending"] for each in site.records("run.left")] == ["finished"] * turns
 

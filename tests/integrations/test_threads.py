@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
+from integrations.conftest import FRAMEWORKS
 from integrations.loops import Model
 
 from wal_gateway.errors import UnguardedTools
@@ -41,9 +42,16 @@ def openai_agents(loops, script, tool, gateway, options):
     return lambda prompt: asyncio.run(loops.Runner.run(agent, prompt, run_config=loops.OFFLINE))
 
 
+def adk(loops, script, tool, gateway, options):
+    agent = loops.LlmAgent(name="clerk", model=loops.Scripted(script=script), tools=[tool])
+    runner = loops.runner_of(agent, [loops.GatewayPlugin(gateway, **options)] if gateway else [])
+    config = loops.Threaded.config
+    return lambda prompt: asyncio.run(loops.converse(runner, prompt, None, run_config=config))
+
+
 class Desk:
     def __init__(self, site, make):
-        pytest.importorskip({"openai_agents": "agents"}.get(make.__name__, make.__name__))
+        pytest.importorskip(FRAMEWORKS[make.__name__][0])
         site.policy(POLICY)
         self.gateway, self.sent, self._make = site.gateway(), [], make
         self._loops = importlib.import_module(f"integrations.loops.{make.__name__}")
@@ -71,7 +79,9 @@ class Desk:
         return [(each.tool, each.principal) for each in self.gateway.actions()]
 
 
-@pytest.fixture(params=[langchain, pydantic_ai, openai_agents])
+@pytest.fixture(
+    params=[langchain, pydantic_ai, openai_agents, pytest.param(adk, marks=pytest.mark.frameworks)]
+)
 def desk(request, site):
     return Desk(site, request.param)
 

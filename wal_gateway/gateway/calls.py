@@ -69,6 +69,8 @@ class Call(Attempt):
     ) -> "Call":
         """Build the request. The caller must `release` the call, unless `perform` does."""
         call_id, origin = current.take_origin()
+        if tool.options.refusals == "return":
+            origin = attrs.evolve(origin, from_model=True)
         shape = tool.shape
         bound = shape.bind(args, kwargs)
         session = await runtime.runs.opener.session(io_mode)
@@ -324,6 +326,8 @@ class Call(Attempt):
         assert self._permit is not None
         millis, error = round((time.monotonic() - self._began) * 1000), completion.error
         finish = finish_of(self._permit, "succeeded", millis)
+        if isinstance(error, GatewayError):
+            error._ended_a_tool = True
         if failures.is_pause(completion.value if error is None else error):
             finish.paused = True
         elif error is None:

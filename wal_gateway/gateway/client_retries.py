@@ -22,6 +22,8 @@ _BYSTANDERS = {
     *("langsmith", "pydantic", "pydantic_ai", "typing_extensions", "wal_gateway"),
     *("ddtrace", "logfire", "newrelic", "opentelemetry", "sentry_sdk", "wrapt"),
 }
+# ADK shares its top-level package with clients that retry.
+_BYSTANDING_MODULES = ("google.adk.tools.function_tool", "google.adk.utils.")
 # Any other installed package is assumed to retry too, unless the tool itself is in it.
 _RETRYING = {
     *("aiobotocore", "anthropic", "azure", "backoff", "botocore", "elastic_transport"),
@@ -49,7 +51,12 @@ def may_have_sent_before(chain: list[BaseException], is_harmless: IsHarmless) ->
 
 def _packages_that_may_retry(passed: list[FrameType]) -> set[str]:
     known = TRANSPORTS | _BYSTANDERS | sys.stdlib_module_names
-    others = [frame for frame in passed if package(frame) not in known]
+    others = [
+        frame
+        for frame in passed
+        if package(frame) not in known
+        and not str(frame.f_globals.get("__name__")).startswith(_BYSTANDING_MODULES)
+    ]
     return {
         package(frame)
         for frame in others

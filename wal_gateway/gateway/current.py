@@ -72,6 +72,11 @@ def take_origin() -> _Named:
     return unused.pop() if unused else (None, _OWN_CODE)
 
 
+def is_from_an_integration() -> bool:
+    """Whether one is making the next call. It pauses or tells the model in its framework's way."""
+    return any(origin.from_model for _, origin in _next_origin.get() or ())
+
+
 @contextlib.contextmanager
 def again() -> Iterator[None]:
     """Make the calls inside even if an earlier action holds them. They are recorded as deliberate.

@@ -14,6 +14,7 @@ Matchers = tuple[type[BaseException] | Callable[[BaseException], bool], ...]
 _log = logging.getLogger("wal_gateway")
 _MAX_TEXT_LENGTH = 2**20
 _PAUSES = {
+    "google.NodeInterruptedError",
     "langgraph.GraphInterrupt",
     "mcp_types.InputRequiredResult",
     "pydantic_ai.ApprovalRequired",

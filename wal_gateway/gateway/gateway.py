@@ -194,7 +194,28 @@ class Gateway:
         on_unknown: Literal["quarantine", "compensate"] = ...,
         compare: Names | None = ...,
         formerly: Names = ...,
+        refusals: Literal["raise"] = ...,
     ) -> signatures.Decorator: ...
+    @overload
+    def tool(
+        self,
+        name: str | None = None,
+        *,
+        refusals: Literal["return"],
+        effect: Effect = ...,
+        target: str | Callable[..., object] | None = ...,
+        key: str | Callable[..., object] | None = ...,
+        secret: Names = ...,
+        ignore: Names = ...,
+        unknown_on: Errors = ...,
+        no_effect_on: Errors = ...,
+        retry_on: Errors = ...,
+        timeout: float | None = ...,
+        settle_after: float = ...,
+        on_unknown: Literal["quarantine", "compensate"] = ...,
+        compare: Names | None = ...,
+        formerly: Names = ...,
+    ) -> signatures.ReturningDecorator: ...
     def tool(
         self,
         name: Any = None,
@@ -212,8 +233,10 @@ class Gateway:
         on_unknown: Literal["quarantine", "compensate"] = "quarantine",
         compare: Names | None = None,
         formerly: Names = (),
+        refusals: Literal["raise", "return"] = "raise",
     ) -> Any:
         """Guard a function or method, sync or async. Its signature and docstring stay the same."""
+        one_of("refusals", refusals, "raise", "return")
         given_name = None if name is None or callable(name) else checked_name(name, "A tool's name")
         secrets, ignored = _names(secret), _names(ignore)
         compared = None if compare is None else _names(compare)
@@ -248,12 +271,13 @@ class Gateway:
                 on_unknown,
                 compared,
                 former_names,
+                refusals,
             )
             tool = Tool(tool_name, function, parameters, options)
             if options.retry_on and tool.form in ("generator", "async_generator"):
                 raise ValueError("retry_on= cannot take back what a generator has yielded.")
             self._runtime.registry.add(tool, named_by_user=given_name is not None)
-            guarded = guard(self._runtime, function, lambda args, kwargs: tool)
+            guarded = guard(self._runtime, function, lambda args, kwargs: tool, refusals)
             guarded.reconcile = partial(tool.hooks.register, "reconcile")
             guarded.compensate = partial(tool.hooks.register, "compensate")
             return guarded
@@ -264,17 +288,40 @@ class Gateway:
     def executor(self, function: Callable[P, R], /) -> signatures.GuardedExecutor[P, R]: ...
     @overload
     def executor(
-        self, /, *, schemas: Schemas | None = ..., settle_after: float = ...
+        self,
+        /,
+        *,
+        schemas: Schemas | None = ...,
+        settle_after: float = ...,
+        refusals: Literal["raise"] = ...,
     ) -> signatures.ExecutorDecorator: ...
+    @overload
     def executor(
-        self, function: Any = None, /, *, schemas: Schemas | None = None, settle_after: float = 30
+        self,
+        /,
+        *,
+        refusals: Literal["return"],
+        schemas: Schemas | None = ...,
+        settle_after: float = ...,
+    ) -> signatures.ReturningExecutorDecorator: ...
+    def executor(
+        self,
+        function: Any = None,
+        /,
+        *,
+        schemas: Schemas | None = None,
+        settle_after: float = 30,
+        refusals: Literal["raise", "return"] = "raise",
     ) -> Any:
         """Guard a dispatcher `execute(name, args)`. Its tools' options come from the policy."""
+        one_of("refusals", refusals, "raise", "return")
 
         def decorate(function: Any) -> Any:
-            dispatcher = Dispatcher(function, schemas, Options(settle_after=settle_after))
+            dispatcher = Dispatcher(
+                function, schemas, Options(settle_after=settle_after, refusals=refusals)
+            )
             self._runtime.registry.dispatchers.append(dispatcher)
-            guarded = guard(self._runtime, function, dispatcher.tool_called)
+            guarded = guard(self._runtime, function, dispatcher.tool_called, refusals)
             guarded.reconcile = lambda name: partial(dispatcher.hooks(name).register, "reconcile")
             guarded.compensate = lambda name: partial(dispatcher.hooks(name).register, "compensate")
             return guarded

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -160,6 +161,10 @@ class Run:
         if self._inside:
             raise GatewayError("This Run is in use. Call gateway.run(id) again to enter it twice.")
         self._start_afresh()
+        if "smolagents" in sys.modules:
+            from wal_gateway.gateway.code_agents import keep_the_run
+
+            keep_the_run()
         self._outer = self._runs.position.get()
         self._runs.has_opened_one |= self._outer is None
         session = await self._runs.opener.session(io_mode)

@@ -1,10 +1,15 @@
 """What type checkers see of a guarded function: its own signature, plus the hook decorators."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from wal_gateway.authority.actions import Action
 from wal_gateway.gateway.tools import Applied, NotApplied
+
+if TYPE_CHECKING:
+    from wal_gateway.gateway.refusals import Refusal
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -43,3 +48,37 @@ class Decorator(Protocol):
 
 class ExecutorDecorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> GuardedExecutor[P, R]: ...
+
+
+class ReturningDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Guarded[P, Coroutine[Any, Any, R | Refusal]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, AsyncIterator[R]], /
+    ) -> Guarded[P, AsyncGenerator[R | Refusal, Any]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, Iterator[R]], /
+    ) -> Guarded[P, Iterator[R | Refusal]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Guarded[P, R | Refusal]: ...
+
+
+class ReturningExecutorDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> GuardedExecutor[P, Coroutine[Any, Any, R | Refusal]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, AsyncIterator[R]], /
+    ) -> GuardedExecutor[P, AsyncGenerator[R | Refusal, Any]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, Iterator[R]], /
+    ) -> GuardedExecutor[P, Iterator[R | Refusal]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> GuardedExecutor[P, R | Refusal]: ...

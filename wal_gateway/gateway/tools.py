@@ -78,6 +78,7 @@ class Options:
     on_unknown: Literal["quarantine", "compensate"] = "quarantine"
     compare: tuple[str, ...] | None = None
     formerly: tuple[str, ...] = ()
+    refusals: Literal["raise", "return"] = "raise"
 
     def __attrs_post_init__(self) -> None:
         if self.effect is not None:

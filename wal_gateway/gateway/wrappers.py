@@ -25,7 +25,9 @@ FINDS_TOOL = "_wal_gateway_find_tool"
 ToolFinder = Callable[[tuple[Any, ...], dict[str, Any]], Tool]
 
 
-def guard(runtime: Runtime, function: Callable[..., Any], find_tool: ToolFinder) -> Any:
+def guard(
+    runtime: Runtime, function: Callable[..., Any], find_tool: ToolFinder, refusals: str = "raise"
+) -> Any:
     # What a plain function hands back: a decorator beneath ours may hide a coroutine function.
     returns: Form = _promised_form(inspect.unwrap(function))
 
@@ -64,7 +66,16 @@ def guard(runtime: Runtime, function: Callable[..., Any], find_tool: ToolFinder)
         "generator": generator,
         "async_generator": _async_iterator(open_stream),
     }
-    guarded = _disguised(wrappers[form_of(function)], function)
+
+    def as_promised(refusal: str) -> Any:
+        return _REPLAYS[returns]([refusal] if returns.endswith("generator") else refusal)
+
+    wrapper = wrappers[form := form_of(function)]
+    if refusals == "return":
+        from wal_gateway.gateway.refusals import returning
+
+        wrapper = returning(wrapper, form, as_promised)
+    guarded = _disguised(wrapper, function)
     setattr(guarded, GUARDED_BY, runtime)
     setattr(guarded, FINDS_TOOL, find_tool)
     return guarded

@@ -1,22 +1,12 @@
 """What a model is told of a refusal, and how its user's messages are told apart."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-from wal_gateway.errors import (
-    AlreadyDone,
-    ApprovalRequired,
-    Denied,
-    GatewayError,
-    OutcomeNotRecorded,
-)
-from wal_gateway.records import values
-from wal_gateway.text import visible
-
-_log = logging.getLogger("wal_gateway")
-_MAX_QUOTED_LENGTH = 4000
+from wal_gateway.errors import Denied
+from wal_gateway.gateway.refusals import as_text as as_text
+from wal_gateway.gateway.refusals import for_model as for_model
 
 
 def declined(action_id: int | None, rule: str | None = None, reason: str | None = None) -> Denied:
@@ -25,23 +15,6 @@ def declined(action_id: int | None, rule: str | None = None, reason: str | None 
     return Denied(
         f"{said} Their reason: {reason}" if reason else said, action_id=action_id, rule=rule
     )
-
-
-def for_model(error: GatewayError, result: Any = None) -> str:
-    """The text of a tool error. A model that repeated a call is given the earlier result."""
-    is_listed = error.hold is not None or isinstance(error, ApprovalRequired)
-    if not is_listed and error.for_model != str(error):  # or nobody would learn the cause
-        _log.warning("A model's call was refused: %s", visible(str(error)))
-    if isinstance(error, AlreadyDone | OutcomeNotRecorded) and result is None:
-        result = error.result
-    if result is None:
-        return error.for_model
-    try:
-        text = as_text(result)
-    except values.Unconvertible:
-        return error.for_model
-    cut = " [cut short]" if len(text) > _MAX_QUOTED_LENGTH else ""
-    return f"{error.for_model} Its result was: {text[:_MAX_QUOTED_LENGTH]}{cut}"
 
 
 def prompt_mark(messages: Sequence[object]) -> str | None:
@@ -60,9 +33,3 @@ def text_of(result: Any) -> str | None:
         return None
     texts = (block.get("text") for block in blocks if isinstance(block, dict))
     return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def as_text(result: Any) -> str:
-    if isinstance(result, str):
-        return result
-    return values.dump(values.displayable(values.to_tree(result))).decode()

@@ -72,6 +72,10 @@ class Loop:
         # Called once the gateway has recorded a call's end, before the framework has saved it.
         self.after_tool = lambda: None
 
+    @staticmethod
+    def run_id(thread):
+        return thread
+
     @classmethod
     def shaped(cls, function):
         """The function as this loop's kind of tool: sync or async."""
