@@ -27,6 +27,7 @@ from integrations.loops import ASK, PROMPT
 from integrations.loops.adk import Scripted, converse, heard, runner_of, said
 from integrations.ways_in import DENY, MAILS, OUTSIDE, STRANGER, USER, Steps, mailer
 from mcp import StdioServerParameters
+from support import wait_for
 
 from wal_gateway import Denied, NoEffect, OutcomeUnknown, UnguardedTools
 from wal_gateway.integrations.adk import GatewayPlugin
@@ -458,7 +459,9 @@ def test_a_stream_that_is_stopped_is_unknown(site):
         yield "Sent"
         await asyncio.Event().wait()
 
-    assert go_live(site, mail) == ["Sent"] and actions(site) == [("mail", "unknown")]
+    assert go_live(site, mail) == ["Sent"]
+    wait_for(lambda: site.records("tool.outcome"))
+    assert actions(site) == [("mail", "unknown")]
 
 
 def test_a_live_sessions_provider_tool_is_refused(site):

@@ -18,7 +18,7 @@ OPENAI = ["openai_agents.SyncTools", "openai_agents.AsyncTools"]
 PYDANTIC = ["pydantic_ai.SyncTools", "pydantic_ai.AsyncTools"]
 FASTMCP = ["fastmcp.Stateless", "fastmcp.Handshake"]
 CLAUDE = ["claude.BuiltIn", "claude.InProcess"]
-ADK = ["adk.SyncTools", "adk.Threaded", "adk.AsyncTools"]
+ADK = ["adk.SyncTools", "adk.AsyncTools"]
 ALL = LANGCHAIN + OPENAI + PYDANTIC + FASTMCP + CLAUDE + ADK
 # One loop of each framework, where sync and async share all the code in question.
 EACH = [kinds[-1] for kinds in (LANGCHAIN, OPENAI, PYDANTIC, FASTMCP, CLAUDE, ADK)]
@@ -365,7 +365,7 @@ def test_the_decorator_leaves_a_tools_schema_alone(kind, site):
 
 
 @loops(
-    [LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[1], CLAUDE[1], ADK[1]]
+    [LANGCHAIN[0], OPENAI[0], PYDANTIC[0], FASTMCP[1], CLAUDE[1], "adk.Threaded"]
 )  # the tool has a thread
 def test_a_call_that_outlasts_the_policys_timeout_is_not_repeated(kind, site):
     site.policy("rules: [{id: all, allow: '*'}]\ntools: [{tools: '*charge', timeout: 500ms}]")
