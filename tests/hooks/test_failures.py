@@ -87,6 +87,19 @@ def test_a_broken_policy_or_a_missing_log_denies_until_it_is_back(machine):
     assert len(machine.actions()) == 1
 
 
+def test_a_call_whose_after_hook_failed_is_not_taken_for_refused(machine):
+    host, log = machine.start(), machine.installation.log
+    told, untold = host.shell("make a"), host.shell("make b")
+    log.rename(away := log.with_name("away"))
+    assert "has gone" in host.after(untold)["systemMessage"]
+    away.rename(log)
+    host.batch(told, "Exit code 1")
+    host.batch(untold, "done")
+    host.note_claude_result(told, "Exit code 1")
+    host.send("Stop")
+    assert [each.outcome for each in machine.actions()] == ["succeeded", "unknown"]
+
+
 def test_a_stopped_resident_is_denied_for_and_a_late_permit_is_withdrawn(machine):
     machine.start()
     hasty = attrs.evolve(machine.installation, deadline=0.5).command

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
     from typing import NoReturn
 
-ADDRESS, ERRORS, SOCKET = "address", "errors.txt", "socket"
+ADDRESS, ERRORS, MISSED, SOCKET = "address", "errors.txt", "missed", "socket"
 PROBE = "WalGatewayProbe"
 MAX_EVENT_BYTES = 64 * 2**20
 _MAX_SENDS = 3
@@ -42,6 +42,16 @@ def failure_output(event_name: object, why: str) -> dict[str, object]:
     )
     denial = {"permissionDecision": "deny", "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
+
+
+def note_failure(event_name: object, folder: "str | os.PathLike[str]") -> None:
+    """Once an after-hook may have been missed, its absence no longer shows that nothing ran."""
+    if event_name in (None, "PostToolUse", "PostToolUseFailure"):
+        try:
+            with open(os.path.join(folder, MISSED), "w") as file:
+                file.write(repr(time.time()))
+        except OSError:
+            return
 
 
 class Client:
@@ -122,6 +132,7 @@ class Client:
                 name = json.loads(self._event)["hook_event_name"]
             except Exception:
                 name = None
+            note_failure(name, sys.argv[1])
             _exit_with(json.dumps(failure_output(name, why)).encode() + b"\n")
         finally:  # both hosts take this for a denial too
             os.write(2, b"wal-gateway: The hook failed.\n")

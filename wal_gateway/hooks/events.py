@@ -74,6 +74,7 @@ class Events:
             _log.exception("A %s event could not be handled.", name)
             errors = self._installation.folder / client.ERRORS
             why = f"The resident process failed with {type(error).__name__}. See {errors}."
+        client.note_failure(name, self._installation.folder)
         return Reply(client.failure_output(name, why))
 
     async def _answer(self, name: str, event: Input, client_pid: int) -> Reply:

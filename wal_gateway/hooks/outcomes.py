@@ -90,7 +90,8 @@ def _of_claude(entry: Input, id: str, call: OpenCall) -> Ending | None:
         return None
     text, decision = text_of(result) or result["content"], entry.get("permissionDecision") or {}
     if entry.get("toolDenialBeforeRun") or decision.get("decision") == "reject":
-        by_person = entry.get("toolDenialByPerson") or decision.get("source", "").startswith("user")
+        is_answer = decision.get("source", "").startswith("user") and "ruleSource" not in decision
+        by_person = entry.get("toolDenialByPerson") or is_answer
         return Ending(NOT_RUN, bool(by_person), is_unasked=not by_person and PREFIX in text)
     if entry.get("toolDenialKind") or entry.get("toolCallEnded"):
         return Ending(tools.UNREPORTED)

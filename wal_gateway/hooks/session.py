@@ -53,6 +53,8 @@ class Session:
         self.project, self.state = project, state
         self._guard, self._sessions, self._host = project.guard, project.sessions, installation.host
         self._own: dict[str, _Own] = {}
+        # Calls that the host turned away for want of a person, until their batch ends.
+        self._unasked: set[str] = set()
 
     def save(self) -> None:
         with contextlib.suppress(OSError):  # only a later resident process would miss it
@@ -218,14 +220,16 @@ class Session:
 
     async def after_batch(self, event: Input) -> Output:
         self._sessions.of(event).steps.pop(event.get("agent_id"), None)
+        await self.read_transcripts()
         ways = []
         for each in event["tool_calls"]:
             id, ending = each["tool_use_id"], outcomes.in_batch(each)
             call = self.state.calls.get(id)
-            if call is not None and not call.is_in_background:
-                await self.end(id, outcomes.in_transcript(self._host, id, call) or ending)
-                if call.put_to and ending.is_unasked:
-                    ways.append(await self._ask_by_command({**event, **each}))
+            if call and not (call.is_in_background or self._states.may_have_missed(call)):
+                await self.end(id, ending)
+            if id in self._unasked:
+                self._unasked.remove(id)
+                ways.append(await self._ask_by_command({**event, **each}))
         said = " ".join(filter(None, ways))
         return messages.to_both("PostToolBatch", said, messages.THEIRS) if said else {}
 
@@ -245,7 +249,9 @@ class Session:
         if (call := self.state.calls.pop(id, None)) is None:
             return
         own, completion = self._own.pop(id, None), ending.completion
-        self.state.is_unattended |= ending.is_unasked and call.put_to is not None
+        if ending.is_unasked and call.put_to:
+            self.state.is_unattended = True
+            self._unasked.add(id)
         has_run |= completion is not NOT_RUN and completion is not tools.UNREPORTED
         try:
             if call.put_to and (has_run or ending.is_declined):

@@ -16,6 +16,7 @@ from cattrs.preconf.json import make_converter
 
 from wal_gateway import platforms
 from wal_gateway.gateway.admitted import Receipt
+from wal_gateway.hooks.client import MISSED
 from wal_gateway.hooks.host_process import HostProcess
 
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -61,7 +62,7 @@ class SessionState:
 
 class States:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "sessions"
+        self._folder, self._missed = folder / "sessions", folder / MISSED
         platforms.make_private_folder(self._folder)
 
     def save(self, state: SessionState) -> None:
@@ -80,6 +81,15 @@ class States:
                 yield state
             elif time.time() - path.stat().st_mtime > _KEPT_SECONDS:
                 platforms.remove(path)
+
+    def may_have_missed(self, call: OpenCall) -> bool:
+        """Whether any after-hook has failed since the call began."""
+        try:
+            return float(self._missed.read_text()) >= call.began
+        except FileNotFoundError:
+            return False
+        except (OSError, ValueError):  # it is being written
+            return True
 
     def last_change(self) -> float | None:
         return max((path.stat().st_mtime for path in self._folder.iterdir()), default=None)
