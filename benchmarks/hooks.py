@@ -1,6 +1,6 @@
 """How long a warm hook takes, against `python -c pass`.
 
-Run `python benchmarks/hooks.py`. It uses the coding starter, and exits with 1 if a target is missed.
+Run `python benchmarks/hooks.py`. It uses the coding starter, and exits with 1 above the target.
 """
 
 import itertools

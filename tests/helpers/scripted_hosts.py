@@ -6,13 +6,12 @@ The events and the lines of transcripts have the forms that the real hosts were 
 import contextlib
 import json
 import re
-import shlex
 import subprocess
 import sys
 import uuid
 
 import psutil
-from support import wait_for
+from support import cli, wait_for
 
 from wal_gateway import Gateway
 from wal_gateway.hooks.installation import Installation
@@ -91,9 +90,9 @@ class Machine:
             return list(gateway.actions(**filters))
 
     def run_command_in(self, text):
-        """As a person would, from what they were told."""
-        words = shlex.split(re.search(r"`wal-gateway ((?:approve|resolve) .*?)`", text)[1])
-        subprocess.run([sys.executable, "-m", "wal_gateway", *words], check=True, cwd=self.folder)
+        """The command that a person was told to run, on this log."""
+        words = re.search(r"`wal-gateway .*?((approve|resolve) \d+( --not-applied)?)", text)[1]
+        cli(*words.split(), "--log", self.installation.log, cwd=self.folder)
 
     def close(self):
         for host in self._hosts:

@@ -44,6 +44,7 @@ def inside(*names):
         ("NotebookEdit", {"notebook_path": "a"}, "files.write", {"path": inside("a")}),
         ("WebFetch", {"url": "u"}, "web.fetch", {"url": "u"}),
         ("WebSearch", {"query": "q"}, "web.search", {"query": "q"}),
+        ("multi_agent_v1wait_agent", {}, "agent.wait_agent", {}),
         ("TodoWrite", {}, "agent.TodoWrite", {}),
         ("Agent", {"isolation": "remote"}, "host.Agent", {"isolation": "remote"}),
         ("Unheard", "text", "host.Unheard", {"input": "text"}),

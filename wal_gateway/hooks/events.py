@@ -18,7 +18,7 @@ from wal_gateway.hooks.outcomes import Ending
 from wal_gateway.hooks.projects import Project
 from wal_gateway.hooks.session import Output, Session
 from wal_gateway.hooks.state import SessionState, States
-from wal_gateway.hooks.tool_names import text_in
+from wal_gateway.hooks.tool_names import is_read, text_in
 from wal_gateway.integrations.claude_cli.sessions import FORKED
 from wal_gateway.integrations.claude_cli.tools import Input
 from wal_gateway.io_mode import ASYNC
@@ -143,7 +143,8 @@ class Events:
         for action_id in sorted((await ASYNC.offload(project.guard.classify)).unsettled):
             action = project.guard.summary(action_id)
             state = states.get(action.run_id) or self._states.find(action.run_id)
-            if action.effect == "read" or action_id in awaited or state is None:
+            is_harmless = action.effect == "read" or is_read(action.tool)
+            if is_harmless or action_id in awaited or state is None:
                 continue
             is_new = action_id not in state.announced and state.root == session.state.root
             if is_new or (state is session.state and event.get("source") == "resume"):

@@ -51,14 +51,18 @@ def way_out(error: GatewayError, installation: Installation) -> str | None:
 
 def _resolving(action_id: int, installation: Installation) -> str:
     command = installation.operator_command(f"resolve {action_id} --not-applied")
-    return f"If it had no effect or may be repeated, run `{command}`; if not, use --applied."
+    return (
+        f"If that action had no effect or may be repeated, run `{command}`; if not, use --applied."
+    )
 
 
 def question(error: GatewayError, installation: Installation) -> str:
     if isinstance(error, ApprovalRequired):
         return str(error).rpartition(" It has not run.")[0]
     show = installation.operator_command(f"show {error.action_id}")
-    return re.sub(r"`wal-gateway show \d+`", lambda _: f"`{show}`", question_about(error))
+    asked = re.sub(r"`wal-gateway show \d+`", lambda _: f"`{show}`", question_about(error))
+    way = way_out(error, installation)
+    return f"{asked} (A yes counts for this session. {way})" if way else asked
 
 
 def unknown_actions(

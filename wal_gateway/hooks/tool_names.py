@@ -1,6 +1,7 @@
 """Hosts' tools, under the names and arguments that one policy can serve for both."""
 
 import os
+import re
 from typing import Any
 
 from wal_gateway import platforms
@@ -25,6 +26,8 @@ _FILE_TOOLS = {
     "NotebookEdit": ("files.write", "notebook_path"),
 }
 _WEB_TOOLS = {"WebFetch": "web.fetch", "WebSearch": "web.search"}
+# Codex puts it before some of its tools for subagents, with nothing between.
+_CODEX_NAMESPACE = re.compile(r"^multi_agent_v\d+")
 # fmt: off
 # What a subagent or a scheduled prompt goes on to do is guarded call by call.
 _CONVERSATION = (tools.READS - {"ListMcpResourcesTool", "ReadMcpResourceTool"}) | {
@@ -54,11 +57,15 @@ def call_of(host: Host, event: Input) -> ToolCall:
         working_directory=cwd,
         compare=_COMPARED.get(name),
         origin=Origin(
-            read_only=name.startswith(_READS),
+            read_only=is_read(name),
             # Every other call has its folder or its absolute paths among its arguments.
             takes_context=name.startswith(("agent.", "host.")),
         ),
     )
+
+
+def is_read(name: str) -> bool:
+    return name.startswith(_READS)
 
 
 def _translated(host: Host, event: Input, cwd: str) -> tuple[str, dict[str, Any]]:
@@ -84,6 +91,7 @@ def _translated(host: Host, event: Input, cwd: str) -> tuple[str, dict[str, Any]
         path = cwd if is_optional and not args.get(argument) else text_in(args, argument)
         args.pop(argument, None)
         return tool, {**args, "path": path if path.startswith("~") else os.path.join(cwd, path)}
+    name = _CODEX_NAMESPACE.sub("", name)
     return _WEB_TOOLS.get(name) or f"{'agent' if name in _CONVERSATION else 'host'}.{name}", args
 
 
