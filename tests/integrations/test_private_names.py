@@ -49,6 +49,13 @@ def names_of_ours(folder):
     return names
 
 
+def test_the_plugin_for_adk_uses_no_private_name():
+    folder = ROOT / "integrations" / "adk"
+    imported = [node.module for node in nodes(folder) if isinstance(node, ast.ImportFrom)]
+    assert "google.adk.plugins" in imported and not [name for name in imported if "._" in name]
+    assert private_attributes(folder) <= names_of_ours(folder)
+
+
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_every_private_attribute_of_a_framework_is_checked(adapter):
     module = importlib.import_module(f"wal_gateway.integrations.{adapter}")
