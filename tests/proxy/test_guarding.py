@@ -30,7 +30,8 @@ def connector(site, shop, how, *options, **order):
     if how == "served":
         require_service()
         place = ["--log", Replica(site, *options).start().url]
-        env = {"WAL_GATEWAY_TOKEN": issue(site, "agent", run="mine", principals=["ann"], **order)}
+        site.token = issue(site, "agent", run="mine", principals=["ann"], **order)
+        env = {"WAL_GATEWAY_TOKEN": site.token}
     shop.start()  # only now, or the forked service would keep its port open
     return lambda **settings: proxy_client(*place, "--url", shop.url, env=env, **settings)
 
@@ -133,6 +134,10 @@ def test_resources_and_prompts_are_untrusted_context(site, shop, how, mode, firs
             assert refusal(await client.call_tool("refund", {"order": 666})) == "Denied"
             await reads.pop()
             await client.read_resource("shop://logo")
+            if how == "served":  # what cannot be recorded is not handed over
+                cli("revoke", site.token, "--log", site.log)
+                with pytest.raises(mcp.MCPError, match="revoked"):
+                    await client.get_prompt("greet")
 
     asyncio.run(session())
     assert shop.ran == [1]

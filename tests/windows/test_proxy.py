@@ -84,6 +84,9 @@ def test_words_and_bytes_pass_unchanged_and_no_process_is_left(folder, ending):
         assert [each.state for each in rest] == ["started_unknown"] * (ending == "kill")
 
 
-def test_a_word_that_a_batch_file_cannot_take_is_refused(folder):
+@pytest.mark.parametrize(
+    "word", ["a\necho>made", "%OS%", "x" * 8000], ids=["line", "percent", "long"]
+)
+def test_a_word_that_a_batch_file_cannot_take_is_refused(folder, word):
     with pytest.raises(OSError, match="line break"):
-        ProcessTree(["npx", "a\necho>made"], cwd=folder)
+        ProcessTree(["npx", word], cwd=folder)

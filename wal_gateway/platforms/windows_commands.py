@@ -11,9 +11,9 @@ assert sys.platform == "win32"
 
 _BATCH_FILES = (".bat", ".cmd")
 _RUNNABLE = (".com", ".exe", *_BATCH_FILES)
-# cmd.exe expands this once, so a `%` in its value is never taken for another variable.
-_LINE = "WAL_GATEWAY_BATCH_LINE"
 _MAX_LINE = 8000
+# cmd.exe expands `%` even in quotes, and does so again at each `call` in the batch file.
+_UNQUOTABLE = re.compile(r"[%\r\n]")
 _PLAIN = re.compile(r"[\w@+:./\\-]+", re.ASCII)
 
 
@@ -25,18 +25,14 @@ def prepared(command: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     if not program.lower().endswith(_BATCH_FILES):
         return {**options, "args": [program, *words]}
     line = " ".join([f'"{program}"', *map(_quoted, words)])
-    if len(line) > _MAX_LINE or "\n" in line or "\r" in line:
+    if len(line) > _MAX_LINE or _UNQUOTABLE.search(line):
         raise OSError(
             errno.EINVAL,
-            f"it is a batch file, which cannot be given a line break or over {_MAX_LINE:,} "
-            "characters. Name the program that it runs",
+            f"it is a batch file, which cannot be given a `%`, a line break or over {_MAX_LINE:,} "
+            "characters. Name the program that it runs, or pass the value in the environment",
         )
     shell = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
-    return {
-        **options,
-        "args": f'"{shell}" /d /e:on /v:off /s /c "%{_LINE}%"',
-        "env": {**environment, _LINE: line},
-    }
+    return {**options, "args": f'"{shell}" /d /e:on /v:off /s /c "{line}"'}
 
 
 def _find(name: str, environment: Mapping[str, str]) -> str:

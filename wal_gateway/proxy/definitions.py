@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from collections.abc import Iterable
 
 import attrs
@@ -37,17 +38,17 @@ class Definitions:
         # An acceptance is never taken back, so a call of such a tool need not ask again.
         self._accepted: dict[str, ListedTool] = {}
         self._warned: set[str] = set()
+        self._listing = threading.Lock()
 
     def to_show(self, tools: list[tuple[str, str]]) -> set[str]:
         """Record these names and definitions, and give the names that the client is to get."""
         listed = [self._tool(*tool) for tool in tools if self._can_be_called(tool[0])]
-        hidden = self._review(listed)[1]
-        for tool in listed:
-            self._listed[tool.name] = tool
-            if tool.name not in hidden:
-                self._shown[tool.name] = tool
         names = {tool.name for tool in listed}
-        self._hidden = (self._hidden - names) | hidden
+        with self._listing:
+            hidden = self._review(listed)[1]
+            self._listed |= {tool.name: tool for tool in listed}
+            self._shown |= {tool.name: tool for tool in listed if tool.name not in hidden}
+            self._hidden = (self._hidden - names) | hidden
         return {name.removeprefix(self._prefix) for name in names - hidden}
 
     def is_changed(self, name: str, definition: str | None) -> bool:
@@ -62,10 +63,10 @@ class Definitions:
 
     def has_list_changed(self) -> bool:
         """Whether other tools would be hidden now. It says so once, and records nothing."""
-        listed = [attrs.evolve(tool, definition=None) for tool in list(self._listed.values())]
-        before, hidden = self._hidden, self._ask(listed)[1]
-        self._hidden = hidden
-        return hidden != before
+        with self._listing:
+            listed = [attrs.evolve(tool, definition=None) for tool in self._listed.values()]
+            before, self._hidden = self._hidden, self._ask(listed)[1]
+            return self._hidden != before
 
     def _review(self, tools: list[ListedTool]) -> tuple[set[str], set[str]]:
         changed, hidden = self._ask(tools)

@@ -78,7 +78,7 @@ class Relay:
         self._listing.watcher.start()
         while not self._stopping.wait(_SIGNAL_SECONDS):
             pass
-        self._listing.watcher.stop(timeout=0)
+        self._listing.watcher.stop(timeout=1)
         self._client.disconnect("The client has gone.")
         wait_until(lambda: not self._calls_in_flight, DRAIN_SECONDS, self._hurry)
         status = self._link.stop(self._hurry)
