@@ -170,17 +170,18 @@ class Session:
 
 class ClaudeSession(Session):
     def open(self, **_):
-        pass
+        self.id = None
 
     def prompt(self):
         self.send({"type": "user", "message": {"role": "user", "content": PROMPT}})
+        while self.id is None:
+            self.id = self.receive().get("session_id")
 
     def interrupt(self):
         request = {"request_id": uuid.uuid4().hex, "request": {"subtype": "interrupt"}}
         self.send({"type": "control_request", **request})
 
     def handle(self, message, answer):
-        self.id = message.get("session_id") or getattr(self, "id", None)
         if message["type"] == "control_request":
             self.questions.append(message["request"])
             yes = {"behavior": "allow", "updatedInput": message["request"]["input"]}

@@ -106,7 +106,7 @@ def test_the_prompt_is_not_used_where_its_answer_would_not_count(claude):
         host.before("mcp__shop__release", {"version": 1}),
         host.shell("git push b", permission_mode="dontAsk"),
     ):
-        assert refused.decision == "deny" and "wal-gateway approve" in refused.reason
+        assert refused.decision == "deny" and "wal-gateway hook approve" in refused.reason
     assert outcomes(host) == ["awaiting_approval"] * 2
 
 
@@ -194,7 +194,7 @@ def test_codex_is_given_commands_that_let_the_retry_through(codex):
     held = later.shell("git push")
     assert held.decision == "deny" and "may or may not" in held.reason
     codex.run_command_in(held.reason)
-    assert "wal-gateway approve" in later.shell("git push").reason
+    assert "wal-gateway hook approve" in later.shell("git push").reason
 
 
 def test_codex_has_each_path_of_a_patch_decided(codex):

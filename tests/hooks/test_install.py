@@ -16,6 +16,7 @@ from wal_gateway import ApprovalRequired, Gateway, platforms
 from wal_gateway.hooks.installation import EVENTS, Installation
 from wal_gateway.hooks.settings import Settings, group_for, powershell_line
 
+pytestmark = pytest.mark.slow
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint é"}]}
 BUSY = {"env": {"KEY": "made-up"}, "hooks": {"PreToolUse": [THEIRS], "Stop": []}, "z": 1.50}
 

@@ -63,6 +63,12 @@ def install(
     say(_about_prompts(chosen))
     if scope.project and chosen.host in Scope(None).hosts:
         say("Your guard of all projects applies here too, so a call must pass both.")
+    if scope.project and Path(chosen.python).parent.resolve().is_relative_to(scope.project):
+        say(
+            "The guard runs from a Python inside the project, so rebuilding that environment "
+            "blocks every call. Prefer `pipx install`.",
+            colour="yellow",
+        )
     say()
     if chosen.host == "codex":
         say("Codex skips new hooks. Start it, type /hooks, and trust them.", colour="yellow")

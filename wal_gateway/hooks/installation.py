@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import Literal, Self
@@ -86,9 +85,8 @@ class Installation:
         return self.folder / FILE
 
     def operator_command(self, words: str) -> str:
-        """A `wal-gateway` command for this log, as a person would type it."""
-        log = f'"{self.log}"' if platforms.IS_WINDOWS else shlex.quote(str(self.log))
-        return f"wal-gateway {words} --log {log}"
+        """A `wal-gateway` command for this log, as a person would type it in the project."""
+        return f"wal-gateway hook {words}{'' if self.project else ' --user'}"
 
     def save(self) -> None:
         """A resident process ends by itself once this file has changed or gone."""

@@ -15,6 +15,7 @@ from wal_gateway.text import visible
 
 MAX_LISTED = 5
 _MAX_QUOTED = 120
+_COMMAND = re.compile(r"`wal-gateway ((?:approve|resolve|show) \d+[a-z -]*)`")
 THEIRS = "That command is for your user to run in a terminal of their own, and never for you."
 
 
@@ -29,6 +30,8 @@ def to_both(event_name: str, text: str, to_model: str = "") -> dict[str, Any]:
 
 def denial(error: GatewayError, installation: Installation) -> dict[str, Any]:
     reason, output = PREFIX + refusal_text(error), {}
+    # Without `hook`, a command that a hold names would go to another log.
+    reason = _COMMAND.sub(lambda found: f"`{installation.operator_command(found[1])}`", reason)
     if way := way_out(error, installation):
         reason, output = f"{reason} {way} {THEIRS}", {"systemMessage": PREFIX + way}
     return output | for_event(
