@@ -8,18 +8,20 @@ import subprocess
 import sys
 
 import pytest
+from sites import KILLED
 from support import cli, cli_json, wait_for
 
 APP = """
-import os, signal, sys
+import sys
 from wal_gateway import Applied, Gateway
+from wal_gateway.platforms.processes import kill_self
 
 gateway = Gateway("wal", "policy.yaml")
 
 @gateway.tool(target="{order}", key="{order}")
 def pay(order):
     if order == "crash":
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill_self()
     return {"paid": order}
 
 pay.reconcile(lambda action: Applied("found"))
@@ -36,7 +38,7 @@ def crashed(site, monkeypatch):
     """The id of the action that was cut off."""
     monkeypatch.chdir(site.folder)
     (site.folder / "app.py").write_text(APP)
-    assert subprocess.run([sys.executable, "app.py"]).returncode == -9
+    assert subprocess.run([sys.executable, "app.py"]).returncode == KILLED
     return site.records("tool.intent")[-1]["action_id"]
 
 

@@ -2,15 +2,13 @@
 
 import contextlib
 import html
-import os
 import re
-import signal
 import sys
 
 import httpx
 import pytest
 from services import issue
-from sites import die, in_child, status_of
+from sites import die, in_child, kill, status_of
 from support import wait_for
 
 from wal_gateway import ApprovalRequired
@@ -93,7 +91,7 @@ class Console:
 
     def stop(self):
         if self._pid is not None:
-            os.kill(self._pid, signal.SIGKILL)
+            kill(self._pid)
             status_of(self._pid)
             self._pid = None
 

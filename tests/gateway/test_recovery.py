@@ -3,10 +3,9 @@
 import asyncio
 import multiprocessing
 import os
-import signal
 
 import pytest
-from sites import Ledger, die, status_of
+from sites import Ledger, die, kill, status_of
 from support import wait_for
 
 from wal_gateway import (
@@ -244,7 +243,7 @@ def test_a_kill_while_the_credential_is_fetched_leaves_a_call_that_can_be_resume
         if pid_file.exists():
             pid = int(pid_file.read_text())
             pid_file.unlink()
-            os.kill(pid, signal.SIGKILL)
+            kill(pid)
             raise ConnectionError
         return "secret"
 

@@ -5,6 +5,7 @@ Tests marked `frameworks` need an environment of their own, and only `--framewor
 Most tests get their mark here, from their place or from the server that they use.
 """
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -50,6 +51,7 @@ PLACES = {
         "client",
         "console",
         "integrations",
+        "platforms/test_processes.py",
         "proxy",
         "service",
     ),
@@ -121,6 +123,10 @@ def pytest_itemcollected(item):
         marks.add("extended")
         if missing := [program for program in needs.args if not shutil.which(program)]:
             item.add_marker(pytest.mark.skip(f"{' and '.join(missing)} must be on PATH"))
+    if item.get_closest_marker("wine"):
+        marks.add("extended")
+        if not Path(os.environ.get("WAL_GATEWAY_TEST_WINE", TESTS.parent / ".wine")).is_dir():
+            item.add_marker(pytest.mark.skip("run `.ci/wine setup` first"))
     for mark in marks:
         item.add_marker(mark)
 

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -14,7 +13,7 @@ import time
 import pytest
 from sample_agent import Agent, archived, events_in, events_of_journal
 from services import issue
-from sites import Site, status_of
+from sites import KILLED, Site, kill, status_of
 from support import wait_for
 
 from wal_gateway import Gateway, Journal
@@ -65,8 +64,8 @@ def test_after_kills_at_random_moments_the_journal_and_replay_match_the_log(eith
         if life % 4:  # the others may die while they start
             wait_for(lambda life=life: life in site.ledger.entries)
         time.sleep(chance.uniform(0, 0.15))
-        os.kill(pid, signal.SIGKILL)
-        assert status_of(pid) == -signal.SIGKILL
+        kill(pid)
+        assert status_of(pid) == KILLED
         behind += not has_caught_up(site, folder)
     assert behind, "no kill left the journal anything to catch up on"
     with site.gateway(journal=Journal(folder, **bounds)) as gateway:
@@ -190,6 +189,8 @@ def test_a_full_disk_stalls_only_the_journal(either_site, folder):
     work(either_site, Journal(folder), calls=50)
 
     def fill_up():
+        import resource
+
         agent = Agent(either_site, journal=Journal(folder))
         assert not agent.gateway.metrics().journal_stalled
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -8,6 +8,7 @@ from sample_log import Log
 
 from wal_gateway import AlreadyDone, GatewayError
 from wal_gateway.audit.problems import Problem
+from wal_gateway.platforms import is_private
 from wal_gateway.records.kinds import ClockJumped
 from wal_gateway.retention import batches, claim
 from wal_gateway.retention.backup import accept_loss, backup
@@ -37,7 +38,7 @@ def test_a_backup_of_a_busy_log_is_a_whole_prefix_of_it(make_shop, tmp_path):
         assert (found["records"], found["head"]) == (done["records"], done["head"])
         assert found["payloads_checked"]
         assert copy.lines == Log(shop.folder).lines[: done["records"]]
-        assert (copy.wal / "keys.json").stat().st_mode & 0o777 == 0o600
+        assert is_private(copy.wal / "keys.json")
     assert [each["head"] for each in shop.records("retention.backup")] == [d["head"] for d in made]
 
 
