@@ -39,6 +39,9 @@ class Waiting:
         self._callers = Ledger(path)
         self._is_counted = contextvars.ContextVar("is_counted", default=False)
 
+    def __reduce__(self):
+        return Waiting, (self._callers.path,)
+
     def watch(self, gateway):
         Adapter(gateway).watch(self._note)
         return gateway

@@ -1,7 +1,6 @@
 """What recovery finds after SIGKILL, and what it and operators then do."""
 
 import asyncio
-import multiprocessing
 import os
 
 import pytest
@@ -190,7 +189,7 @@ def test_a_third_crash_in_a_row_quarantines(site):
 
 
 def test_two_recoverers_settle_an_action_once(site):
-    together, steps = multiprocessing.Barrier(2), Ledger(site.folder / "steps")
+    together, steps = Ledger(site.folder / "together"), Ledger(site.folder / "steps")
 
     def recover():
         with site.gateway() as gateway:
@@ -202,7 +201,8 @@ def test_two_recoverers_settle_an_action_once(site):
                 steps.add("answered")
                 return Applied("found")
 
-            together.wait(20)
+            together.add("ready")
+            wait_for(lambda: len(together.entries) == 2)
             gateway.recover()
             steps.add("recovered")
 

@@ -79,7 +79,8 @@ def cli_json(*arguments, **options):
 
 
 def wait_for(condition, seconds=20):
-    deadline = time.monotonic() + seconds
+    # There, what is awaited often has to start Python first, and under Wine that is slow.
+    deadline = time.monotonic() + seconds * (6 if platforms.IS_WINDOWS else 1)
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
