@@ -303,7 +303,7 @@ def test_an_executor_guards_each_tool_behind_a_dispatcher(site):
 
 def test_credentials_come_from_the_environment_a_file_or_a_provider(site, monkeypatch):
     monkeypatch.setenv("PAY_TOKEN", "from-env")
-    (site.folder / "token").write_text("\ufefffrom-file\r\n")
+    (site.folder / "token").write_bytes("\ufefffrom-file\r\n".encode())
     site.policy(f"""
         rules: [{{id: all, allow: "*"}}]
         credentials:

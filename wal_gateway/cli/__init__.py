@@ -12,7 +12,8 @@ from wal_gateway.errors import GatewayError
 def main() -> None:
     platforms.use_utf8_streams()
     try:
-        app(prog_name="wal-gateway")
+        # On Windows, Typer would take a pattern such as `--tool "p*"` for the names of files.
+        app(prog_name="wal-gateway", windows_expand_args=False)
     except BrokenPipeError:
         # Python would otherwise complain once more, as it flushes on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
