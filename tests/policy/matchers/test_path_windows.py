@@ -1,4 +1,4 @@
-"""A Windows agent's paths, decided on any system. `tests/windows/` has those on a real disk."""
+"""A Windows agent's paths, decided on any system. `test_path_on_windows` uses a real disk."""
 
 import json
 import ntpath
