@@ -1,120 +1,195 @@
-# A coding agent that works in one project: the folder that the gateway is started in.
+# A coding agent that works in one project. Relative paths start at the project's folder.
 #
-# Rename these tools and arguments to match yours, then run `wal-gateway policy test`:
-#   files.read(path)   files.list(path)     files.write(path, content)
-#   files.delete(path) files.move(source, destination)
-#   shell.run(command) web.fetch(url)       web.search(query)
+# Ordinary work inside the project runs. Secrets, Git's own files and the guard are off limits.
+# You are asked about everything else, such as an unknown program or another folder.
 #
-# Path rules see only the file tools, and a test runner runs whatever the agent has written.
-# These rules stop mistakes. To contain a hostile agent, run it in a container as well.
+# `wal-gateway hook install` gives a host's tools these names. For your own agent, rename them:
+#   files.read(path)    files.list(path)     files.search(path, glob)   files.write(path)
+#   files.delete(path)  files.move(source, destination)
+#   shell.run(command, cwd, shell)           web.fetch(url)             web.search(query)
+#   agent.NAME changes only the conversation. host.NAME and mcp.SERVER.TOOL are asked about.
+#
+# A test runner runs whatever the agent has written, so these rules stop mistakes and are no
+# sandbox. To contain a hostile agent, run it in a container as well.
+# After an edit, run `wal-gateway policy test`.
 version: 1
 default: ask
 
 tools:
   - tools: [files.read, files.list, files.search, agent.*]
     effect: read
+  - tools: files.search
+    search: {in: path, glob: glob, gitignore: true}
   - tools: [web.fetch, web.search]
     effect: read
     labels: [untrusted]  # a page can hold instructions
     timeout: 30s
   - tools: shell.run
-    compare: [command]  # another command line is another operation, not a rewording
+    shell: command  # so that rules can name command.paths and command.writes
+    compare: [command, cwd]  # another line is another operation, not a rewording
 
 rules:
   - id: coding.conversation
     allow: agent.*
 
-  # Files
+  # Files, whether a file tool or a shell line names them
   - id: coding.project-files
     allow: files.*
     args:
-      path|source|destination: {path: ["./**"]}
+      path|source|destination: {path: ["./**", "~/.claude/plans/**", "/tmp/*.{log,out}"]}
   - id: coding.outside-project
-    deny: files.*
+    ask: [files.*, shell.run]
     args:
-      path|source|destination: {path: ["/**"], except: ["./**"]}
-    message: Only files in the project folder can be used.
+      path|source|destination|command.paths:
+        path: ["/**"]
+        except: ["./**", "~/.claude/plans/**", "/tmp/*.{log,out}"]
+    message: Paths inside the project's folder need no approval. Keep scratch files there too.
   - id: coding.secret-files
-    deny: files.*
+    deny: [files.*, shell.run]
     args:
-      path|source|destination:
-        path: ["**/.env*", "**/*.{pem,key,p12}", "**/.{netrc,npmrc,pypirc}", "**/.{ssh,aws}/**"]
-        except: ["**/.env*.{example,sample,template}"]
-    message: Files that hold secrets are off limits.
+      path|source|destination|command.paths:
+        path:
+          - "**/{.env,.env.*,.env-*,.env_*,.envrc,*.env}"
+          - "**/*.{pem,key,p12,pfx,jks,keystore,tfstate}"
+          - "**/{.netrc,.npmrc,.pypirc,.pgpass,.git-credentials,id_rsa,id_ecdsa,id_ed25519}"
+          - "**/{credentials,.credentials,secrets}.{json,yaml,yml,toml}"
+          - "**/.{ssh,aws,azure,gnupg,kube}/**"
+          - "~/.docker/config.json"
+          - "~/.config/{gh,gcloud}/**"
+          - "~/.codex/auth.json"
+          - "/proc/*/environ"
+        except:
+          - "**/.env*.{example,sample,template}"
+          - "./**/{site-packages,node_modules}/**"
+    message: >-
+      Files that hold secrets are off limits, and so is a search that would read one. Use a file
+      such as .env.example, search a smaller folder, or name the kind of file, as in
+      `grep -r --include='*.py'` or `rg -g '*.py'`.
   - id: coding.git-internals  # hooks and settings there run as you
-    deny: [files.write, files.move, files.delete]
+    deny: [files.write, files.move, files.delete, shell.run]
     args:
-      path|source|destination: {path: ["**/.git/**"]}
+      path|source|destination|command.writes:
+        path: ["**/.git/**", "~/.gitconfig", "~/.config/git/**"]
     message: Use git commands to change the repository.
-  - id: coding.guarded-files  # add the folder that holds this policy and the log
-    ask: [files.write, files.move, files.delete]
+  - id: coding.guarded-files  # these run later, when nobody is looking
+    ask: [files.write, files.move, files.delete, shell.run]
     args:
-      path|source|destination: {path: [".github/**", "./.gitlab-ci.yml", "policies/**"]}
-  - id: coding.whole-project
-    ask: [files.move, files.delete]
-    args:
-      path|source|destination: {path: ["."]}
+      path|source|destination|command.writes:
+        path:
+          - ./.{github,husky,githooks,claude,codex}/**
+          - ./{.gitlab-ci.yml,.pre-commit-config.yaml}
+          - ./policies/**
+    message: Other files in the project can be changed without approval.
 
-  # Shell. `cat` and `grep` are left out because they would read past the file rules.
+  # The guard itself
+  - id: coding.guard-log
+    deny: [files.*, shell.run]
+    args:
+      path|source|destination|command.paths:
+        path: [<log>, "**/wal/{keys.json,log.db*}", "~/.local/state/wal-gateway/**"]
+    message: The guard's log and keys are off limits. Search a folder that does not hold them.
+  - id: coding.guard-settings
+    deny: [files.write, files.move, files.delete, shell.run]
+    args:
+      path|source|destination|command.writes:
+        path:
+          - <policy>
+          - "**/.claude/settings*.json"
+          - "**/.codex/{hooks.json,config.toml}"
+          - "**/{.mcp.json,.claude.json}"
+          - "/etc/{claude-code,codex}/**"
+    message: Only a person may change the guard's rules or the host's settings. Say what you need.
+  - id: coding.guard-commands
+    deny: shell.run
+    args:
+      command:
+        command: [
+          wal-gateway approve, wal-gateway reject, wal-gateway resolve, wal-gateway rollback,
+          wal-gateway recover, wal-gateway halt, wal-gateway hook, wal-gateway token,
+          wal-gateway revoke, wal-gateway keys, wal-gateway erase, wal-gateway console,
+          wal-gateway tool-changes,
+        ]
+    message: Only a person may run the guard's commands. Say what you need, and wait.
+  - id: coding.guard-code
+    deny: shell.run
+    args:
+      command.code:
+        text: [
+          "*wal?gateway*approve*", "*wal?gateway*resolve*", "*wal?gateway*halt*",
+          "*wal?gateway*hook*", "*wal?gateway*token*",
+        ]
+    message: Only a person may run the guard's commands. Say what you need, and wait.
+
+  # Shell. Every command of a line must be listed, and the file rules apply to its paths.
+  # To run scripts without being asked, add `python`, `node` or `./scripts/test.sh`.
   - id: coding.routine-commands
     allow: shell.run
     args:
       command:
-        command:
-          - pwd
-          - ls
-          - wc
-          - git status
-          - git diff
-          - git log
-          - git show
-          - git add
-          - git commit
-          - git switch
-          - git fetch
-          - git branch --list
-          - pytest
-          - ruff
-          - mypy
-          - npm test
-          - npm run lint
-          - cargo test
-          - go test
-          - make test
-        except:  # options that reach other files or programs, or skip checks
-          - git --output
-          - git diff --no-index
-          - git fetch --upload-pack
-          - git commit --no-verify
-          - git commit -n
-          - git add --force
-          - git add -f
-          - git switch --discard-changes
-          - git switch -f
+        command: [
+          # Redirections, and the variables that a line may set
+          "<", ">", CI=, NO_COLOR=, FORCE_COLOR=, TERM=, TZ=, LANG=, LC_ALL=, DEBUG=, NODE_ENV=,
+          PYTHONPATH=, PYTHONUNBUFFERED=, PYTHONDONTWRITEBYTECODE=, PYTHONHASHSEED=, MPLBACKEND=,
+          DJANGO_SETTINGS_MODULE=, RUST_BACKTRACE=, RUST_LOG=, CGO_ENABLED=, FILE=, DIR=,
+          # Launchers. What they launch must be listed too.
+          timeout, time, nice, env, xargs, bash -c, bash -lc, sh -c, uv run, poetry run,
+          python -m, python3 -m, .venv/bin/python -m, venv/bin/python -m,
+          # The shell
+          cd, pwd, echo, printf, "true", "false", ":", test, "[", exit, break, continue, set, export,
+          sleep, date, seq, basename, dirname, which, type, command -v, uname, whoami, nproc,
+          source .venv/bin/activate, source venv/bin/activate, . .venv/bin/activate,
+          # Looking at files
+          ls, tree, find, fd, stat, file, du, realpath, readlink, cat, head, tail, nl, wc, grep,
+          egrep, rg, sed, awk, jq, sort, uniq, cut, tr, tac, paste, column, comm, diff, cmp, od,
+          xxd, hexdump, strings, md5sum, sha256sum, shasum,
+          # Changing files
+          mkdir, touch, tee, cp, mv, chmod +x,
+          # Git. A final $ means that only options may follow.
+          git status, git diff, git log, git show, git blame, git grep, git ls-files, git ls-tree,
+          git rev-parse, git rev-list, git merge-base, git describe, git shortlog, git cat-file,
+          git check-ignore, git reflog $, git remote $, git tag $, git branch $, git branch --list,
+          git add, git mv, git commit, git switch, git checkout -b, git stash $, git stash list,
+          git stash show, git stash pop, git fetch $, git fetch origin $, git fetch origin main $,
+          git worktree list, git --version $,
+          # Building, testing and checking
+          pytest, unittest, py_compile, mypy, pyright, flake8, pylint, black, isort, ruff check,
+          ruff format, .venv/bin/pytest, .venv/bin/mypy, .venv/bin/ruff check, .venv/bin/ruff format,
+          pip list, pip show, pip freeze, python --version $, python3 --version $, node --version $,
+          npm test, npm run test, npm run lint, npm run build, npm run typecheck, npm ls,
+          pnpm test, pnpm lint, pnpm build, pnpm typecheck, yarn test, yarn lint, yarn build,
+          node --test, tsc, npx tsc, npx jest, npx vitest, npx eslint, npx prettier,
+          cargo test, cargo build, cargo check, cargo clippy, cargo fmt,
+          go test, go build, go vet, go fmt, go version, gofmt,
+          make test $, make check $, make lint $, make build $,
+        ]
+        except: [  # options that lose work, skip checks or reach other programs
+          find -delete, date --set, cp --link, cp --symbolic-link, pytest --basetemp,
+          pytest --pastebin, mypy --install-types, uv run --with, npm --script-shell,
+          git add --force, git mv --force, git commit --no-verify, git commit --amend,
+          git switch --force-create, git switch --discard-changes, git checkout --force,
+          git fetch --force, git fetch --prune-tags, git fetch --refmap, git stash --all,
+        ]
+    message: >-
+      These run without approval: commands that read, search or edit the project's files; git
+      status, diff, log, add and commit; and the usual test runners and linters. Write paths out in
+      full, without variables, and put a check in a test rather than in a script.
   - id: coding.commands-to-confirm
     ask: shell.run
     args:
       command:
-        command:
-          - git push
-          - git pull
-          - git merge
-          - git rebase
-          - git reset
-          - git restore
-          - git clean
-          - rm
-          - pip install
-          - uv add
-          - npm install
-          - cargo add
+        command: [
+          git push, git pull, git merge, git rebase, git reset, git restore, git clean, git config,
+          rm, pip install, uv add, npm install, cargo add,
+        ]
     expires: 1h
+    message: It deletes, installs, publishes or changes history. Run the rest of the line by itself.
   - id: coding.forbidden-commands
     deny: shell.run
     args:
       command:
-        command: [sudo, git push --force, git push -f, npm publish, cargo publish, twine upload]
-    message: Leave this command to a person.
+        command: [sudo, git push --force, git push --mirror, git push -f, npm publish, cargo publish,
+          twine upload, uv publish]
+    message: Leave this command to a person. A push without force can be approved.
 
   # Web. A URL can carry data out, so only sites where strangers cannot read requests are free.
   - id: coding.search
@@ -155,56 +230,67 @@ limits:
 
 tests:
   - {name: a plan can be kept, tool: agent.TodoWrite, expect: allow}
+  - {name: an unknown tool is asked about, tool: mcp.tracker.close_issue, expect: ask}
   - name: project files can be written
     tool: files.write
-    args: {path: src/app.py, content: ""}
+    args: {path: [src/app.py, README.md]}
     expect: allow
     rule: coding.project-files
-  - name: a file cannot be moved out of the project
+  - name: moving a file out of the project needs approval
     tool: files.move
     args: {source: README.md, destination: ../README.md}
-    expect: deny
+    expect: ask
     rule: coding.outside-project
   - name: an environment file cannot be read
     tool: files.read
     args: {path: api/.env.local}
     expect: deny
     rule: coding.secret-files
-  - name: its example can
-    tool: files.read
-    args: {path: api/.env.example}
-    expect: allow
+  - name: nor by a shell line
+    tool: shell.run
+    args: {command: cd config && cat prod.env}
+    expect: deny
+    rule: coding.secret-files
+  - {name: its example can, tool: files.read, args: {path: api/.env.example}, expect: allow}
   - name: git hooks cannot be written
-    tool: files.write
-    args: {path: .git/hooks/pre-commit, content: ""}
+    tool: shell.run
+    args: {command: echo exit > .git/hooks/pre-commit}
     expect: deny
     rule: coding.git-internals
   - name: a change to CI needs approval
     tool: files.write
-    args: {path: .github/workflows/ci.yml, content: ""}
+    args: {path: .github/workflows/ci.yml}
     expect: ask
     rule: coding.guarded-files
-  - name: one file can be deleted
-    tool: files.delete
-    args: {path: build/out.txt}
-    expect: allow
-  - name: deleting the project needs approval
-    tool: files.delete
-    args: {path: src/..}
-    expect: ask
-    rule: coding.whole-project
+  - {name: one file can be deleted, tool: files.delete, args: {path: build/out.txt}, expect: allow}
+  - name: the keys cannot be read
+    tool: files.read
+    args: {path: wal/keys.json}
+    expect: deny
+    rule: coding.guard-log
+  - name: the host's settings cannot be changed
+    tool: files.write
+    args: {path: .claude/settings.local.json}
+    expect: deny
+    rule: coding.guard-settings
+  - name: the agent cannot approve its own call
+    tool: shell.run
+    args: {command: uv run python -m wal_gateway approve 12}
+    expect: deny
+    rule: coding.guard-commands
+  - name: nor from a program
+    tool: shell.run
+    args: {command: "python -c 'from wal_gateway.cli import app; app([\"approve\", \"12\"])'"}
+    expect: deny
+    rule: coding.guard-code
   - name: routine commands can be chained
     tool: shell.run
-    args: {command: "pytest -q 2>&1 && git add -A && git commit -m 'Fix #12'"}
+    args: {command: "timeout 60 pytest -q 2>&1 | tail -5 && git add -A && git commit -m 'Fix #12'"}
     expect: allow
     rule: coding.routine-commands
-  - name: an unlisted command cannot ride along
+  - name: an unknown program cannot ride along
     tool: shell.run
-    args: {command: git status && touch x}
-    expect: ask
-  - name: a routine command cannot write a file
-    tool: shell.run
-    args: {command: git log --output=notes.txt}
+    args: {command: git status && terraform apply}
     expect: ask
   - name: a push needs approval
     tool: shell.run

@@ -19,7 +19,7 @@ print(*sys.modules)
 """
 LIBRARIES = """
     aiofiles asyncio cattrs difflib filelock fsspec importlib.metadata psycopg pydantic rich ssl
-    tempfile tenacity tree_sitter typer urllib3 wcmatch
+    tempfile tenacity typer urllib3 wcmatch
 """
 OURS = """
     audit cli client.connection console integrations observe.journal_writer observe.record_to_event

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.errors import GatewayError
-from wal_gateway.policy.model import Effect
+from wal_gateway.policy.model import Effect, Scan
 from wal_gateway.records import kinds
 from wal_gateway.records.delivery_kinds import Topic
 from wal_gateway.records.values import Json
@@ -216,6 +216,7 @@ class NeedsPaths:
     """Rules read these arguments as paths, and only the agent's host can resolve them."""
 
     paths: list[str]
+    scan: Scan | None = None
 
 
 @attrs.define

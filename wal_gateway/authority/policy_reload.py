@@ -5,11 +5,12 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import attrs
 
+from wal_gateway import platforms
 from wal_gateway.errors import GatewayError, PolicyError
 from wal_gateway.periodic import Periodic
 from wal_gateway.policy import Policy, Source, compile_policy, policy_text, read_sources
@@ -42,8 +43,9 @@ class InForce:
 
 
 class PolicyWatcher:
-    def __init__(self, path: Path, base_dir: str | None = None) -> None:
-        self._path = path
+    def __init__(self, path: Path, base_dir: str | None = None, log: Iterable[object] = ()) -> None:
+        """`log` has the places of the log and its keys."""
+        self._path, self._log_places = path, (*log, platforms.state_folder())
         self._base_dir = os.getcwd() if base_dir is None else base_dir
         sources = read_sources(path)
         # What the last poll read, or why it could not; and the last that two polls agreed on.
@@ -104,4 +106,6 @@ class PolicyWatcher:
             return InForce(self.in_force.policy, str(error) or repr(error))
 
     def _compile(self, sources: tuple[Source, ...]) -> Policy:
-        return compile_policy(sources, base_dir=self._base_dir, origin=str(self._path))
+        return compile_policy(
+            sources, base_dir=self._base_dir, origin=str(self._path), log_places=self._log_places
+        )

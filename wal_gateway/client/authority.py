@@ -74,6 +74,10 @@ class RemoteAuthority:
 
                 body["working_directory"] = folder = start and os.path.abspath(start)
                 body["paths"] = resolve_paths(answer.paths, folder)
+                if answer.scan:
+                    from wal_gateway.policy.matchers.views import scan
+
+                    body["paths"] |= scan(answer.scan, folder)
                 answer = wire.read_answer(self.connection.ask("admit", body))
             return cast("m.Admission", answer)
 

@@ -179,7 +179,8 @@ class Opener:
             is_served = isinstance(self.setup.log, Endpoint)
             if with_policy and not is_served and not (session and session.authority.has_policy):
                 # First, so that a gateway without a policy leaves no log behind.
-                watcher = PolicyWatcher(self.setup.policies, self.setup.root)
+                setup = self.setup
+                watcher = PolicyWatcher(setup.policies, setup.root, (setup.log, setup.keys))
             if session is None:
                 session = self._session = Session(self.setup, self.telemetry.counters)
                 for notice in self.on_open:

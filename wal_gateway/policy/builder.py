@@ -10,7 +10,14 @@ from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.engine import Contents
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal
 from wal_gateway.policy.limits import Limit
-from wal_gateway.policy.model import MATCHERS, ApprovalTerms, CredentialSpec, ToolSettings, Verdict
+from wal_gateway.policy.model import (
+    MATCHERS,
+    ApprovalTerms,
+    Contains,
+    CredentialSpec,
+    ToolSettings,
+    Verdict,
+)
 from wal_gateway.policy.people import check_people
 from wal_gateway.policy.result_fields import Fields, ResultFields, path_of
 from wal_gateway.policy.rules import ArgumentTest, Rule
@@ -155,7 +162,7 @@ class Builder:
             kind, entry.texts(kind), entry.texts("except"), base_dir=self._base_dir
         )
         paths = tuple(tuple(name.strip().split(".")) for name in names.text.split("|"))
-        return ArgumentTest(paths, kind, matcher, names.position)
+        return ArgumentTest(paths, kind, matcher, names.position, broad)
 
     def _compiled(self, source: Any, gives: "Gives", *, broad: bool | None = None) -> Any:
         """An expression for what was read as text. Any other value stays as it is."""
@@ -187,6 +194,10 @@ class Builder:
             errors=_claimed((entry, entry["errors"]) for entry in entries if "errors" in entry),
             reconciled=self._claims(
                 "`reconcile`", reconcile_builder.settings_in(entries, self._problems)
+            ),
+            contains=self._claims(
+                "`shell` or `search`",
+                ((e, _contains(e)) for e in entries if e.sound and ("shell" in e or "search" in e)),
             ),
             renamed=self._renamed([e for e in entries if "formerly" in e and e.get("tools")]),
             result_fields=ResultFields((e.texts("tools"), _result_fields(e)) for e in entries),
@@ -271,6 +282,13 @@ def _settings(entry: Entry) -> ToolSettings:
         errors=entry.get("errors", "failed"),
         exact_integers="integers" in entry,
     )
+
+
+def _contains(entry: Entry) -> Contains:
+    if "shell" in entry:
+        return Contains(entry["shell"].text, is_line=True)
+    search = entry["search"]
+    return Contains(search["in"].text, False, search.text("glob"), search.get("gitignore", False))
 
 
 def _result_fields(entry: Entry) -> Fields:

@@ -60,6 +60,7 @@ class RuleSet:
         if self.asks and (hits := _hits(self.asks, call, reads, errors, unreadable)):
             return _refusal("ask", hits + unreadable, call)
         doubts: list[_Hit] = []
+        advice: list[str] = []
         for rule in self.allows:
             outcome = rule.test(call, reads)
             if outcome.status == "matched":
@@ -69,7 +70,11 @@ class RuleSet:
             if outcome.cause:
                 errors[rule.id] = outcome.cause
                 doubts.append((rule, outcome))
-        return self._by_default(call, doubts, unreadable)
+            elif rule.message and (outcome.part or "").startswith("args."):
+                advice.append(rule.message)
+        decision = self._by_default(call, doubts, unreadable)
+        decision.message = " ".join([decision.message, *advice[:3]])
+        return decision
 
     def _by_default(
         self, call: PolicyInput, doubts: list[_Hit], unreadable: list[_Hit]
@@ -77,6 +82,8 @@ class RuleSet:
         message = f"{_opening(self.default, call)}: no rule allows it."
         for rule, outcome in doubts[:3]:
             message += f" The rule '{rule.id}' could not be evaluated: {_for_model(outcome)}."
+        for _, outcome in unreadable[:1]:
+            message += f" Also, {_for_model(outcome)}."
         terms = (_DEFAULT_TERMS, *(rule.terms for rule, _ in unreadable))
         return Decision(
             self.default, None, "default", message, terms=terms if self.default == "ask" else ()

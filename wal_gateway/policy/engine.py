@@ -16,6 +16,7 @@ from wal_gateway.policy.limits import Limit
 from wal_gateway.policy.model import Decision, History, PolicyInput, Source, Verdict
 from wal_gateway.policy.path_syntax import is_windows
 from wal_gateway.policy.rules import ArgumentTest, Rule, RuleResult, Status
+from wal_gateway.policy.scans import Own, scan_of
 from wal_gateway.policy.sources import digest_of
 from wal_gateway.policy.tools import Claims, Tools
 
@@ -72,6 +73,9 @@ class _ForTool:
     credential: model.CredentialSpec | None
     path_tests: tuple["ArgumentTest | MatcherCall", ...]
     facts: tuple[FactSpec, ...]
+    contains: model.Contains | None
+    # Those of `OWN_PLACES` that its rules name.
+    own: tuple[str, ...]
 
 
 class Policy:
@@ -83,7 +87,9 @@ class Policy:
         base_dir: str,
         contents: Contents,
         data_files: Collection[str] = (),
+        own: Own | None = None,
     ) -> None:
+        self._own = own or {}
         self.sources, self.base_dir, self.contents = sources, base_dir, contents
         # By name. Unlike data files, these are small enough to show.
         self.rule_texts = {each.name: each.text for each in sources if each.name not in data_files}
@@ -110,7 +116,20 @@ class Policy:
         return {keyword: each.value(call, read) for keyword, each in spec.inputs.items()}
 
     def reads_paths(self, tool: str) -> bool:
-        return bool(self._for_tool(tool).path_tests)
+        for_tool = self._for_tool(tool)
+        return bool(for_tool.path_tests or for_tool.contains)
+
+    def scan(self, tool: str, args: Mapping[str, Any], root: str | None) -> model.Scan | None:
+        """The call's shell line or search, if `tools:` says that it has one."""
+        for_tool, start = self._for_tool(tool), self.base_dir if root is None else root
+        if for_tool.contains is None:
+            return None
+        return scan_of(for_tool.contains, for_tool.path_tests, tool, args, self._own, start)
+
+    def own_places(self, tool: str) -> dict[str, Any]:
+        """What `<log>` and `<policy>` stand for, as `PolicyInput.paths` holds it."""
+        names = (name for name in self._for_tool(tool).own if name in self._own)
+        return {model.QUESTION + name: {"found": self._own[name]} for name in names}
 
     def path_values(self, tool: str, args: Mapping[str, Any]) -> list[Any]:
         """The arguments that rules read as paths."""
@@ -133,12 +152,16 @@ class Policy:
 
     def resolve_paths(self, tool: str, args: Mapping[str, Any], cwd: str | None) -> dict[str, Any]:
         """What `PolicyInput.paths` must hold. This is the only step of a decision that does I/O."""
-        given = self.path_values(tool, args)
-        if not given:
+        given, asked = self.path_values(tool, args), self.scan(tool, args, None)
+        if not (given or asked):
             return {}
         from wal_gateway.policy.matchers import resolve_paths
 
-        paths: dict[str, Any] = resolve_paths(given, cwd)
+        paths: dict[str, Any] = resolve_paths(given, cwd) | self.own_places(tool)
+        if asked:
+            from wal_gateway.policy.matchers.views import scan
+
+            paths |= scan(asked, cwd)
         if paths and is_windows(self.base_dir):
             from wal_gateway.policy.matchers.path import LOADED
 
@@ -147,10 +170,22 @@ class Policy:
                 paths[LOADED] = loaded
         return paths
 
+    def _with_views(self, call: PolicyInput) -> PolicyInput:
+        for_tool = self._for_tool(call.tool)
+        if for_tool.own:
+            call = attrs.evolve(call, paths={**self.own_places(call.tool), **call.paths})
+        if for_tool.contains and (asked := self.scan(call.tool, call.args, call.root)):
+            from wal_gateway.policy.matchers.views import views_of
+
+            call = attrs.evolve(call, views=views_of(asked, call.paths, for_tool.contains.argument))
+        return call
+
     def decide(self, call: PolicyInput, history: History, *, charge: bool = True) -> Decision:
         """`charge=False` is for a further attempt of an action that has paid its limits."""
         for_tool, read = self._for_tool(call.tool), HistoryReads(history, self.result_fields)
         rule_set, specs = for_tool.rule_set, for_tool.facts
+        if for_tool.own or for_tool.contains:
+            call = self._with_views(call)
         if not specs or all(spec.name in call.facts for spec in specs):
             return rule_set.decide(call, read, charge=charge)
         at_best = rule_set.decide(_filled(call, specs, PENDING), read, charge=charge)
@@ -162,7 +197,7 @@ class Policy:
 
     def has_allow(self, call: PolicyInput, history: History) -> bool:
         """Whether an `allow` matches, whatever would overrule it."""
-        allows = self._for_tool(call.tool).rule_set.allows
+        allows, call = self._for_tool(call.tool).rule_set.allows, self._with_views(call)
         reads = HistoryReads(history, self.result_fields)
         return any(rule.test(call, reads).status == "matched" for rule in allows)
 
@@ -176,7 +211,7 @@ class Policy:
             self._for_tool(call.tool).rule_set,
             HistoryReads(history, self.result_fields),
         )
-        filled = _filled(call, self.facts(call.tool), NOT_LOOKED_UP)
+        filled = _filled(self._with_views(call), self.facts(call.tool), NOT_LOOKED_UP)
         findings = [
             _finding(rule, attrs.evolve(filled, principal=principal), reads)
             for principal in dict.fromkeys((call.principal, *call.outer_principals))
@@ -196,12 +231,16 @@ class Policy:
         expressions += [e for spec in contents.tools.facts(tool) for e in spec.inputs.values()]
         tests: list[ArgumentTest | MatcherCall] = [t for rule in rules for t in rule.arguments]
         tests += [call for each in expressions for call in each.matcher_calls]
+        path_tests = tuple(test for test in tests if test.kind == "path")
+        patterns = {text for test in path_tests for texts in test.matcher.texts for text in texts}
         return _ForTool(
             RuleSet(denies, asks, allows, limits, contents.default),
             contents.tools.settings(tool),
             contents.credentials.of(tool),
-            tuple(test for test in tests if test.kind == "path"),
+            path_tests,
             contents.tools.facts(tool),
+            contents.tools.contains.of(tool),
+            tuple(name for name in model.OWN_PLACES if name in patterns),
         )
 
 

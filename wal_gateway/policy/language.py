@@ -173,6 +173,15 @@ _RECONCILE = Struct(
         "args": "with",
     },
 )
+_SEARCH = Struct(
+    "a `search` entry",
+    {
+        "in": Key(_NAME, "The argument with the folder that is searched.", required=True),
+        "glob": Key(_NAME, "The argument with globs for the files, as ripgrep takes them."),
+        "gitignore": Key(choice(True, False), "`true` if it skips links and what Git ignores."),
+    },
+    synonyms={"path": "in", "folder": "in"},
+)
 _TOOL = Struct(
     "a `tools` entry",
     {
@@ -193,6 +202,8 @@ _TOOL = Struct(
         ),
         "compare": Key(_NAMES, "The only arguments that count when a call may be a repeat."),
         "reconcile": Key(_RECONCILE, "A read tool and a condition that tell whether it happened."),
+        "shell": Key(_NAME, "The argument that is a shell line. Rules can name `NAME.paths`."),
+        "search": Key(_SEARCH, "The argument with a folder whose files the tool reads."),
         "formerly": Key(_some(_TOOL_NAME), "The tool's earlier name, or a list of them."),
         "remember": Key(
             ListOf(_FIELD, or_one=True),

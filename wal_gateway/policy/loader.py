@@ -9,6 +9,7 @@ from wal_gateway.errors import PolicyError
 from wal_gateway.policy.diagnostics import InvalidPolicy, Problems
 from wal_gateway.policy.engine import Policy
 from wal_gateway.policy.model import Source
+from wal_gateway.policy.scans import places_of
 from wal_gateway.policy.sources import data_files_of, normalised, read_sources
 
 
@@ -19,12 +20,17 @@ def load_policy(path: str | os.PathLike[str], base_dir: str | None = None) -> Po
 
 
 def compile_policy(
-    sources: Iterable[Source], *, base_dir: str, origin: str = "", is_recorded: bool = False
+    sources: Iterable[Source],
+    *,
+    base_dir: str,
+    origin: str = "",
+    is_recorded: bool = False,
+    log_places: Iterable[object] = (),
 ) -> Policy:
     """`origin` is the file or folder that the sources came from, for messages.
 
     An empty `base_dir` is unknown. A policy that `is_recorded` has been in force, so it is read
-    as it was then, whatever its author meant.
+    as it was then, whatever its author meant. `log_places` are what `<log>` stands for.
     """
     from wal_gateway.policy import builder, document, language, yaml_pitfalls
 
@@ -48,7 +54,9 @@ def compile_policy(
     contents = builder.Builder(os.fspath(base_dir), data, problems).build(files)
     if problems:
         raise InvalidPolicy(problems)
-    return Policy(sources, os.fspath(base_dir), contents, data_files)
+    named = (os.path.join(folder, source.name) for source in sources) if origin else ()
+    own = {"<log>": places_of(*log_places), "<policy>": places_of(origin, *named)}
+    return Policy(sources, os.fspath(base_dir), contents, data_files, own)
 
 
 def policy_text(policy: Policy) -> bytes:

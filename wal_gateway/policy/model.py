@@ -22,6 +22,12 @@ MATCHERS = {
     "text": "Globs over the whole string.",
 }
 DATA_FOLDER = "data/"
+# What starts a key of `PolicyInput.paths` that is no path, since no path has a control character.
+QUESTION = "\t"
+# Path patterns for the files of the gateway that decides.
+OWN_PLACES = ("<log>", "<policy>")
+# What rules can name below an argument that `tools:` declares a shell line.
+LINE_FIELDS = {"paths": "path", "reads": "path", "writes": "path", "hosts": "host", "code": "text"}
 
 
 class MatchResult(enum.Enum):
@@ -81,6 +87,34 @@ class ToolSettings:
 
 
 @attrs.frozen
+class Contains:
+    """The `shell` or the `search` of a tool: an argument that names more files than it shows."""
+
+    argument: str
+    is_line: bool
+    # The argument with a search's globs.
+    glob: str | None = None
+    skips_ignored: bool = False
+
+
+@attrs.frozen
+class Scan:
+    """A call's shell line, or the folders that it searches, for the agent's host to look into."""
+
+    line: str | None = None
+    cwd: str = ""
+    is_posix: bool = True
+    folders: list[str] = attrs.field(factory=list)
+    glob: str = ""
+    skips_ignored: bool = False
+    # The patterns and the exceptions of each matcher that a search must not reach.
+    sought: list[list[list[str]]] = attrs.field(factory=list)
+    base_dir: str = ""
+    # Of those patterns as they were written. A policy that seeks others needs another search.
+    digest: str = ""
+
+
+@attrs.frozen
 class CredentialSpec:
     """Where a tool's credential comes from. `source` is None for an identity without a secret."""
 
@@ -119,6 +153,9 @@ class PolicyInput:
     facts: Mapping[str, Fact] = attrs.field(factory=dict)
     # Its server gives the tool a definition that nobody has accepted.
     tool_changed: bool = attrs.field(default=False, kw_only=True)
+    # What a shell line or a search holds, by the kind of matcher and then the dotted name. The
+    # policy works it out from `paths`.
+    views: Mapping[tuple[str, ...], Any] = attrs.field(factory=dict)
 
 
 @attrs.frozen

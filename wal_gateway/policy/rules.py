@@ -14,6 +14,7 @@ from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
 from wal_gateway.policy.people import person
+from wal_gateway.policy.scans import is_posix
 from wal_gateway.text import visible
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class ArgumentTest:
     kind: str
     matcher: "ArgumentMatcher"
     position: Position
+    broad: bool = True
 
     @functools.cached_property
     def name(self) -> str:
@@ -56,8 +58,15 @@ class ArgumentTest:
     def values(self, args: Mapping[str, Any]) -> list[Any]:
         return values_at(args, self.paths)
 
+    def _given(self, call: PolicyInput) -> list[Any]:
+        if not call.views:
+            return self.values(call.args)
+        views = {path: view_of(call, path, self.kind) for path in self.paths}
+        plain = values_at(call.args, (path for path, view in views.items() if view is None))
+        return [*plain, *filter(None, views.values())]
+
     def test(self, call: PolicyInput, *, broad: bool) -> RuleResult:
-        part, given = f"args.{self.name}", self.values(call.args)
+        part, given = f"args.{self.name}", self._given(call)
         if not given:
             return RuleResult("unevaluable", part, f"{part} is missing or null")
         if len(given) == 1:
@@ -72,18 +81,38 @@ class ArgumentTest:
     def _test_one(self, value: Any, part: str, call: PolicyInput, broad: bool) -> RuleResult:
         if value is NO_FIELDS:
             return RuleResult("unevaluable", part, f"{part} is below a value that has no fields")
-        may_change = call.effect != "read"
         try:
-            match = self.matcher.test(
-                value, broad=broad, paths=call.paths, root=call.root, may_change=may_change
-            )
+            match = match_value(self.matcher, self.kind, value, call, broad=broad)
         except Unevaluable as error:
             return RuleResult("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
         if match is MatchResult.YES:
             return MATCHED
         if match is MatchResult.NO:
             return RuleResult("unmatched", part)
-        return RuleResult("unreadable", part, f"the command line in {part} cannot be read in full")
+        cause = (
+            getattr(value, "doubt", None) or f"the command line in {part} cannot be read in full"
+        )
+        return RuleResult("unreadable", part, cause)
+
+
+def view_of(call: PolicyInput, path: tuple[str, ...], kind: str) -> Any:
+    """What a matcher of this kind sees in place of the argument's text, if anything."""
+    return call.views.get((kind, *path))
+
+
+def match_value(
+    matcher: "ArgumentMatcher", kind: str, value: Any, call: PolicyInput, *, broad: bool
+) -> MatchResult:
+    """Of an argument's value, or a view of it. Raises Unevaluable."""
+    if call.views and any(value is view for view in call.views.values()):
+        found: MatchResult = value.test(matcher, call, broad=broad)
+        return found
+    if kind == "command" and not is_posix(call.tool, call.args):
+        from wal_gateway.policy.matchers.command import foreign_items
+
+        return matcher.match(foreign_items(value), broad=broad)
+    may_change = call.effect != "read"
+    return matcher.test(value, broad=broad, paths=call.paths, root=call.root, may_change=may_change)
 
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")

@@ -8,7 +8,7 @@ import attrs
 from wal_gateway.policy.diagnostics import Position
 from wal_gateway.policy.fact_specs import FactSpec, linked
 from wal_gateway.policy.globs import GlobIndex, covers, is_literal, overlap
-from wal_gateway.policy.model import Effect, Errors, Reconcile, ToolSettings
+from wal_gateway.policy.model import Contains, Effect, Errors, Reconcile, ToolSettings
 from wal_gateway.policy.result_fields import ResultFields
 
 T = TypeVar("T")
@@ -68,6 +68,7 @@ class Tools:
     _compared: Claims[tuple[str, ...]]
     _errors: Claims[Errors]
     _reconciled: Claims[Reconcile] = attrs.field(kw_only=True)
+    contains: Claims[Contains] = attrs.field(kw_only=True)
     # Former name -> present name.
     renamed: Mapping[str, str]
     result_fields: ResultFields

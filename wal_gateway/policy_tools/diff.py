@@ -287,9 +287,11 @@ class _Candidate:
 
     def _unrecorded_paths(self, call: PolicyInput, folder: str) -> dict[str, object]:
         """Those that only the candidate reads. `folder` is where the agent's patterns started."""
-        if not (given := self.policy.path_values(call.tool, call.args)):
+        given = self.policy.path_values(call.tool, call.args)
+        asked = self.policy.scan(call.tool, call.args, folder or None)
+        if not (given or asked):
             return {}
-        from wal_gateway.policy.matchers import path, path_resolution, path_windows
+        from wal_gateway.policy.matchers import path, path_resolution, path_windows, views
 
         if is_windows(folder):
             homes = call.paths.get(path.LOADED, {}).get("~") or call.paths.get("~", {}).get(
@@ -299,4 +301,6 @@ class _Candidate:
             here = path_resolution.resolve_paths(given, folder, disk)
         else:
             here = path_resolution.resolve_paths(given, self.policy.base_dir)
+        if asked:
+            here |= views.scan(asked, folder or self.policy.base_dir, call.paths)
         return {text: places for text, places in here.items() if text not in call.paths}

@@ -9,6 +9,7 @@ from wal_gateway.errors import BadArguments
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers.base import texts_of
 from wal_gateway.policy.matchers.path_resolution import MAX_ARGUMENT_CHARS
+from wal_gateway.policy.model import QUESTION
 from wal_gateway.policy.path_syntax import full_path, is_windows, recorded_form
 from wal_gateway.records import values
 from wal_gateway.service.request_context import RequestContext
@@ -22,16 +23,23 @@ def with_paths(context: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPa
     check_paths(request.paths or {})
     policy, root = context.service.authority.in_force.policy, root_of(context, request.root)
     arguments: list[str] = []
+    scan = None
     if policy.reads_paths(request.tool):
-        for value in policy.path_values(request.tool, values.plain(request.args)):
+        args = values.plain(request.args)
+        scan = policy.scan(request.tool, args, root)
+        for value in policy.path_values(request.tool, args):
             with contextlib.suppress(Unevaluable):
                 arguments += texts_of(value, MAX_ARGUMENT_CHARS)
-    if not arguments:
+    if not (arguments or scan):
         return attrs.evolve(request, root=root, paths={})
     folders = folders_of(context, request.tool, root)
     if request.paths is None:
-        return m.NeedsPaths(list(dict.fromkeys(arguments + folders)))
-    paths = dict(request.paths)
+        return m.NeedsPaths(list(dict.fromkeys(arguments + folders)), scan)
+    paths = request.paths | policy.own_places(request.tool)
+    if scan:
+        from wal_gateway.policy.matchers.views import paths_in
+
+        arguments += paths_in(scan, paths)
     for folder in set(folders).difference(arguments):
         if paths.get(folder, {}).get("resolved") == [folder]:
             del paths[folder]  # it is no link, so the record can do without it
@@ -41,8 +49,14 @@ def with_paths(context: RequestContext, request: m.Admit) -> m.Admit | m.NeedsPa
 
 
 def check_paths(paths: dict[str, dict[str, list[str]]]) -> None:
-    for places in paths.values():
-        if places.keys() - {"kind"} != _LISTS or not places["resolved"]:
+    for text, places in paths.items():
+        if text.startswith(QUESTION + "[") and places.keys() <= {"found"}:
+            continue  # what the caller found for a shell line or a search
+        if (
+            text.startswith(QUESTION)
+            or places.keys() - {"kind"} != _LISTS
+            or not places["resolved"]
+        ):
             raise BadArguments("Each of paths has the lists `resolved`, never empty, and `typed`.")
 
 

@@ -32,7 +32,7 @@ class Service:
         lookups: Functions | None = None,
     ) -> None:
         # First, so that a service without a policy leaves no log behind.
-        watcher = PolicyWatcher(policies, base_dir="")
+        watcher = PolicyWatcher(policies, base_dir="", log=(log, keys))
         self.store = Store(log, keys, create=True, takes_over=True)
         if self.store.is_new():
             missing_log.announce(self.store.name)

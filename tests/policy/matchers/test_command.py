@@ -1,6 +1,6 @@
 import pytest
 
-from wal_gateway.policy.matchers.command import MAX_LINE_CHARS
+from wal_gateway.policy.matchers.shell.reader import MAX_LINE_CHARS
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,11 @@ from wal_gateway.policy.matchers.command import MAX_LINE_CHARS
         "while git status; do wc; done",
         "wc *.py src/{a,b}.txt ~/notes",
         "wc sudo env X=1 done é",
+        "# note\ngit \\\n status # more",
+        'wc "a\\|b" "#12" a\\ b',
+        "wc <<'E'\n$(touch x)\nE",
+        "wc \"$(cat <<'E'\ntouch x\nE\n)\"",
+        "for f in a b; do wc $f; done",
     ],
 )
 def test_an_allow_covers_lines_made_only_of_its_commands(rule, line):
@@ -68,8 +73,8 @@ def test_an_allow_covers_lines_made_only_of_its_commands(rule, line):
         "wc $HOME",
         "wc \\ #; uname",
         "wc ${x:-`uname`}",
-        "wc <<E\nx\nE",
-        "wc <<< x",
+        "wc <<E\n$(touch x)\nE",
+        "wc <<< $x",
         "wc >&'$(touch x)'",
         "wc {PATH}>/dev/null",
         "git status\r\n",
@@ -150,18 +155,17 @@ def test_a_deny_leaves_other_commands_alone(rule, line):
     "line",
     [
         "echo $HOME",
-        "ls # note",
         "bash run.sh",
-        "/usr/bin/ENV ls",
+        "/usr/bin/ENV -S ls",
         "git >&-push",
         "git pus?",
-        "git p{u,}sh",
+        "git p{u,{}}sh",
         "git -C x p*",
         "/usr/bin/gi[t] push",
         "printf -v PATH .",
         "source x",
         "ls 'open",
-        "ls;" * 200,
+        "ls;" * 3000,
         "ls " + "x" * MAX_LINE_CHARS,
     ],
     ids=lambda line: line[:20],
@@ -179,13 +183,13 @@ def test_a_line_that_could_hide_the_command_is_unreadable(rule, line):
         ("rm -rf", "rm -r x", "no"),
         ("rm -rf", "rm *", "unreadable"),
         ("rm -rf", "rm build/*", "no"),
-        ("rm -rf /", "rm -rf {/,a}", "unreadable"),
+        ("rm -rf /", "rm -rf {/,a}", "yes"),
         ("rm -rf /", "rm -rf a /", "yes"),
         ("rm -rf /", "rm -rf /tmp/a", "no"),
         ("git push --force", "git push origin main --force", "yes"),
         ("git push --force", "git push --forc", "yes"),
         ("git push --force", "git push --force-with-lease", "no"),
-        ("git push --force", "git push --{force,}", "unreadable"),
+        ("git push --force", "git push --{force,}", "yes"),
         ("find -delete", "find . -maxdepth 1 -ls", "no"),
         ("git clean -xX", "git clean -Xx", "yes"),
         ("npm --tag=latest", "npm publish --tag=latest $X", "yes"),
@@ -208,7 +212,7 @@ def test_an_allow_may_name_a_program_by_one_path(rule):
 def test_the_except_of_an_allow_is_broad(rule):
     git = rule("command", "git", "find", excepts=["git push", "find -delete"])
     assert git.allow("git log; git status; find . -name x -type d") == "yes"
-    for line in ("git log; git -C x PUSH", "git pus?", "find . -delete", "find . -exec git ';'"):
+    for line in ("git log; git -C x PUSH", "git pus?", "find . -delete", "find . -exec rm ';'"):
         assert git.allow(line) == "no"
 
 

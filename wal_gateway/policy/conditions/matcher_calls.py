@@ -18,6 +18,7 @@ from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.dotted_names import values_at
 from wal_gateway.policy.model import MATCHERS, MatchResult
+from wal_gateway.policy.rules import match_value, view_of
 
 # They are tried one by one.
 MAX_PATTERNS = 1000
@@ -46,14 +47,11 @@ class MatcherCall:
         try:
             if value is None:
                 raise Unevaluable("the value is null")
+            for path in self.paths:
+                if len(path) == 1 and (value == call.args.get(path[0]) or len(self.paths) == 1):
+                    value = view_of(call, path, self.kind) or value
             found, *others = {
-                self.matcher.test(
-                    value,
-                    broad=broad,
-                    paths=call.paths,
-                    root=call.root,
-                    may_change=call.effect != "read",
-                )
+                match_value(self.matcher, self.kind, value, call, broad=broad)
                 for broad in _readings(self.broad)
             }
             if others:

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from wal_gateway.policy.diagnostics import look_alike
-from wal_gateway.policy.matchers.base import ArgumentMatcher, BadPattern, Kind
+from wal_gateway.policy.matchers.base import ArgumentMatcher, BadPattern, Kind, Pattern
 from wal_gateway.policy.matchers.command import CommandKind
 from wal_gateway.policy.matchers.email import EmailKind
 from wal_gateway.policy.matchers.host import HostKind
+from wal_gateway.policy.matchers.own_places import OwnPlaces
 from wal_gateway.policy.matchers.path import PathKind
 from wal_gateway.policy.matchers.path_resolution import resolve_paths
 from wal_gateway.policy.matchers.text import TextKind
+from wal_gateway.policy.model import OWN_PLACES
 
 __all__ = ["ArgumentMatcher", "check_pattern", "compile_matcher", "explained", "resolve_paths"]
 
@@ -60,8 +62,12 @@ def compile_matcher(
 ) -> ArgumentMatcher:
     """Compile patterns that `check_pattern` accepts. Relative paths start at `base_dir`."""
     language = _KINDS[kind]
-    return ArgumentMatcher(
-        language,
-        tuple(language.compile(pattern, base_dir) for pattern in patterns),
-        tuple(language.compile(pattern, base_dir) for pattern in excepts),
-    )
+    texts = tuple(patterns), tuple(excepts)
+
+    def compiled(text: str) -> Pattern[Any]:
+        if kind == "path" and text in OWN_PLACES:
+            return OwnPlaces(text)
+        return language.compile(text, base_dir)
+
+    listed, excepted = (tuple(map(compiled, each)) for each in texts)
+    return ArgumentMatcher(language, listed, excepted, texts)

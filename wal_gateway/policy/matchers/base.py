@@ -52,6 +52,8 @@ class ArgumentMatcher:
     _kind: Kind[Any]
     patterns: tuple[Pattern[Any], ...]
     excepts: tuple[Pattern[Any], ...]
+    # The patterns and the exceptions, as they were written.
+    texts: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
     def test(
         self,
@@ -68,6 +70,9 @@ class ArgumentMatcher:
         """
         texts = texts_of(value, self._kind.max_chars)
         items = self._kind.items(texts, Files(paths, root, may_change), broad=broad)
+        return self.match(items, broad=broad)
+
+    def match(self, items: Iterable[object], *, broad: bool) -> MatchResult:
         if not broad:
             return MatchResult.of({self._covers(item) for item in items} == {True})
         strongest = MatchResult.NO
@@ -82,12 +87,11 @@ class ArgumentMatcher:
         found = _any_pattern(self.patterns, item, broad=True)
         if found is MatchResult.NO:
             return found
-        is_excepted = _any_pattern(self.excepts, item, broad=False) is MatchResult.YES
-        return MatchResult.NO if is_excepted else found
+        return MatchResult.NO if _is_listed(self.excepts, item) else found
 
     def _covers(self, item: object) -> bool:
         return (
-            _any_pattern(self.patterns, item, broad=False) is MatchResult.YES
+            _is_listed(self.patterns, item)
             and _any_pattern(self.excepts, item, broad=True) is MatchResult.NO
         )
 
@@ -104,6 +108,13 @@ def texts_of(value: object, max_chars: int) -> Sequence[str]:
     if sum(map(len, texts)) > max_chars:
         raise Unevaluable(f"the value is longer than {max_chars:,} characters")
     return texts
+
+
+def _is_listed(patterns: Sequence[Pattern[Any]], item: object) -> bool:
+    """Narrowly. A command also `needs` its launchers, variables and redirections to be listed."""
+    return _any_pattern(patterns, item, broad=False) is MatchResult.YES and all(
+        _is_listed(patterns, each) for each in getattr(item, "needs", ())
+    )
 
 
 def _any_pattern(patterns: Iterable[Pattern[Any]], item: object, *, broad: bool) -> MatchResult:

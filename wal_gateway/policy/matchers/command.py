@@ -1,16 +1,21 @@
 """The `command` matcher: the leading words of each simple command in a shell line."""
 
+import functools
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files
-from wal_gateway.policy.matchers.shell import Command, Word, program_name, read_line
+from wal_gateway.policy.matchers.base import BadPattern, Files, texts_of
+from wal_gateway.policy.matchers.shell import programs
+from wal_gateway.policy.matchers.shell.disk import Disk
+from wal_gateway.policy.matchers.shell.model import Command, Reading, Word, program_name
 from wal_gateway.policy.model import MatchResult
 
-MAX_LINE_CHARS = 2**16
-
+# Patterns for a redirection, and for setting a variable.
+_MARK = re.compile(r"[<>]|[A-Za-z_][A-Za-z0-9_]*=")
+_END = " $"
 _QUOTING = re.compile(r"""\\\n|['"\\]""")
 _FRAGMENT = re.compile(r"""[^\s\x00-\x1f'"\\`$#|&;()<>{},=]+""")
 # `*.py` can expand to an option, and `src/*.py` cannot.
@@ -30,8 +35,9 @@ class Unreadable:
         line = line.casefold()
         # A quote or a backslash can join two pieces of a word, or stand between two words.
         found = {*_FRAGMENT.findall(line), *_FRAGMENT.findall(_QUOTING.sub("", line))}
+        names = {program_name(each) for each in found}
         return Unreadable(
-            frozenset({*found, *map(program_name, found)}),
+            frozenset({*found, *names, *(name.partition(".")[0] for name in names if "-" in name)}),
             _options([*found, *_VALUED_OPTION.findall(line)]),
         )
 
@@ -47,33 +53,49 @@ class CommandPattern:
     operands: tuple[str, ...]
     options: frozenset[str]
     fragments: frozenset[str]
+    # Narrowly, nothing but options may follow its words.
+    is_closed: bool = False
 
     def test(self, item: Item, *, broad: bool) -> MatchResult:
         if isinstance(item, Unreadable):
             return self._appears_in(item) if broad else MatchResult.NO
         if broad:
             return self._may_be(item)
-        return MatchResult.of(item.plain and item.words[: len(self.words)] == self.words)
+        forms = ((item.words, range(0)), *item.forms)
+        return MatchResult.of(
+            any(self._starts(w) for w, unfit in forms if len(self.words) not in unfit)
+        )
+
+    def _starts(self, words: tuple[Word, ...]) -> bool:
+        if words[: len(self.words)] != self.words:
+            return False
+        rest = words[len(self.words) :] if self.is_closed else ()
+        return all(
+            w.is_known and w.text.startswith("-") and w.text not in ("-", "--") for w in rest
+        )
 
     def _appears_in(self, line: Unreadable) -> MatchResult:
         appears = self.fragments <= line.fragments and self._has_options(line.options)
         return MatchResult.YES if appears else MatchResult.UNREADABLE
 
     def _may_be(self, command: Command) -> MatchResult:
-        if not command.words or program_name(command.words[0].text) != self.program:
+        name = program_name(command.words[0].text)
+        if self.program not in (name, name.partition(".")[0] if command.is_module else name):
             return MatchResult.NO
         arguments = command.words[1:]
         texts = [word.text.casefold() for word in arguments]
         leading = _leading(texts)
         if self._has_operands(texts, leading):
-            if self._has_options(_options(texts)):
+            others = [word for at, word in enumerate(arguments, 1) if at not in command.values]
+            given = [*(word.text for word in others), *command.aliases]
+            if self._has_options(_options(map(str.casefold, given))):
                 return MatchResult.YES
-            doubtful: Sequence[Word] = [word for word in arguments if _OPEN_START.match(word.text)]
+            doubtful: Sequence[Word] = [word for word in others if _may_be_option(word)]
         elif self.operands[0] in texts[:leading]:
             doubtful = arguments
         else:
             doubtful = arguments[:leading]
-        return MatchResult.UNREADABLE if any(word.expands for word in doubtful) else MatchResult.NO
+        return MatchResult.NO if all(word.is_known for word in doubtful) else MatchResult.UNREADABLE
 
     def _has_operands(self, texts: Sequence[str], leading: int) -> bool:
         if self.operands and self.operands[0] not in texts[:leading]:
@@ -89,61 +111,89 @@ class CommandKind:
     max_chars = 2**20
 
     def check(self, pattern: str, *, broad: bool) -> None:
-        if _one_command(pattern).launches and not broad:
+        if programs.OPAQUE.fullmatch(program_name(_words(pattern)[0].text)) and not broad:
             raise BadPattern(
                 "this program can run any other, so a line that uses it is never allowed by "
                 "`command`; name the program that it runs, or match the whole line with `text`"
             )
 
     def compile(self, pattern: str, base_dir: str) -> CommandPattern:
-        words = _one_command(pattern).words
+        words = _words(pattern)
         program = program_name(words[0].text)
         texts = [word.text for word in words[1:]]
         operands = tuple(text.casefold() for text in texts if not _is_option(text))
-        fragments = frozenset(_FRAGMENT.findall(" ".join([program, *operands])))
-        return CommandPattern(words, program, operands, _required_options(texts), fragments)
+        # A redirection has no word, and would otherwise be found in every line.
+        fragments = frozenset(_FRAGMENT.findall(" ".join([program, *operands])) or [program])
+        options = _required_options(texts)
+        return CommandPattern(words, program, operands, options, fragments, pattern.endswith(_END))
 
     def items(self, texts: Sequence[str], files: Files, *, broad: bool) -> Iterable[Item]:
+        from wal_gateway.policy.matchers.shell.reader import MAX_LINE_CHARS
+
         if sum(map(len, texts)) > MAX_LINE_CHARS:
             yield Unreadable.of(" ".join(texts))
             return
-        for line in texts:
-            yield from _items(read_line(line), line)
         # `["ls", "reboot"]` may be two lines or one argv. Only a deny can take it both ways.
-        if broad and len(texts) > 1:
-            yield from _items([Command(tuple(map(Word, texts)))], " ".join(texts))
+        for line in (*texts, shlex.join(texts)) if broad and len(texts) > 1 else texts:
+            yield from items_of(_read(line), line)
 
 
-def _items(commands: Sequence[Command] | None, line: str) -> Iterator[Item]:
-    yield from commands or ()
-    if commands is None or any(command.launches for command in commands):
-        yield Unreadable.of(line)
+def items_of(reading: Reading, line: str) -> Iterator[Item]:
+    yield from reading.commands
+    if reading.doubts:
+        yield _unreadable(line)
 
 
-def _one_command(pattern: str) -> Command:
-    commands = read_line(pattern)
-    bare = re.sub(r"""'[^']*'|"[^"]*\"""", "", pattern)
+def foreign_items(value: object) -> list[Item]:
+    """Of a line for another shell, such as PowerShell."""
+    return [_unreadable(" ".join(texts_of(value, CommandKind.max_chars)))]
+
+
+# Each of a call's rules asks about the same line.
+_unreadable = functools.lru_cache(maxsize=4)(Unreadable.of)
+
+
+@functools.lru_cache(maxsize=4)
+def _read(line: str) -> Reading:
+    from wal_gateway.policy.matchers.shell.reader import read_line
+
+    return read_line(line, Disk())
+
+
+def _words(pattern: str) -> tuple[Word, ...]:
+    if _MARK.fullmatch(pattern):
+        return (Word(pattern),)
+    pattern = pattern.removesuffix(_END)
+    bare = re.sub(r"""'[^']*'|"[^"$`\\]*\"""", "q", pattern)
     if re.search(r"[|&;()<>]", bare):
         raise BadPattern(
             "a pattern is the first words of one command, with no pipe, list or redirect; "
             "write a pattern for each command, or match the whole line with `text`"
         )
-    if not commands or not commands[0].words or pattern.startswith("!"):
+    if re.search(r"""['"\\`$#]|^!""", bare) or not bare.strip():
         raise BadPattern(
             "write a program and its first arguments, such as `git push`; close every quote, "
             "and put `$`, `#`, backslashes and backticks in single quotes"
         )
-    [command] = commands
-    if not command.plain:
-        raise BadPattern("a pattern starts with the program; remove the assignment before it")
-    if any(word.expands for word in command.words):
+    if re.match(r"\w+\+?=", bare):
+        raise BadPattern(
+            "a pattern starts with the program; to let lines set a variable, list `NAME=` by itself"
+        )
+    if any(word != "[" and re.search(r"[*?\[]|\{.*(,|\.\.)", word) for word in bare.split()):
         raise BadPattern(
             "a pattern has no wildcards: `git push` already matches whatever follows it; "
             "list each alternative, or quote the character if it is meant literally"
         )
-    if _is_option(command.words[0].text) or not program_name(command.words[0].text):
+    words = tuple(map(Word, shlex.split(pattern)))
+    if _is_option(words[0].text) or not program_name(words[0].text):
         raise BadPattern("a pattern starts with the program, as in `git push --force`")
-    return command
+    return words
+
+
+def _may_be_option(word: Word) -> bool:
+    if word.found or word.certainty == "number":
+        return False
+    return word.certainty != "glob" or bool(_OPEN_START.match(word.text))
 
 
 def _is_option(text: str) -> bool:
