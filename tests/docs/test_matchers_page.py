@@ -6,7 +6,8 @@ import pytest
 from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.test_runner import run_tests
 
-MANUAL = (Path(__file__).parents[2] / "docs/matchers.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("matchers.md", "shell.md"))
 EXAMPLES = re.findall(r"^```yaml\n(.*?)^```$", MANUAL, re.DOTALL | re.MULTILINE)
 
 

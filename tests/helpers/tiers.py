@@ -35,6 +35,7 @@ PLACES = {
         "integrations/test_langchain_ways_in.py",
         "integrations/test_openai_arrivals.py",
         "integrations/test_pydantic_ai_ways_in.py",
+        "policy/shell/test_lines.py",
         "proxy/test_holds.py",
         "proxy/test_http.py",
         "proxy/test_lookups.py",

@@ -121,6 +121,7 @@ def test_a_search_tool_is_stopped_only_if_it_would_read_a_denied_file(project):
     project.write("api/deep/.env.local")
     assert (search(), search("api"), search("src")) == ("deny", "deny", "allow")
     assert (search(glob="*.{py,md}"), search(glob="!/api/deep")) == ("allow", "allow")
+    assert verdicts(project, "rg x", "rg --hidden x", "rg -t sh x") == "allow deny deny"
     assert search(glob="!.env.local *") == "deny"
     assert project.decide("files.list", path=".").verdict == "allow"
 

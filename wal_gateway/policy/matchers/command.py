@@ -111,7 +111,11 @@ class CommandKind:
     max_chars = 2**20
 
     def check(self, pattern: str, *, broad: bool) -> None:
-        if programs.OPAQUE.fullmatch(program_name(_words(pattern)[0].text)) and not broad:
+        first, *rest = (word.text for word in _words(pattern))
+        runs_script = first in ("sh", "bash", "dash", "zsh", "source", ".") and not any(
+            text.startswith("-") or programs.ACTIVATE.fullmatch(text) for text in rest
+        )
+        if (runs_script or programs.OPAQUE.fullmatch(program_name(first))) and not broad:
             raise BadPattern(
                 "this program can run any other, so a line that uses it is never allowed by "
                 "`command`; name the program that it runs, or match the whole line with `text`"
@@ -177,7 +181,7 @@ def _words(pattern: str) -> tuple[Word, ...]:
         )
     if re.match(r"\w+\+?=", bare):
         raise BadPattern(
-            "a pattern starts with the program; to let lines set a variable, list `NAME=` by itself"
+            "a pattern starts with the program; remove the assignment, and list `NAME=` by itself"
         )
     if any(word != "[" and re.search(r"[*?\[]|\{.*(,|\.\.)", word) for word in bare.split()):
         raise BadPattern(

@@ -173,8 +173,8 @@ def _filters(arguments: Arguments) -> Iterator[tuple[str, str]]:
     """An `only` that is not known is empty, and any other such glob is left out."""
     for role, word in arguments.roles:
         text = word.text if word.is_known else ""
-        if role == "type":
-            yield from (("only", glob) for glob in FILE_TYPES.get(text, "*").split())
+        if role == "type" and set(arguments.texts("type")) <= FILE_TYPES.keys():
+            yield from (("only", glob) for glob in FILE_TYPES[word.text].split())
         elif role == "filter" and text.startswith("!"):
             # Ripgrep starts a glob with a slash in its own folder, not in the one searched.
             if "/" not in (name := re.sub(r"^\*\*/(.*?)(?:/\*\*)?$|/$", r"\1", text[1:])):

@@ -90,7 +90,7 @@ OPAQUE = re.compile(
     r"|watch|script|strace|ltrace|caffeinate|systemd-run|at|batch|ssh|tmux|screen"
     r"|eval|exec|builtin|trap|alias|hash|enable|fc|jobs|bind|compgen|complete|pushd|popd"
     r"|for|select|case|esac|in|function|coproc|\[\[|\]\]|shopt|let|getopts|read|mapfile|readarray"
-    r"|if|then|elif|else|fi|while|until|do|done|[!{}]|declare|typeset|local|readonly|setopt"
+    r"|if|then|elif|else|fi|while|until|do|done|[!{}]|declare|typeset|local|readonly|unset|setopt"
 )
 # A virtual environment's script only puts its programs first.
 ACTIVATE = re.compile(r"(?:.*/)?(?:bin|Scripts)/activate")
@@ -169,7 +169,7 @@ _add("rg", "text search*", {"--files": "list*"},
      type="-t|--type", filter="-g|--glob --iglob", read="-f|--file", here="always",
      hidden="--pre --hostname-bin --ignore-file --type-add", scripted="-e --regexp -f --file",
      names="-l --files-with-matches --files", skips_hidden="always", skips_ignored="always",
-     sees_hidden="-. --hidden -u --unrestricted", follows_links="-L --follow",
+     sees_hidden="-. --hidden -u --unrestricted -t --type", follows_links="-L --follow",
      sees_ignored="-u --unrestricted --no-ignore --no-ignore-vcs --no-ignore-dot "
                   "--no-ignore-parent")
 

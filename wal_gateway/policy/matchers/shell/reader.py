@@ -23,7 +23,7 @@ MAX_PATHS = 1000
 MAX_STATES = 16
 MAX_LAUNCHERS = 8
 
-_BUILTINS = ("cd", "export", "unset", "set", "source", ".")
+_BUILTINS = ("cd", "export", "set", "source", ".")
 _UNKNOWN = Word("", "unknown")
 
 
@@ -263,7 +263,7 @@ class _Reader:
             self._operands(state).path(Word("".join(texts[:1])), "read")
             if len(texts) != 1 or not programs.ACTIVATE.fullmatch(texts[0]):
                 raise CannotRead("a script that is run in the shell itself")
-        elif name != "set" or not texts or not all(map(programs.SHELL_OPTIONS.fullmatch, texts)):
+        elif not texts or not all(map(programs.SHELL_OPTIONS.fullmatch, texts)):
             raise CannotRead("a builtin that changes what later words mean")
         return _Outcome([state], [state])
 
