@@ -118,8 +118,8 @@ def test_sqlite_uses_the_partial_indexes(condition, index):
     """Otherwise a trace would read the whole table for each result that it follows."""
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         db.executescript(schema.TABLES)
-        query = f"EXPLAIN QUERY PLAN SELECT * FROM items WHERE {condition} AND seq > 5 ORDER BY seq"
-        [(*_, plan)] = db.execute(query, {"key": "sha256:00"})
+        query = f"SELECT seq, type, run FROM items WHERE {condition} AND seq > 5 ORDER BY seq"
+        [(*_, plan)] = db.execute(f"EXPLAIN QUERY PLAN {query}", {"key": "sha256:00"})
     assert plan.startswith("SEARCH") and index in plan
 
 

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import pause_for_fork, reset_in_child
@@ -263,7 +264,8 @@ class SqliteDatabase(Database):
         # A copy on read-only storage has no writer, and SQLite could not make its side files.
         frozen = not can_write_in(self.folder) and not os.path.exists(self._path + "-wal")
         # SQLite refuses a URI with a host, which a path on a Windows share would have.
-        uri = re.sub("^file://(?!/)", "file:////", Path(self._path).as_uri())
+        # Path.as_uri gives one, and from Python 3.14 it imports an HTTP client.
+        uri = "file:///" + quote(os.fsencode(Path(self._path).as_posix().removeprefix("/")), "/:")
         db = sqlite3.connect(
             uri + ("?immutable=1" if frozen else "?mode=rw"),
             uri=True,
