@@ -14,6 +14,7 @@ from support import wait_for
 
 import wal_gateway
 from wal_gateway.hooks.probe import probe
+from wal_gateway.hooks.state import States
 
 
 @pytest.fixture
@@ -51,6 +52,15 @@ def test_a_call_is_finished_though_the_resident_was_killed_inside_it(machine):
     later = machine.start()
     assert "deploy" in later.greeting["systemMessage"]
     assert later.shell("deploy").decision == "ask"
+
+
+def test_a_session_that_a_killed_resident_was_closing_is_closed_by_the_next(machine):
+    host = machine.start()
+    host.shell("deploy")
+    machine.kill_resident()
+    states = States(machine.installation.folder)
+    states.save(attrs.evolve(states.find(host.session), host=None, has_ended=True))
+    assert "deploy" in machine.start().greeting["systemMessage"]
 
 
 def test_bad_input_is_denied(machine):

@@ -112,8 +112,8 @@ class Events:
             if is_start or self._installation.project:
                 state.root = self._root(event)
             session = self._sessions[id] = self._open(state)
-        if session is not known or session.state.host != host:
-            session.state.host = host
+        if session is not known or session.state.host != host or session.state.has_ended:
+            session.state.host, session.state.has_ended = host, False
             session.save()
         return session
 
@@ -171,14 +171,16 @@ class Events:
                 await session.read_transcripts()
 
     async def _close_if_dead(self, session: Session) -> None:
-        if session.state.host and not session.state.host.is_alive:
+        if (state := session.state).has_ended:
+            await self._close(session, has_died=state.was_cut_off)
+        elif state.host and not state.host.is_alive:
             await self._close(session, has_died=True)
 
     async def _close(self, session: Session, *, has_died: bool) -> None:
         try:
             await session.close(has_died=has_died)
         finally:
-            if session.state.host is None:  # or it has been resumed meanwhile
+            if session.state.has_ended:  # or it has been resumed meanwhile
                 self._sessions.pop(session.state.id, None)
 
     async def close(self) -> None:

@@ -55,6 +55,7 @@ class Session:
         self._own: dict[str, _Own] = {}
         # Calls that the host turned away for want of a person, until their batch ends.
         self._unasked: set[str] = set()
+        self._closing = asyncio.Lock()
 
     def save(self) -> None:
         with contextlib.suppress(OSError):  # only a later resident process would miss it
@@ -304,13 +305,18 @@ class Session:
         return {}
 
     async def close(self, *, has_died: bool) -> None:
+        """Whoever calls it while it is under way waits, and so finds its outcomes in the log."""
         self.state.host, self.state.is_unattended = None, False
+        self.state.has_ended = True
         self.state.was_cut_off |= has_died
         self.save()
-        try:
-            await self._end_all(lambda _: True, is_whole=not has_died)
-        finally:
-            await self.leave_runs(cut_off=has_died)
+        async with self._closing:
+            if not self.state.has_ended:  # it has been resumed meanwhile
+                return
+            try:
+                await self._end_all(lambda _: True, is_whole=not has_died)
+            finally:
+                await self.leave_runs(cut_off=has_died)
 
     async def leave_runs(self, *, cut_off: bool) -> None:
         known = self._sessions.find(self.state.id)

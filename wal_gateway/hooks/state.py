@@ -50,6 +50,8 @@ class SessionState:
     host: HostProcess | None = None
     # By the host's id for each.
     calls: dict[str, OpenCall] = attrs.field(factory=dict)
+    # It is set first, so a resident process that is killed may leave calls to be ended.
+    has_ended: bool = False
     # A host has died in it, so its model may have missed a result.
     was_cut_off: bool = False
     # The host has nobody to ask, as under `claude -p`.
