@@ -98,6 +98,7 @@ rules:
           - "**/.codex/{hooks.json,config.toml}"
           - "**/{.mcp.json,.claude.json}"
           - "/etc/{claude-code,codex}/**"
+          - "**/site-packages/wal_gateway/**"
     message: Only a person may change the guard's rules or the host's settings. Say what you need.
   - id: coding.guard-commands
     deny: shell.run
@@ -229,6 +230,11 @@ limits:
     then: ask
 
 tests:
+  - name: the guard's own code cannot be changed
+    tool: files.write
+    args: {path: .venv/lib/python3.12/site-packages/wal_gateway/hooks/client.py}
+    expect: deny
+    rule: coding.guard-settings
   - {name: a plan can be kept, tool: agent.TodoWrite, expect: allow}
   - {name: an unknown tool is asked about, tool: mcp.tracker.close_issue, expect: ask}
   - name: project files can be written
