@@ -61,6 +61,8 @@ def _diagnose(host: Host, scope: Scope) -> Diagnosis:
     if fault := next(_install_problems(installation, settings), None):
         return Diagnosis(host, scope.project, [f"{fault} {again}"], installation=installation)
     answer = probe(installation, Path.cwd())
+    if answer.seconds >= installation.deadline:  # a busy machine may still have been starting it
+        answer = probe(installation, Path.cwd())
     problems, notes = [answer.problem] if answer.problem else [], []
     name = "codex" if host == "codex" else "claude"
     program = shutil.which(name)
