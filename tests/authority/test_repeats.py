@@ -145,9 +145,15 @@ def test_sixteen_tasks_with_one_key_make_one_execution(site, waiting):
 
 
 def test_four_processes_with_one_key_make_one_execution(site, waiting):
+    ready = Ledger(site.folder / "ready")
+
     def work():
         with waiting.watch(site.gateway()) as gateway:
             charge = charger(site, gateway, lambda: waiting.until(3), key="{order}")
+            # A repeat waits only so long, and the last process may be slow to start.
+            gateway.actions()
+            ready.add("ready")
+            wait_for(lambda: len(ready.entries) == 4)
             assert charge("A") == Receipt("A", Decimal(5))
 
     assert [status_of(pid) for pid in [site.start(work) for _ in range(4)]] == [0] * 4

@@ -38,6 +38,8 @@ LOOKUPS = {}
 def require_service():
     """What is imported and built once here, no forked service has to."""
     pytest.importorskip("starlette", reason="install wal-gateway[server]")
+    if IS_WINDOWS:
+        return
     for name in ("audit", "console", "observe", "policy", "queries", "retention", "service"):
         package = importlib.import_module(f"wal_gateway.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -45,7 +47,7 @@ def require_service():
     routes = importlib.import_module("wal_gateway.service.app")
     routes.all_operations = functools.cache(routes.all_operations)
     routes.all_operations()
-    importlib.import_module("asyncio" if IS_WINDOWS else "uvloop")
+    importlib.import_module("uvloop")
     typer.main.get_command(app)
 
 

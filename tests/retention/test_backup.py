@@ -107,6 +107,7 @@ def test_a_backup_overwrites_nothing_and_can_leave_the_keys_out(log, tmp_path):
 
 
 @pytest.mark.extended
+@pytest.mark.posix
 def test_postgres_is_pointed_to_its_own_tools(make_shop, tmp_path):
     shop = make_shop("postgres")
     shop.refund("run", "A-1")
