@@ -92,7 +92,7 @@ def test_a_service_that_hangs_or_is_absent_gives_log_unavailable(site, replica, 
 def test_a_call_finishes_on_another_replica(site, replica, token):
     urls = [replica.start().url, Replica(site).start().url]
     with Gateway.connect(urls, token) as gateway:
-        assert gateway.tool("pay")(lambda: replica.kill())() == -signal.SIGKILL
+        assert gateway.tool("pay")(lambda: replica.kill())() == KILLED
         assert [action.outcome for action in gateway.actions()] == ["succeeded"]
 
 

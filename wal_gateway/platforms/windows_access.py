@@ -36,7 +36,7 @@ def user_id() -> str:
         win32.GetTokenInformation(token, _TOKEN_USER, user, ctypes.sizeof(user), byref(DWORD()))
     finally:
         win32.CloseHandle(token)
-    return _sid_text(user[0])
+    return _sid_text(user[0] or 0)
 
 
 @contextlib.contextmanager
