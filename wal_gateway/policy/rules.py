@@ -12,9 +12,9 @@ from wal_gateway.policy.dotted_names import NO_FIELDS, values_at
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
+from wal_gateway.policy.match_values import match_value, view_of
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
 from wal_gateway.policy.people import person
-from wal_gateway.policy.scans import is_posix
 from wal_gateway.text import visible
 
 if TYPE_CHECKING:
@@ -93,26 +93,6 @@ class ArgumentTest:
             getattr(value, "doubt", None) or f"the command line in {part} cannot be read in full"
         )
         return RuleResult("unreadable", part, cause)
-
-
-def view_of(call: PolicyInput, path: tuple[str, ...], kind: str) -> Any:
-    """What a matcher of this kind sees in place of the argument's text, if anything."""
-    return call.views.get((kind, *path))
-
-
-def match_value(
-    matcher: "ArgumentMatcher", kind: str, value: Any, call: PolicyInput, *, broad: bool
-) -> MatchResult:
-    """Of an argument's value, or a view of it. Raises Unevaluable."""
-    if call.views and any(value is view for view in call.views.values()):
-        found: MatchResult = value.test(matcher, call, broad=broad)
-        return found
-    if kind == "command" and not is_posix(call.tool, call.args):
-        from wal_gateway.policy.matchers.command import foreign_items
-
-        return matcher.match(foreign_items(value), broad=broad)
-    may_change = call.effect != "read"
-    return matcher.test(value, broad=broad, paths=call.paths, root=call.root, may_change=may_change)
 
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from wal_gateway.policy.match_values import is_posix
 from wal_gateway.policy.model import OWN_PLACES, Contains, Scan
 
 if TYPE_CHECKING:
@@ -17,16 +17,6 @@ if TYPE_CHECKING:
 
 # Where the gateway's own files are, by the pattern that stands for them.
 Own = Mapping[str, list[str]]
-
-_POSIX_SHELL = re.compile(r"(?:.*[/\\])?(?:ba|da|z)?sh(?:\.exe)?|", re.IGNORECASE)
-
-
-def is_posix(tool: str, args: Mapping[str, Any]) -> bool:
-    """Whether the call's line is for a shell that reads it as Bash does."""
-    shell = args.get("shell")
-    if isinstance(shell, str) and not _POSIX_SHELL.fullmatch(shell):
-        return False
-    return tool.rpartition(".")[2].casefold() != "powershell"
 
 
 def places_of(*paths: object) -> list[str]:

@@ -17,8 +17,8 @@ from wal_gateway.policy.conditions.rewriter import start_of
 from wal_gateway.policy.conditions.tree import Expr
 from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.dotted_names import values_at
+from wal_gateway.policy.match_values import match_value, view_of
 from wal_gateway.policy.model import MATCHERS, MatchResult
-from wal_gateway.policy.rules import match_value, view_of
 
 # They are tried one by one.
 MAX_PATTERNS = 1000
