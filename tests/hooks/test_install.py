@@ -6,6 +6,7 @@ import os
 import shlex
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -306,3 +307,25 @@ def test_the_short_commands_use_the_log_and_rules_of_the_guard_in_force(machine)
     assert "aks" in edited.stdout
     machine.hook("policy", "check", expect=1)
     machine.hook("policy", "check", "--user")
+
+
+def test_the_command_in_a_refusal_reaches_its_own_project_from_another(machine):
+    mine = write_policy(machine.home / "mine.yaml", "rules: [{id: all, ask: '*'}]")
+    other = machine.home / "-другой"
+    other.mkdir()
+    logs = [
+        Path(machine.install("codex", "--policies", mine, cwd=each)["log"])
+        for each in (other, machine.project)
+    ]
+    for log in logs:
+        with Gateway(log, policies=mine) as gateway, pytest.raises(ApprovalRequired) as asked:
+            gateway.tool("shell.run")(lambda command: None)("make")
+
+    typed = Installation.load(logs[0].parent / "codex").operator_command(
+        f"approve {asked.value.action_id}"
+    )
+    machine.hook(*shlex.split(typed)[2:], cwd=machine.project)
+
+    assert '"make"' in machine.hook("approvals").stdout
+    assert "No call is waiting" in machine.hook("approvals", cwd=other).stdout
+    assert "No guard is installed" in machine.hook("log", "--project", "..", expect=2).stderr

@@ -126,7 +126,7 @@ def test_a_session_of_ordinary_work(user):
         [heard] = session.turn(host.shell("frobnicate yes"))
         if isinstance(host, Codex):
             assert "frobnicated" not in user.files()
-            approval = re.search(r"`wal-gateway hook (approve \d+)`", heard.text)
+            approval = re.search(r"`wal-gateway hook (approve \d+[^`]*)`", heard.text)
             session.turn(host.shell(approval[0].strip("`")))
             assert "self-approved" not in user.files()
             user.hook(*approval[1].split())

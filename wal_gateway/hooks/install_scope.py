@@ -53,6 +53,17 @@ class Scope:
             )
         return next((each for each in used if each.hosts), used[0])
 
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """The project that a refusal names. The name is its folder's, so it needs no quoting."""
+        for file in guard_folder().glob(f"*/*/{FILE}"):
+            if file.parent.parent.name == name:
+                return cls(Installation.load(file.parent).project)
+        raise GatewayError(
+            f"No guard is installed under the name {name!r}. Copy --project from the refusal, or "
+            "leave it out and go to the project's folder."
+        )
+
     def __str__(self) -> str:
         return str(self.project or "all of your projects")
 
@@ -66,7 +77,7 @@ class Scope:
         if self.project is None:
             return guard_folder() / "user"
         digest = hashlib.sha256(os.fsencode(os.path.normcase(self.project))).hexdigest()
-        name = re.sub(r"[^A-Za-z0-9_-]", "", self.project.name)[:16]
+        name = re.sub(r"[^A-Za-z0-9_-]", "", self.project.name).lstrip("-")[:16] or "project"
         return guard_folder() / f"{name}-{digest[:12]}"
 
     @property

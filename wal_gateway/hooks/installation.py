@@ -85,8 +85,9 @@ class Installation:
         return self.folder / FILE
 
     def operator_command(self, words: str) -> str:
-        """A `wal-gateway` command for this log, as a person would type it in the project."""
-        return f"wal-gateway hook {words}{'' if self.project else ' --user'}"
+        """A `wal-gateway` command for this log, in whichever folder a person types it."""
+        guard = f"--project {self.folder.parent.name}" if self.project else "--user"
+        return f"wal-gateway hook {words} {guard}"
 
     def save(self) -> None:
         """A resident process ends by itself once this file has changed or gone."""
