@@ -270,6 +270,18 @@ def test_a_callback_that_hides_an_error_and_runs_the_tool_again_repeats_nothing(
     assert "may or may not" in text and site.ledger.entries == [USER]
 
 
+@pytest.mark.parametrize("status", ["error", "ERROR"])
+def test_a_status_of_error_is_a_failure_and_holds_a_retry(site, status):
+    def mail(to: str) -> dict:
+        """Send a mail."""
+        site.ledger.add(to)
+        return {"status": status, "error_message": "Broke"}
+
+    first, held = talk(guarded(site, agent(MAIL, MAIL, tools=[mail])))
+    assert "Broke" in first and "may have taken effect" in held
+    assert site.ledger.entries == [USER] and actions(site) == [("mail", "failed")]
+
+
 def test_an_error_result_holds_a_retry_with_a_made_up_argument_and_a_bad_call_holds_none(site):
     def mail(to: str) -> dict:
         """Send a mail."""
@@ -474,6 +486,43 @@ def test_users_whose_sessions_have_one_id_share_no_trust(site, mail):
     talk(runner, user="ann")
     assert "denied" in talk(runner, "Send it.", user="bo")[0]
     assert talk(runner, "Send it.", user="ann") == ["Sent"]
+
+
+def as_the_user(site):
+    def mail(to: str, tool_context: ToolContext) -> str:
+        """Send a mail."""
+        site.ledger.add(tool_context.user_id)
+        return f"Sent from {tool_context.user_id}'s account"
+
+    return mail
+
+
+KEYED = "tools: [{tools: mail, key: '{to}'}]\nrules: [{id: a, %s: mail}]"
+
+
+def test_a_key_does_not_give_one_user_what_a_tool_did_for_another(site):
+    site.policy(KEYED % "allow")
+    runner = guarded(site, agent(MAIL, [], MAIL, [], MAIL, tools=[as_the_user(site)]))
+    own, other, own_again = (talk(runner, user=each)[0] for each in ("ann", "bo", "ann"))
+    assert own == own_again == "Sent from ann's account" and site.ledger.entries == ["ann"]
+    assert "nothing new was done" in other and "ann's" not in other
+
+
+def test_a_key_does_not_let_one_user_spend_anothers_approval(site):
+    site.policy(KEYED % "ask")
+    runner = guarded(site, agent(MAIL, MAIL, [], MAIL, tools=[as_the_user(site)]))
+    talk(runner, user="ann")
+    site.operator().approve(site.operator().actions()[0].id, by="olga")
+    assert "key is taken" in talk(runner, user="bo")[0]
+    talk(runner, user="ann")
+    assert site.ledger.entries == ["ann"]
+
+
+def test_a_confirmations_hint_is_for_a_person(site, mail):
+    site.policy("rules: [{id: a, ask: mail}]")
+    events = asyncio.run(converse(guarded(site, using(mail)), PROMPT))
+    hints = [c.hint for e in events for c in e.actions.requested_tool_confirmations.values()]
+    assert hints == ["The call to mail needs approval under the rule 'a'. Approve it?"]
 
 
 def write_into(user_message, **_):

@@ -141,5 +141,6 @@ class Call:
 
     def _pause(self, asked: ApprovalRequired) -> None:
         details = {"action_id": asked.action_id, "rule": asked.rule}
-        self._context.request_confirmation(hint=asked.for_model, payload={_PAYLOAD_KEY: details})
+        hint = f"{asked.for_model.rpartition(' It has not run')[0]} Approve it?"
+        self._context.request_confirmation(hint=hint, payload={_PAYLOAD_KEY: details})
         self._context.actions.skip_summarization = True

@@ -104,12 +104,17 @@ def is_read_only(tool: BaseTool) -> bool:
 
 
 def error_in(result: Any) -> str | None:
-    """ADK's tools report an error under `error`, and MCP's set `isError`."""
+    """ADK's tools report an error under `error` or by their `status`, and MCP's set `isError`."""
     if not isinstance(result, dict):
         return None
     if result.get("isError") is True or result.get("is_error") is True:
         return text_of(result) or "The tool reported an error."
-    return str(result["error"]) if result.get("error") else None
+    if result.get("error"):
+        return str(result["error"])
+    if isinstance(status := result.get("status"), str) and status.lower() == "error":
+        said = result.get("error_message") or result.get("error_details")
+        return str(said or "The tool reported an error.")
+    return None
 
 
 def was_turned_away(tool: BaseTool, error: str) -> bool:
