@@ -11,7 +11,8 @@ tool, called directly, so it leaves out the messages to and from the CLI.
 LangChain wraps each hook of any middleware for tracing, even when that is off. So it has a fourth
 way, a middleware with the same hooks that does nothing, which shows how much of the cost is that.
 
-Needs the frameworks' extras and `mcp`.
+Needs the frameworks' extras and `mcp`. ADK holds back packages that the others need, so run it
+apart, with `--only adk`.
 """
 
 import argparse
@@ -180,6 +181,28 @@ def claude_hooks(script, tool, gateway):
     return converse
 
 
+def adk_agent(script, tool, gateway):
+    from google.adk.agents import LlmAgent
+    from google.adk.apps import App
+    from google.adk.models import BaseLlm, LlmResponse
+    from google.adk.runners import InMemoryRunner
+    from google.genai import types
+
+    from wal_gateway.integrations.adk import GatewayPlugin
+
+    class Model(BaseLlm):
+        async def generate_content_async(self, *_, **__):
+            call = script.next_call()
+            part = types.Part.from_function_call(name="refund", args=call[1]) if call else "."
+            usage = types.GenerateContentResponseUsageMetadata()  # or ADK logs a warning
+            yield LlmResponse(content=types.ModelContent(part), usage_metadata=usage)
+
+    agent = LlmAgent(name="clerk", model=Model(model="scripted"), tools=[tool])
+    plugins = [GatewayPlugin(gateway)] if gateway else []
+    runner = InMemoryRunner(app=App(name="shop", root_agent=agent, plugins=plugins))
+    return lambda: runner.run_debug(PROMPT, session_id=f"s-{next(numbers)}", quiet=True)
+
+
 def make_tool(is_async):
     def refund(order_id: str, amount: int) -> str:
         """Give a customer their money back."""
@@ -199,6 +222,7 @@ FRAMEWORKS = {
     "pydantic-ai": (pydantic_agent, True),
     "fastmcp": (fastmcp_server, True),
     "claude": (claude_hooks, True),
+    "adk": (adk_agent, True),
 }
 
 
@@ -255,7 +279,7 @@ def main():
     options = parser.parse_args()
     os.environ.update(OFFLINE)
     found = {}
-    for name in options.only or FRAMEWORKS:
+    for name in options.only or [each for each in FRAMEWORKS if each != "adk"]:
         with tempfile.TemporaryDirectory(dir=options.dir) as folder:
             found[name] = measure(name, Path(folder), options.rounds)
     print(machine())
