@@ -40,6 +40,7 @@ class Provider(BaseHTTPRequestHandler):
         if isinstance(step, int):
             return self.send({"error": {"message": "Busy"}}, step)
         args = {"order_id": step[0], "amount": step[1]} if isinstance(step, tuple) else None
+        args = step if isinstance(step, dict) else args
         if self.path.endswith("/messages"):
             return self.send(self.anthropic(args))
         return self.openai(request, args, step)
@@ -153,6 +154,20 @@ def test_a_call_runs_in_the_tickets_run_and_the_model_hears_a_denial(shop, recip
     assert shop.refunds == ["A-1"] and "Refunded 20 on A-1." in heard and "denied" in heard
     actions = [(each.run_id, each.outcome) for each in shop.gateway.actions()]
     assert actions == [("ticket-42", "succeeded"), ("ticket-42", None)]
+
+
+@pytest.mark.parametrize("recipe", ["openai", "anthropic"])
+def test_a_loops_model_can_correct_its_arguments(shop, recipe):
+    wrong = [{"order_id": "A-1", "amount": 20, "note": "Sorry"}, {"order_id": "A-1"}]
+    heard = shop.play(recipe, *wrong, ("A-1", "5000"), ("A-1", 20))
+    assert "takes only order_id, amount" in heard and "needs amount" in heard
+    assert shop.refunds == ["A-1"] and "denied" in heard and "approval" not in heard
+
+
+def test_arguments_that_are_cut_short_do_not_end_the_openai_loop(shop):
+    function = types.SimpleNamespace(name="refund", arguments='{"order_id": "A-1", "amo')
+    call = types.SimpleNamespace(function=function)
+    assert "not valid JSON" in importlib.import_module("with_openai").result_of(call)
 
 
 def approving(shop):

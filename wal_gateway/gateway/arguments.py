@@ -185,6 +185,8 @@ class MappingArguments:
     result_type: Any = Any
     # The classes that recorded arguments may be rebuilt from.
     all_hints: Any = Any
+    # If given, a call must have these arguments, and none that `schemas` lacks.
+    required: Sequence[str] | None = None
 
     @property
     def recorded_names(self) -> list[str]:
@@ -203,7 +205,15 @@ class MappingArguments:
                 f"{self.name} did not run: its arguments must be a mapping of names to values, "
                 f"not {type(given).__name__}. If they arrive as JSON text, parse them first."
             )
-        return {**given, **{name: v for name, v in self.defaults.items() if name not in given}}
+        bound = {**given, **{name: v for name, v in self.defaults.items() if name not in given}}
+        if self.required is not None:
+            # The tool would raise a TypeError, which holds its key against the corrected call.
+            if missing := [name for name in self.required if name not in bound]:
+                raise BadArguments(f"{self.name} did not run: it needs {', '.join(missing)}.")
+            if bound.keys() - self.schemas.keys():
+                takes = f"only {', '.join(self.schemas)}" if self.schemas else "no arguments"
+                raise BadArguments(f"{self.name} did not run: it takes {takes}.")
+        return bound
 
     def convert(self, bound: dict[str, Any], more_secret: Sequence[str] = ()) -> values.Json:
         return convert_arguments(self.name, bound, more_secret)

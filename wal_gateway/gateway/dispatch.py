@@ -6,7 +6,7 @@ from typing import Any
 
 from wal_gateway.errors import BadArguments
 from wal_gateway.gateway.arguments import MappingArguments
-from wal_gateway.gateway.json_schemas import is_schema
+from wal_gateway.gateway.json_schemas import is_schema, required_if_closed
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.gateway.tools import Hooks, Options, Tool, form_of
 
@@ -46,7 +46,13 @@ class Dispatcher:
         return self.tool(called_name(name))
 
     def _shape(self, name: str, schema: Mapping[str, Any]) -> MappingArguments:
-        return MappingArguments.of(name, schema, pick=self._pick, has_hidden_input=self.needs_more)
+        return MappingArguments.of(
+            name,
+            schema,
+            pick=self._pick,
+            has_hidden_input=self.needs_more,
+            required=required_if_closed(schema),
+        )
 
     def _pick(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.signature.bind(*args, **kwargs).arguments.get(self.args_parameter)

@@ -29,6 +29,14 @@ def argument_defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {name: part["default"] for name, part in parts if "default" in part}
 
 
+def required_if_closed(schema: Mapping[str, Any]) -> list[str] | None:
+    """The arguments that a call must have, or None if it may have some that are not declared."""
+    if schema.get("additionalProperties") is not False or schema.get("patternProperties"):
+        return None
+    required = schema.get("required")
+    return list(map(str, required)) if isinstance(required, list | tuple) else []
+
+
 class _Reader:
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root = root
