@@ -9,6 +9,7 @@ import time
 
 import pytest
 from services import LEASE_SECONDS, LossyLink, Replica, issue
+from sites import KILLED
 from support import wait_for
 
 from wal_gateway import Gateway, LimitExceeded, LogUnavailable, OutcomeNotRecorded
