@@ -28,6 +28,7 @@ PIECES = (
 )
 FORMS = (
     *["ok W W", "no W", "ok W"] * 3, "ok W > out", "ok >> W", "ok W 2>&1", "ok < a.py W", "cd sub",
+    "cd sub && ok W", "cd sub/deep; no W",
     "cd deep", "cd missing", "v=W", "w=W", "ok W # no W\nok", "ok <<E W\nno $v\nE\nok", "exit",
     "ok <<-'E'\n\t$(no a)\n\tE\nok", "ok <<E\n$(no W)\nE\nok", "export V=W", "V=W ok $v",
 )
