@@ -17,7 +17,7 @@ from wal_gateway import platforms
 from wal_gateway.hooks.installation import Installation
 from wal_gateway.hooks.startup import LOCK
 
-STARTER = Path(__file__).resolve().parent.parent / "policies" / "coding-agent.yaml"
+STARTER = Path(__file__).resolve().parent.parent / "starters" / "coding-agent.yaml"
 ROUNDS = 41
 TARGET = 5
 BARE = "python -c pass"

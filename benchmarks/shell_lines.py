@@ -17,7 +17,7 @@ from pathlib import Path
 from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
 
-STARTER = Path(__file__).parents[1] / "policies" / "coding-agent.yaml"
+STARTER = Path(__file__).parents[1] / "starters" / "coding-agent.yaml"
 FILES = {".git/HEAD": "", ".gitignore": ".env\n", ".env": "", "README.md": "", "src/a.py": ""}
 
 

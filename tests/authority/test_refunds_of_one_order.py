@@ -16,7 +16,7 @@ ORDER = {"id": "A-17", "total": Decimal("100.10"), "refunded": 0, "customer": "C
 @pytest.fixture(autouse=True)
 def starter(site, monkeypatch):
     monkeypatch.setenv("PAYMENTS_TOKEN", "made-up")
-    rules = (ROOT / "policies/support-agent.yaml").read_text()
+    rules = (ROOT / "starters/support-agent.yaml").read_text()
     # However slow the machine, every caller is to reach the barrier in its lookup.
     site.rules.write_text(rules.replace("args.order_id}", "args.order_id, timeout: 2m}"))
 

@@ -67,7 +67,7 @@ def test_a_project_install_keeps_all_but_an_ignored_file_outside_the_project(mac
     assert (claude["policy"], claude["log"]) == (codex["policy"], codex["log"])
     assert claude["log"].startswith(str(machine.guard))
     assert claude["policy"] == str(machine.guard / "policy.yaml")
-    starter = (ROOT / "policies" / "coding-agent.yaml").read_bytes()
+    starter = (ROOT / "starters" / "coding-agent.yaml").read_bytes()
     assert (machine.guard / "policy.yaml").read_bytes() == starter
     assert platforms.is_private(machine.guard)
     for host, path in (("claude-code", machine.claude), ("codex", machine.codex)):

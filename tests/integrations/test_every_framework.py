@@ -229,7 +229,7 @@ def support_starter(site, monkeypatch):
     """As its first lines ask, with the tools renamed."""
     monkeypatch.setenv("PAYMENTS_TOKEN", "made-up")
     rules, _ = (
-        (Path(__file__).parents[2] / "policies/support-agent.yaml").read_text().split("\ntests:")
+        (Path(__file__).parents[2] / "starters/support-agent.yaml").read_text().split("\ntests:")
     )
     site.rules.write_text(rules.replace("mail.send", "'*mail'"))
     return site.gateway(lookups={"orders": lambda id: {"id": id, "total": 80, "refunded": 0}})

@@ -6,7 +6,7 @@ from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.check import check
 from wal_gateway.policy_tools.test_runner import run_tests
 
-FOLDER = Path(__file__).parents[2] / "policies"
+FOLDER = Path(__file__).parents[2] / "starters"
 STARTERS = [FOLDER / f"{name}.yaml" for name in ("coding-agent", "support-agent", "read-only")]
 
 

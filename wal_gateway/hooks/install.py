@@ -39,7 +39,7 @@ class Plan:
 def starter() -> bytes:
     """A wheel has it beside this file, and a clone among its other starters."""
     packaged = Path(__file__).with_name("coding-agent.yaml")
-    cloned = Path(__file__).parents[2] / "policies" / packaged.name
+    cloned = Path(__file__).parents[2] / "starters" / packaged.name
     return (packaged if packaged.exists() else cloned).read_bytes()
 
 

@@ -5,7 +5,7 @@ import pytest
 from wal_gateway.policy import load_policy
 from wal_gateway.policy_tools.simulate import MemoryHistory, make_call
 
-STARTER = Path(__file__).parents[3] / "policies" / "coding-agent.yaml"
+STARTER = Path(__file__).parents[3] / "starters" / "coding-agent.yaml"
 FILES = """
     .git/config .env .env.example .claude/settings.json README.md package.json api/Makefile
     src/a.py src/b.py tests/test_a.py config/prod.env config/prod.txt linked/a.txt

@@ -8,7 +8,7 @@ from support import cli_json
 
 from wal_gateway import ApprovalRequired, Denied
 
-STARTER = Path(__file__).parents[3] / "policies" / "coding-agent.yaml"
+STARTER = Path(__file__).parents[3] / "starters" / "coding-agent.yaml"
 
 pytestmark = [pytest.mark.sites("sqlite", "served"), pytest.mark.slow]
 
