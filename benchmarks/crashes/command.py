@@ -30,10 +30,8 @@ CAMPAIGNS = {
 _SHOWN_VIOLATIONS = 10
 
 
-def main(source: argparse.ArgumentParser) -> int:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.crashes", description=__doc__, parents=[source]
-    )
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.crashes", description=__doc__)
     parser.add_argument("campaign", choices=CAMPAIGNS)
     parser.add_argument("count", type=int, nargs="?")
     parser.add_argument("--seed", type=int, default=1)
