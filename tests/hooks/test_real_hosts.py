@@ -223,6 +223,22 @@ def test_the_hosts_own_prompt_stays_unless_the_user_chose_otherwise(user, option
 
 
 @claude_only
+def test_an_edit_does_not_tell_the_model_what_a_denied_file_holds(user):
+    host, secret = user.host, user.project / ".env"
+    secret.write_text("TOKEN=made-up-secret\n")
+    user.install()
+    guess = {"file_path": str(secret), "old_string": "TOKEN=x", "new_string": "y"}
+    with host.started() as session:
+        session.turn(("Edit", guess))
+        session.turn()
+        assert "this conversation has ended" in session.shown
+    with host.started(resume=session.id) as resumed:
+        resumed.turn()
+        assert "this conversation has ended" in resumed.shown
+    assert "tool_result" not in host.provider.received
+
+
+@claude_only
 def test_the_manuals_lines_run(user):
     environment = dict(user.host.environment)
     environment["PATH"] += f"{os.pathsep}{Path(sys.executable).parent}"

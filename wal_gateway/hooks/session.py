@@ -11,7 +11,7 @@ import attrs
 
 from wal_gateway.authority.credentials import os_user
 from wal_gateway.authority.messages import Answer, Consent
-from wal_gateway.errors import ApprovalRequired, GatewayError
+from wal_gateway.errors import ApprovalRequired, Denied, GatewayError
 from wal_gateway.gateway.adapter import ToolCall
 from wal_gateway.gateway.admitted import NOT_RUN, Admitted, Replayed
 from wal_gateway.gateway.current import again
@@ -66,6 +66,8 @@ class Session:
         prompt = event.get("prompt")
         if not isinstance(prompt, str):
             return {}
+        if reason := await self._why_stopped(event):
+            return {"decision": "block", "reason": outcomes.PREFIX + reason}
         is_notice = (
             prompt.lstrip().startswith("<") or digest(prompt.strip()) in self.state.scheduled
         )
@@ -83,6 +85,8 @@ class Session:
     async def before(self, event: Input) -> Output:
         request = self._request(event)
         await self.project.require_policy()
+        if self.state.stopped:
+            raise Denied(self.state.stopped)
         id = event["tool_use_id"]
         if await self._goes_on_with_a_patch(event, request):
             return {}
@@ -130,8 +134,16 @@ class Session:
         """The prompt of a tool such as AskUserQuestion is the tool itself."""
         return self._installation.skips_prompt and not request.name.startswith("agent.")
 
-    def _reader(self, position: Position, call: OpenCall) -> files.Reader:
-        return files.Reader(self._guard, position, "files.read", "path", call.put_to is not None)
+    def _reader(self, position: Position, call: OpenCall | None = None) -> files.Reader:
+        is_approved = call is not None and call.put_to is not None
+        return files.Reader(self._guard, position, "files.read", "path", is_approved)
+
+    async def _why_stopped(self, event: Input) -> str | None:
+        reason = self.state.stopped or await self._sessions.why_stopped(event, self._reader)
+        if not self.state.stopped and (stopped := self._sessions.of(event).stopped):
+            self.state.stopped = stopped
+            self.save()
+        return reason
 
     async def _admit(
         self, position: Position, request: ToolCall, can_ask: bool
@@ -221,6 +233,7 @@ class Session:
 
     async def after_batch(self, event: Input) -> Output:
         self._sessions.of(event).steps.pop(event.get("agent_id"), None)
+        self._sessions.of(event).edited += files.compared_by_edits(event)
         await self.read_transcripts()
         ways = []
         for each in event["tool_calls"]:
@@ -231,6 +244,8 @@ class Session:
             if id in self._unasked:
                 self._unasked.remove(id)
                 ways.append(await self._ask_by_command({**event, **each}))
+        if reason := await self._why_stopped(event):
+            return {"continue": False, "stopReason": outcomes.PREFIX + reason}
         said = " ".join(filter(None, ways))
         return messages.to_both("PostToolBatch", said, messages.THEIRS) if said else {}
 

@@ -56,6 +56,8 @@ class SessionState:
     was_cut_off: bool = False
     # The host has nobody to ask, as under `claude -p`.
     is_unattended: bool = False
+    # Why the model may not be given this conversation again, even if it is resumed.
+    stopped: str | None = None
     # Digests of the prompts that the model has scheduled for itself.
     scheduled: list[str] = attrs.field(factory=list)
     # Its unknown actions that the start of a session has told of.

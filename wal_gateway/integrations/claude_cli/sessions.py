@@ -1,7 +1,8 @@
 """What is known of each connected session, and which of the log's runs it is in."""
 
 import contextlib
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import attrs
@@ -81,13 +82,15 @@ class Sessions:
         with contextlib.suppress(GatewayError):  # each tool call will report it
             await self.locate(input)
 
-    async def why_stopped(self, input: Input) -> str | None:
+    async def why_stopped(
+        self, input: Input, reader_at: Callable[[Position], files.Reader] | None = None
+    ) -> str | None:
         """The CLI looks for an edit's text before any hook, and its answer cannot be changed."""
         session = self.of(input)
         if (edited := [*session.edited]) and not session.stopped:
             try:
-                reader = files.Reader(self._guard, await self.locate(input))
-                denied = await reader.denied(edited)
+                reader_at = reader_at or functools.partial(files.Reader, self._guard)
+                denied = await reader_at(await self.locate(input)).denied(edited)
             except GatewayError as error:
                 return tools.refusal_text(error)
             session.edited = [each for each in session.edited if each not in edited]
