@@ -36,24 +36,37 @@ rules:
   - id: coding.project-files
     allow: files.*
     args:
-      path|source|destination: {path: ["./**", "~/.claude/plans/**", "/tmp/*.{log,out}"]}
+      path|source|destination:
+        path:
+          - ./**
+          - /tmp/*.{log,out}
+          # Claude Code's plans, and where it keeps long output and that of background commands
+          - ~/.claude/plans/**
+          - ~/.claude/projects/*/*/tool-results/*
+          - "**/claude-[0-9]*/*/*/tasks/*.output"
   - id: coding.outside-project
     ask: [files.*, shell.run]
     args:
       path|source|destination|command.paths:
         path: ["/**"]
-        except: ["./**", "~/.claude/plans/**", "/tmp/*.{log,out}"]
+        except:
+          - ./**
+          - /tmp/*.{log,out}
+          - ~/.claude/plans/**
+          - ~/.claude/projects/*/*/tool-results/*
+          - "**/claude-[0-9]*/*/*/tasks/*.output"
     message: Paths inside the project's folder need no approval. Keep scratch files there too.
   - id: coding.secret-files
     deny: [files.*, shell.run]
     args:
       path|source|destination|command.paths:
         path:
-          - "**/{.env,.env.*,.env-*,.env_*,.envrc,*.env}"
-          - "**/*.{pem,key,p12,pfx,jks,keystore,tfstate}"
+          - "**/{.env,.env.*,.env-*,.env_*,.envrc,*.env,.dev.vars}"
+          - "**/*.{pem,key,p12,pfx,jks,keystore,tfstate,tfstate.backup}"
           - "**/{.netrc,.npmrc,.pypirc,.pgpass,.git-credentials,id_rsa,id_ecdsa,id_ed25519}"
           - "**/{credentials,.credentials,secrets}.{json,yaml,yml,toml}"
-          - "**/.{ssh,aws,azure,gnupg,kube}/**"
+          - "**/{.htpasswd,terraform.tfvars,service?account*.json,client_secret*.json}"
+          - "**/.{ssh,aws,azure,gnupg,kube,envs}/**"
           - "~/.docker/config.json"
           - "~/.config/{gh,gcloud}/**"
           - "~/.codex/auth.json"
@@ -64,7 +77,8 @@ rules:
     message: >-
       Files that hold secrets are off limits, and so is a search that would read one. Use a file
       such as .env.example, search a smaller folder, or name the kind of file, as in
-      `grep -r --include='*.py'` or `rg -g '*.py'`.
+      `grep -r --include='*.py'` or `rg -g '*.py'`. `test -f` tells whether one exists. If
+      `git add` would take one in, add other files by name, or first list it in .gitignore.
   - id: coding.git-internals  # hooks and settings there run as you
     deny: [files.write, files.move, files.delete, shell.run]
     args:
@@ -76,8 +90,10 @@ rules:
     args:
       path|source|destination|command.writes:
         path:
-          - ./.{github,husky,githooks,claude,codex}/**
+          - ./.{github,husky,githooks,claude,codex}/**  # also if the folder itself is moved
+          - ./**/.{husky,githooks,claude,codex}/**
           - ./{.gitlab-ci.yml,.pre-commit-config.yaml}
+          - ./.vscode/tasks.json
           - ./policies/**
     message: Other files in the project can be changed without approval.
 
@@ -134,30 +150,37 @@ rules:
           DJANGO_SETTINGS_MODULE=, RUST_BACKTRACE=, RUST_LOG=, CGO_ENABLED=, FILE=, DIR=,
           # Launchers. What they launch must be listed too.
           timeout, time, nice, env, xargs, bash -c, bash -lc, sh -c, uv run, poetry run,
-          python -m, python3 -m, .venv/bin/python -m, venv/bin/python -m,
+          pnpm exec, python -m, python3 -m, python3.10 -m, python3.11 -m, python3.12 -m,
+          python3.13 -m, python3.14 -m,
+          # Folders from which a listed program may be run
+          .venv/bin/, venv/bin/, node_modules/.bin/,
           # The shell
           cd, pwd, echo, printf, "true", "false", ":", test, "[", exit, break, continue, set, export,
           sleep, date, seq, basename, dirname, which, type, command -v, uname, whoami, nproc,
           source .venv/bin/activate, source venv/bin/activate, . .venv/bin/activate,
           # Looking at files
-          ls, tree, find, fd, stat, file, du, realpath, readlink, cat, head, tail, nl, wc, grep,
+          ls, tree, find, fd, stat, file, du, df, realpath, readlink, cat, head, tail, nl, wc, grep,
           egrep, rg, sed, awk, jq, sort, uniq, cut, tr, tac, paste, column, comm, diff, cmp, od,
           xxd, hexdump, strings, md5sum, sha256sum, shasum,
           # Changing files
-          mkdir, touch, tee, cp, mv, chmod +x,
+          mkdir, rmdir, touch, tee, cp, mv, chmod +x,
           # Git. A final $ means that only options may follow.
           git status, git diff, git log, git show, git blame, git grep, git ls-files, git ls-tree,
           git rev-parse, git rev-list, git merge-base, git describe, git shortlog, git cat-file,
           git check-ignore, git reflog $, git remote $, git tag $, git branch $, git branch --list,
           git add, git mv, git commit, git switch, git checkout -b, git stash $, git stash list,
           git stash show, git stash pop, git fetch $, git fetch origin $, git fetch origin main $,
+          git stash push, git stash apply, git remote get-url, git tag --list, git tag -l,
           git worktree list, git --version $,
           # Building, testing and checking
           pytest, unittest, py_compile, mypy, pyright, flake8, pylint, black, isort, ruff check,
-          ruff format, .venv/bin/pytest, .venv/bin/mypy, .venv/bin/ruff check, .venv/bin/ruff format,
+          ruff format, ruff --version $, compileall, json.tool, coverage report, uv pip list,
           pip list, pip show, pip freeze, python --version $, python3 --version $, node --version $,
+          python -V $, python3 -V $, node -v $, npm -v $, npm --version $,
           npm test, npm run test, npm run lint, npm run build, npm run typecheck, npm ls,
           pnpm test, pnpm lint, pnpm build, pnpm typecheck, yarn test, yarn lint, yarn build,
+          pnpm run test, pnpm run lint, pnpm run build, pnpm run typecheck, yarn typecheck,
+          yarn run test, yarn run lint, yarn run build, jest, vitest, eslint, prettier,
           node --test, tsc, npx tsc, npx jest, npx vitest, npx eslint, npx prettier,
           cargo test, cargo build, cargo check, cargo clippy, cargo fmt,
           go test, go build, go vet, go fmt, go version, gofmt,
@@ -168,12 +191,13 @@ rules:
           pytest --pastebin, mypy --install-types, uv run --with, npm --script-shell,
           git add --force, git mv --force, git commit --no-verify, git commit --amend,
           git switch --force-create, git switch --discard-changes, git checkout --force,
-          git fetch --force, git fetch --prune-tags, git fetch --refmap, git stash --all,
+          git switch --merge, git switch --orphan, git branch --unset-upstream,
+          git branch --set-upstream-to, git fetch --force, git fetch --prune-tags, git fetch --refmap, git stash --all,
         ]
     message: >-
       These run without approval: commands that read, search or edit the project's files; git
-      status, diff, log, add and commit; and the usual test runners and linters. Write paths out in
-      full, without variables, and put a check in a test rather than in a script.
+      status, diff, log, add, commit and switch; and the usual test runners and linters. Write paths
+      out in full, without variables, and put a check in a test rather than in a script.
   - id: coding.commands-to-confirm
     ask: shell.run
     args:

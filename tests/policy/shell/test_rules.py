@@ -1,5 +1,7 @@
 """The parts of the rule language that concern shell lines and searches."""
 
+import os
+import shlex
 import shutil
 import subprocess
 
@@ -33,6 +35,7 @@ def denying(argument, matcher):
         ("uv run pytest", "uv run"),
         ("cd api && pytest", "cd"),
         ("git -C api status", "cd"),
+        ("./.venv/bin/pytest", ".venv/bin/"),
     ],
 )
 def test_what_surrounds_a_command_passes_only_if_it_is_listed(project, line, needed):
@@ -124,6 +127,48 @@ def test_a_search_tool_is_stopped_only_if_it_would_read_a_denied_file(project):
     assert verdicts(project, "rg x", "rg --hidden x", "rg -t sh x") == "allow deny deny"
     assert search(glob="!.env.local *") == "deny"
     assert project.decide("files.list", path=".").verdict == "allow"
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize(
+    ("folder", "line"),
+    [
+        (".", "git add -A"),
+        ("src", "git add -A"),
+        ("src", "git add ."),
+        ("src", "git add :/"),
+        (".", "git add api"),
+        (".", "git add src tests config"),
+        (".", "git add '*.local'"),
+        (".", "git add '*.py'"),
+        (".", "git add -u"),
+        (".", "git stash"),
+        (".", "git stash -u"),
+    ],
+)
+def test_adding_is_denied_exactly_if_real_git_takes_in_a_new_secret(project, folder, line):
+    def git(line, folder="."):
+        environment = {"PATH": os.environ["PATH"], "HOME": str(project.home)}
+        options = {"cwd": project.folder / folder, "capture_output": True, "check": True}
+        return subprocess.run(shlex.split(line), env=environment, **options).stdout
+
+    project.write("../home/.gitconfig", "[user]\nname = A\nemail = a@example.test\n")
+    project.write("tests/fixture.pem")
+    for step in ("git init", "git add -A", "git commit -m first"):
+        git(step)
+    project.write(".git/info/exclude", ".envrc\n")
+    for name in (".env", "src/.envrc", "api/.env.local"):
+        project.write(name, "KEY=made-up\n")
+    verdict = verdicts(project, line, cwd=str(project.folder / folder))
+    git(line, folder)
+    is_taken = b"made-up" in git("git diff --cached") + git("git log --all -p")
+    assert verdict == ("deny" if is_taken else "allow")
+
+
+def test_where_git_cannot_list_new_files_any_that_is_not_ignored_counts(project):
+    project.write("api/.env.local")
+    assert verdicts(project, "git add -A", "git add src config") == "deny allow"
+    assert ".gitignore" in project.run("git add .").message
 
 
 def test_a_condition_sees_what_a_search_reaches(project):

@@ -13,8 +13,8 @@ from wal_gateway.policy.matchers.shell.disk import Disk
 from wal_gateway.policy.matchers.shell.model import Command, Reading, Word, program_name
 from wal_gateway.policy.model import MatchResult
 
-# Patterns for a redirection, and for setting a variable.
-_MARK = re.compile(r"[<>]|[A-Za-z_][A-Za-z0-9_]*=")
+# Patterns for a redirection, for setting a variable, and for a folder of installed programs.
+_MARK = re.compile(r"[<>]|[A-Za-z_][A-Za-z0-9_]*=|\.?venv/bin/|node_modules/\.bin/")
 _END = " $"
 _QUOTING = re.compile(r"""\\\n|['"\\]""")
 _FRAGMENT = re.compile(r"""[^\s\x00-\x1f'"\\`$#|&;()<>{},=]+""")
@@ -112,6 +112,8 @@ class CommandKind:
 
     def check(self, pattern: str, *, broad: bool) -> None:
         first, *rest = (word.text for word in _words(pattern))
+        if broad and first.endswith("/"):
+            raise BadPattern("a folder can only be allowed; name a program, which matches anywhere")
         runs_script = first in ("sh", "bash", "dash", "zsh", "source", ".") and not any(
             text.startswith("-") or programs.ACTIVATE.fullmatch(text) for text in rest
         )

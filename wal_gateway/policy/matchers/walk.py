@@ -14,6 +14,7 @@ from wal_gateway.policy.diagnostics import Unevaluable
 from wal_gateway.policy.matchers import compile_matcher, resolve_paths
 from wal_gateway.policy.matchers.shell.disk import Disk, TooMuch, repository_of
 from wal_gateway.policy.matchers.shell.model import Search
+from wal_gateway.policy.matchers.untracked import untracked
 from wal_gateway.policy.model import MatchResult
 
 MAX_IGNORE_BYTES = 2**17
@@ -68,6 +69,16 @@ def _candidates(
     top = search.folder.rstrip("/") or "/"
     repository = repository_of(top) if search.skips_ignored else ""
     real = os.path.realpath(top)
+    if search.only_untracked and (new := untracked(real, repository)) is not None:
+        for below in new:
+            disk.count_entry()
+            *folders, name = f"{real.replace(os.sep, '/')}/{below}".split("/")
+            path = f"{top.rstrip('/')}/{below}"
+            is_telling = file_named(name) or any(map(folder_named, folders))
+            # Git keeps a link's text, and not what it leads to.
+            if is_telling and (only(name) or not search.only) and not os.path.islink(path):
+                yield path
+        return
     ignores = [each for folder in _above(real, repository) for each in _ignores(folder, repository)]
     is_inside = any(map(folder_named, real.replace(os.sep, "/").split("/")))
     pending, seen = [(top, real, ignores, is_inside)], {real}

@@ -119,6 +119,7 @@ def _unlisted(found: Arguments, name: str) -> None:
         found.doubt = "an option that is not known"
     # Most programs take any start of a long option for the whole.
     matters = {*program.traits.get("scripted", ()), *program.traits.get("follows_links", ())}
+    matters.update(program.traits.get("stages_all", ()))
     matters.update(option for given, _ in program.modes for option in given)
     for option, role in program.options.items() if name.startswith("--") else ():
         if option.startswith(name) and (option in matters or role in _NEVER_SHORTENED):

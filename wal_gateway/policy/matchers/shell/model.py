@@ -26,6 +26,8 @@ class Search:
     follows_links: bool = False
     # It opens a link to a file, even if it follows none into a folder.
     opens_links: bool = False
+    # It takes only the files that Git neither tracks nor ignores.
+    only_untracked: bool = False
 
 
 @attrs.frozen

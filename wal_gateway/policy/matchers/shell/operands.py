@@ -63,7 +63,7 @@ class Operands:
             self._search(word, arguments)
             if role == "move":
                 self.path(word, "replace")
-        elif word.found and role in ("test", "revision"):
+        elif word.found and role in ("test", "revision", "staged"):
             self.path(word, "read")
         elif word.certainty not in ("known", "glob"):
             raise CannotRead("a value that is known only when the line runs")
@@ -84,6 +84,8 @@ class Operands:
         elif role in ("data", "lines"):
             if named := re.search(r"^(?:[^=]*=?[@<])(.*)" if role == "data" else ":([^:]*)$", text):
                 self.path(Word(named[1]), "read")
+        elif role == "staged":
+            self._stage(text)
         elif role in ("revision", "pathspec"):
             self._in_repository(text, arguments, is_searched=role == "pathspec")
         else:
@@ -119,6 +121,28 @@ class Operands:
         if self.disk.is_folder(search.folder):
             self.reading.searches[search] = None
 
+    def _stage(self, pathspec: str) -> None:
+        """A new file that goes into Git is as good as read: `git diff --cached` prints it."""
+        if pathspec.startswith((":!", ":^", ":(exclude)")):
+            return
+        if pathspec.startswith(":("):
+            raise CannotRead("a pathspec with magic")
+        folder, only = self.folder, "*"
+        if pathspec.startswith(":"):
+            folder, pathspec = self.disk.repository(folder) or folder, pathspec.lstrip(":/")
+        if wildcard := re.search(r"[*?\[]", pathspec):
+            pathspec, only = _start_and_name(pathspec, wildcard.start())
+        if pathspec:
+            attrs.evolve(self, folder=folder).path(Word(pathspec), "read")
+            folder = joined(folder, pathspec)
+        if not self.disk.is_folder(folder):
+            return
+        search = Search(folder, (only,) if only != "*" else (), (), (".git",), skips_ignored=True)
+        self.reading.searches[attrs.evolve(search, only_untracked=True)] = None
+        changed = (path for path, access in self.reading.paths if access in ("write", "replace"))
+        if any(path.endswith("/.gitignore") for path in changed):
+            raise CannotRead("a change to .gitignore before files are added to Git")
+
     def _into(self, word: Word, sources: Sequence[Word]) -> None:
         if any(source.found for source in sources):
             raise CannotRead("a change to files that another command finds")
@@ -145,9 +169,7 @@ class Operands:
                 folder = self.disk.repository(folder) or folder
         inside = attrs.evolve(self, folder=folder)
         if wildcard := re.search(r"[*?\[]", path):
-            # Git's `*` also matches `/`, so only what follows the last one is surely in the name.
-            start, name = posixpath.dirname(path[: wildcard.start()]), posixpath.basename(path)
-            only = "*" + name.rpartition("*")[2] if "*" in name else name
+            start, only = _start_and_name(path, wildcard.start())
             search = Search(joined(folder, start or "."), (only,), skip_folders=(".git",))
             inside.path(Word("", found=search), "read")
         elif not is_searched:
@@ -167,6 +189,12 @@ class Operands:
             for each in {text, re.sub(r"^(?:[\w.-]+[=:]@?|@)", "", text)}:
                 self.path(Word(each), "read")
                 self.path(Word(each), "write")
+
+
+def _start_and_name(pathspec: str, wildcard: int) -> tuple[str, str]:
+    """Git's `*` also matches `/`, so only what follows the last one is surely in the name."""
+    start, name = posixpath.dirname(pathspec[:wildcard]), posixpath.basename(pathspec)
+    return start, "*" + name.rpartition("*")[2] if "*" in name else name
 
 
 def _filters(arguments: Arguments) -> Iterator[tuple[str, str]]:

@@ -14,6 +14,7 @@ A role says what a word is:
     test        a file, perhaps with `::name`    data     text, or `@file`
     pathspec    what `git grep` searches         lines    Git's `range:file`
     type        a name in `FILE_TYPES`           pair     two words of text
+    staged      a pathspec whose new files go into Git
     hidden      it runs or opens something that the line does not show
 
 A program that is not listed has the role `any` for every operand. An option that is not listed is
@@ -54,6 +55,7 @@ _TRAITS = (
     "verbatim",  # it has no options that matter
     "whole",  # a word with one dash is one option
     "here",  # with no operand, it works on the current folder
+    "stages_all",  # it puts the repository's new files into Git
     "passes",  # a pattern need not name these when they come first
     "names",  # it prints the names of the files that it goes through
     "sifts",  # it prints only whole lines of its input
@@ -94,6 +96,8 @@ OPAQUE = re.compile(
 )
 # A virtual environment's script only puts its programs first.
 ACTIVATE = re.compile(r"(?:.*/)?(?:bin|Scripts)/activate")
+# The folders in which a project's own copies of programs are installed.
+INSTALLED = re.compile(r"(?:\./)?(.*/)??(\.?venv/bin/|node_modules/\.bin/)([^/]+)")
 SHELL_OPTIONS = re.compile(r"[-+][euxv]*o?|pipefail|errexit|nounset|xtrace")
 # Shell variables that no program sees, since by custom the environment has no such names.
 LOCAL_VARIABLE = re.compile(r"(?!.*_proxy$|npm_|(?:cd|f|man|module_)?path$)[a-z][a-z0-9_]*|[A-Z]")
@@ -217,7 +221,7 @@ _add("sh, bash, dash, zsh", "hidden*", {"-c": "line hidden*"}, flag="-l -e -u -x
      strict="always")
 _add("uv", folder="--directory", passes="-q --quiet --directory")
 _add("uv run", "command", folder="--directory", list="--project", read="--env-file",
-     text="--with -p|--python --extra --group --package",
+     text="--with --extra --group --package", any="-p|--python",
      flag="-m|--module -q|--quiet --frozen --locked --no-sync --offline --all-extras --all-groups "
           "--dev --no-dev --active --no-project --isolated")
 _add("uvx, uv tool run, pipx run", "command", text="--from --with --spec -p|--python", flag="-q")
@@ -240,8 +244,11 @@ _add("unittest, mypy, pyright, flake8, pylint, py-compile", "read*", text="-k -p
 _add("ruff check, ruff format, black, isort", "write*", write="-o|--output-file --cache-dir",
      text="--select --ignore --extend-select --output-format --line-length")
 _add("make", "text*", folder="-C|--directory", read="-f|--file --makefile", list="-I",
-     hidden="-E|--eval", passes="-C --directory -s")
-_add("npm, pnpm, yarn", folder="--prefix -C --dir --cwd", passes="--prefix -C --dir --cwd -s")
+     hidden="-E|--eval", suffix="-j|--jobs", passes="-C --directory -s -j --jobs")
+_FOLDER = "--prefix -C --dir --cwd"
+_add("npm", folder=_FOLDER, list="-w|--workspace", passes=f"{_FOLDER} -s -w --workspace")
+_add("pnpm", folder=_FOLDER, list="-F|--filter", passes=f"{_FOLDER} -s -F --filter -r")
+_add("yarn", folder=_FOLDER, passes=f"{_FOLDER} -s")
 _add("go", folder="-C", passes="-C")
 _add("go test, go build, go vet", whole="always", text="-run -bench -count -timeout -tags",
      write="-o -coverprofile", folder="-C",
@@ -263,11 +270,13 @@ _add("git diff, git log, git show, git blame, git shortlog, git cat-file, git re
 _add("git grep", "text pathspec*", text=_GREP, read="-f", scripted="-e -f", here="always",
      hidden="-O|--open-files-in-pager", names="-l", skips_ignored="always",
      sees_ignored="--no-index --no-exclude-standard")
-_add("git stash", "read*", text="-m|--message", flag="-a|--all")
-_add("git add", "read*", flag="-f|--force", hidden="--pathspec-from-file")
+_add("git stash", "read*", text="-m|--message", flag="-a|--all", hidden="--pathspec-from-file",
+     stages_all="-u --include-untracked")
+_add("git add", "staged*", {"-u --update": "read*"}, flag="-f|--force",
+     hidden="--pathspec-from-file")
 _add("git commit", "read*", text="-m|--message --author --date -C -c",
      read="-F|--file -t|--template", flag="-n|--no-verify", hidden="--pathspec-from-file")
-_add("git switch", "text*", text="-c|--create -C|--force-create", flag="-f|--force")
+_add("git switch", "text*", text="-c|--create -C|--force-create", flag="-f|--force -m|--merge")
 _add("git checkout, git restore, git rm", "write*", text="-b -B", flag="-f|--force")
 _add("git mv", "move* into", flag="-f|--force")
 _add("git branch, git tag", "text*", text="--contains --merged --sort --format",

@@ -326,10 +326,16 @@ class _Reader:
     def _placed(self, command: Command, found: Arguments, state: _State) -> tuple[Command, _State]:
         """`git -C src status` is `git status` after `cd src`."""
         words, needs, forms = command.words, list(command.needs), list(command.forms)
+        short = tuple(w for at, w in enumerate(words) if at not in found.passed)
         if found.passed:
-            forms.append(
-                (tuple(w for at, w in enumerate(words) if at not in found.passed), range(0))
-            )
+            forms.append((short, range(0)))
+        if installed := programs.INSTALLED.fullmatch(words[0].text):
+            above, folder, name = installed.groups()
+            if above:
+                self._operands(state).path(Word(above), "list")
+            # A pattern that spells out the program's path needs no other for its folder.
+            needs.append(Command((Word(folder),), forms=((words, range(0)), *forms)))
+            forms.append(((Word(name), *short[1:]), range(0)))
         for role, word in found.roles:
             if role == "folder":
                 self._operands(state).path(word, "list")
@@ -480,6 +486,8 @@ def _with_default(arguments: Arguments, given: _Input) -> list[tuple[str, Word]]
     reads_input = given.is_given and arguments.name == "rg" and arguments.last_role == "search"
     if arguments.has("here") and not has_files and not reads_input:
         return [*roles, (arguments.last_role, Word("."))]
+    if arguments.has("stages_all") or (arguments.last_role == "staged" and not has_files):
+        return [*roles, ("staged", Word(":/"))]
     return roles
 
 
