@@ -302,6 +302,8 @@ def test_the_short_commands_use_the_log_and_rules_of_the_guard_in_force(machine)
     assert "No call is waiting" in machine.hook("approvals", "--user").stdout
     assert "No call is waiting" in machine.hook("approvals", cwd=machine.home).stdout
     assert "is approved" in machine.hook("approve", action).stdout
+    assert machine.hook("log").stdout.splitlines()[1].endswith("  make")
+    assert "CALL" not in machine.hook("log", "--no-calls").stdout
 
     edited = machine.hook("edit", env={"VISUAL": "sed -i s/ask/aks/"}, expect=1)
     assert "aks" in edited.stdout

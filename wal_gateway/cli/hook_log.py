@@ -47,6 +47,8 @@ def on_the_guards_log(command: Callable[..., None]) -> Callable[..., None]:
             output.spelling.reset(token)
 
     kept = [each for each in parameters.values() if each.name not in _PLACES]
+    # A host's calls have no targets, so only their arguments tell them apart.
+    kept = [each.replace(default=True) if each.name == "calls" else each for each in kept]
     kept.append(inspect.Parameter("user", kept[0].kind, default=False, annotation=User))
     kept.append(inspect.Parameter("project", kept[0].kind, default=None, annotation=Project))
     vars(run)["__signature__"] = inspect.Signature(kept)

@@ -1,7 +1,7 @@
 """`wal-gateway log`."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +9,13 @@ from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
 
+if TYPE_CHECKING:
+    from wal_gateway.queries import QueryClient
+
 _PAGE = 5000
+_MAX_CALL_CHARS = 200
+# The first of these that a call has says most about it.
+_TELLING = ("command", "path", "url", "query")
 
 
 def log(
@@ -27,6 +33,9 @@ def log(
         int | None,
         typer.Option(min=0, help="The newest so many; 0 for all. [default: 100; all with --json]"),
     ] = None,
+    calls: Annotated[
+        bool, typer.Option(help="Add each call's command, path or other arguments to the table.")
+    ] = False,
     *,
     common: o.Common,
 ) -> None:
@@ -48,6 +57,7 @@ def log(
             found += page.actions
             if (before := page.next) is None:
                 break
+        asked = _calls(queries, [each.id for each in found]) if calls and not common.json else None
     found.reverse()
     if common.json:
         output.print_json(found)
@@ -55,12 +65,33 @@ def log(
     if not found:
         say("No action matches.")
         return
-    output.action_table(found)
+    output.action_table(found, asked)
     if totals is not None:
         decisions, standings = _counts(totals.decisions), _counts(totals.standings)
         say(f"{output.count(totals.actions, 'action')}: {standings}. Decisions: {decisions}.")
     if before is not None:
         say(f"These are the newest {newest:,}. `--limit 0` lists all.")
+
+
+def _calls(queries: "QueryClient", ids: list[int]) -> dict[int, str | None] | None:
+    from wal_gateway.queries import actions
+    from wal_gateway.store.keyfile import MissingKeys
+
+    try:
+        shown = (queries.ask(actions.show, action_id=id) for id in ids)
+        return {each.id: _in_brief(getattr(each, "args", None)) for each in shown}
+    except MissingKeys as error:
+        output.complain(f"Values are left out. {error}")
+        return None
+
+
+def _in_brief(args: object) -> str | None:
+    if isinstance(args, dict):
+        args = next((args[name] for name in _TELLING if name in args), args)
+    if args is None:
+        return None
+    text = args if isinstance(args, str) else output.as_text(args)
+    return text[:_MAX_CALL_CHARS] + "..." * (len(text) > _MAX_CALL_CHARS)
 
 
 def _counts(counts: dict[str, int]) -> str:

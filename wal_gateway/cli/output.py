@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -93,9 +93,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         typer.echo("  ".join(map(_cell, row, widths)))
 
 
-def action_table(actions: Iterable["Summary"]) -> None:
+def action_table(
+    actions: Iterable["Summary"], calls: Mapping[int, str | None] | None = None
+) -> None:
+    """`calls` says what each was asked to do, for a further column."""
+    headings = ("ID", "TIME (UTC)", "RUN", "TOOL", "STATE", "OUTCOME", "DISPOSITION", "TARGET")
     table(
-        ("ID", "TIME (UTC)", "RUN", "TOOL", "STATE", "OUTCOME", "DISPOSITION", "TARGET"),
+        (*headings, "CALL") if calls else headings,
         (
             (
                 action.id,
@@ -103,6 +107,7 @@ def action_table(actions: Iterable["Summary"]) -> None:
                 *(action.run_id, action.tool, action.state, action.outcome),
                 _disposition(action),
                 action.target,
+                *([calls[action.id]] if calls else ()),
             )
             for action in actions
         ),
