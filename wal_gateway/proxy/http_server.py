@@ -188,7 +188,7 @@ class Remote:
                 session, result = self._ask(self._handshake, {})
                 version = jsonrpc.dig(result, "protocolVersion")
                 if not isinstance(version, str):
-                    raise GatewayError("It refused `initialize`.")
+                    raise GatewayError("It refused the request to initialize.")
                 session[headers.VERSION] = headers.header_text(version)
                 if session[headers.VERSION] != lost.get(headers.VERSION):
                     raise GatewayError("It now speaks another protocol version, so connect again.")
