@@ -234,8 +234,7 @@ class Formats:
             body = jsonrpc.parse(data).body
             if jsonrpc.dig(body, "method") == jsonrpc.CALL:
                 ambiguity.check_request(body)
-                arguments = body["params"].get("arguments") or {}
-                ambiguity.in_arguments(arguments, argument_types(_SCHEMA))
+                _check_arguments(body["params"].get("arguments") or {}, _SCHEMA)
         except jsonrpc.InvalidMessage as refused:
             jsonrpc.encode(refused.reply())
             raise
@@ -245,7 +244,12 @@ class Formats:
 
     def _read_schema(self, data: bytes) -> None:
         if isinstance(schema := jsonrpc.load(data), dict):
-            ambiguity.in_arguments(_CALL["params"]["arguments"], argument_types(schema))
+            _check_arguments(_CALL["params"]["arguments"], schema)
+
+
+def _check_arguments(arguments: dict[str, object], schema: dict[str, object]) -> None:
+    with contextlib.suppress(ambiguity.Ambiguous):  # which the proxy makes a refusal of
+        ambiguity.unambiguous(arguments, argument_types(schema), lambda: False)
 
 
 def _time_out() -> None:

@@ -90,7 +90,7 @@ class Replica:
 
     def kill(self, how=None):
         if self.pid is not None:
-            os.kill(self.pid, how) if how else kill(self.pid)
+            kill(self.pid) if how is None else os.kill(self.pid, how)
             status, self.pid = status_of(self.pid), None
             return status
         return None

@@ -40,7 +40,7 @@ def die_at(step, shop):
         batches.commit = commit
         blob_store.BlobStore.write = stopping(blob_store.BlobStore.write, afterwards=True)
     else:  # between a file's bytes and its name
-        blob_store.Path.replace = stopping(blob_store.Path.replace)
+        blob_store.replace = stopping(blob_store.replace)
     if shop.server is not None:
         from wal_gateway.store.postgres import vacuum as postgres
 

@@ -106,6 +106,7 @@ def changes(site):
         "halt": [{"reason": "looping", "tool": "none"}],
         "forget_consumer": [{"name": site.consumer}],
         "lift_halt": [{}],
+        "accept_tool_changes": [{"ids": []}],
         "approve": [{"action_id": site.actions["transfer"]}],
         "reject": [{"action_id": site.actions["transfer"]}],
         "resolve": [{"action_id": site.actions["broken"], "applied": False}],

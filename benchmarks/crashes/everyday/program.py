@@ -19,7 +19,6 @@ import tenacity
 import wal_gateway
 from wal_gateway import (
     Action,
-    AlreadyDone,
     Applied,
     Gateway,
     NotApplied,
@@ -255,9 +254,5 @@ def _is_caught(error: BaseException) -> bool:
 
 
 def _deliberately(tool: Callable[..., str], arguments: dict[str, str]) -> str:
-    if hasattr(wal_gateway, "again"):
-        with wal_gateway.again():
-            return tool(**arguments)
-    with contextlib.suppress(AlreadyDone):  # in a release without it, the way out is to ask twice
+    with wal_gateway.again():
         return tool(**arguments)
-    return tool(**arguments)

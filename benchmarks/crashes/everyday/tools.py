@@ -5,10 +5,6 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from wal_gateway import Gateway
-
-HAS_FORMERLY = "formerly" in inspect.signature(Gateway.tool).parameters
-
 
 class Tool(NamedTuple):
     """An `order` is one operation's own. Many users name the same `room`, each for their own.
@@ -81,7 +77,7 @@ class Deploy:
             self.has_keys = True
         else:
             self.renames += 1
-            self.remembered = self.remembered + 1 if HAS_FORMERLY and "formerly" in change else 0
+            self.remembered = self.remembered + 1 if "formerly" in change else 0
 
     def name(self, tool: str) -> str:
         return f"{tool}_{self.renames}"

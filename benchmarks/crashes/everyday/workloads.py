@@ -14,7 +14,6 @@ from wal_gateway import Gateway, GatewayError
 
 from ..places import Place
 from ..trial import Trial
-from .tools import HAS_FORMERLY
 
 _BATCH, _USERS, _QUERIES = 20, 50, 200
 
@@ -124,9 +123,6 @@ def needless_holds(trial: Trial, count: int) -> None:
         stack.callback(logging.disable, logging.NOTSET)
         for name, (workload, variant, declarations) in WORKLOADS.items():
             for declaration in declarations:
-                # The release that lacks `formerly=` lacks these too.
-                if not HAS_FORMERLY and declaration in ("errors: no_effect", "compare="):
-                    continue
                 options, line = _DECLARATIONS[declaration]
                 policy = f'rules: [{{id: all, allow: "*"}}]\n{line}'
                 with Place(*trial.next_place(), policy=policy) as place:
