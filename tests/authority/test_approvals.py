@@ -8,7 +8,7 @@ from support import wait_for
 
 from wal_gateway import ApprovalRequired, Denied, GatewayError, call_id
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 POLICY = """
     rules:

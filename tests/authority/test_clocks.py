@@ -13,7 +13,7 @@ from wal_gateway.retention.erase import Selection
 from wal_gateway.store.location import log_location
 from wal_gateway.store.postgres_url import Address
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
 LIMITED = "rules: [{id: all, allow: '*'}]\nlimits: [{id: daily, tools: refund, max: 2, per: 24h}]"

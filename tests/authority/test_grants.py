@@ -7,7 +7,7 @@ from sample_tools import ASK_ALL, asked, cut_off, held, refunder, run_script
 
 from wal_gateway import AlreadyDone, call_id
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 
 def test_an_approval_is_for_identical_arguments(site):

@@ -11,7 +11,7 @@ from support import wait_for
 import wal_gateway
 from wal_gateway import AlreadyDone, Denied, OutcomeUnknown, RecordedFailure, call_id, current_call
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 THRICE = tenacity.retry(stop=tenacity.stop_after_attempt(3), reraise=True)
 

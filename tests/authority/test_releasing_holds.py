@@ -18,7 +18,7 @@ from wal_gateway import (
     call_id,
 )
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 FIRST, REWORDED = "as you asked", "as we agreed"
 # By hold: how the earlier call ends, the retry's text, and its error.

@@ -7,7 +7,7 @@ from wal_gateway import Denied
 from wal_gateway.queries.index.operations import erase
 from wal_gateway.retention.erase import Selection
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 TRUSTING = "rules: [{id: known, allow: send, when: 'args.to.all(a, run.trusts(a))'}]"
 

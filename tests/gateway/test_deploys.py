@@ -10,7 +10,7 @@ from sites import die
 
 from wal_gateway import AlreadyDone, Applied, KeyConflict, OutcomeUnknown
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 
 def killed_inside_refund(site, **options):

@@ -8,7 +8,7 @@ from support import ALLOW_ALL, wait_for
 
 from wal_gateway import ApprovalRequired, Denied, current_call
 
-pytestmark = pytest.mark.sites("sqlite", "postgres", "served", "served-postgres")
+pytestmark = pytest.mark.sites("sqlite", "postgres", "served", more=["served-postgres"])
 
 DATA_FLOW = """
     rules:

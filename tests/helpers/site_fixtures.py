@@ -1,7 +1,7 @@
 """The `site` fixture: a log, a policy and a ledger, on any store, embedded or behind a service.
 
 `site` is an embedded SQLite log. `pytest.mark.sites("sqlite", "postgres")`, on a test or as a
-module's `pytestmark`, runs the test once for each kind.
+module's `pytestmark`, runs the test once for each kind. `--every-site` adds those in `more=`.
 """
 
 import contextlib
@@ -20,6 +20,10 @@ KINDS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-site", action="store_true", help="add the sites that CI leaves out")
+
+
 def pytest_generate_tests(metafunc):
     mark = metafunc.definition.get_closest_marker("sites")
     chosen = {
@@ -28,7 +32,8 @@ def pytest_generate_tests(metafunc):
         if isinstance(each.args[0], str)
     }
     if mark and "site" in metafunc.fixturenames and "site" not in chosen:
-        metafunc.parametrize("site", mark.args, indirect=True)
+        more = mark.kwargs.get("more", ()) if metafunc.config.getoption("every_site") else ()
+        metafunc.parametrize("site", [*mark.args, *more], indirect=True)
 
 
 @pytest.fixture(scope="session")
