@@ -500,9 +500,15 @@ def as_the_user(site):
 KEYED = "tools: [{tools: mail, key: '{to}'}]\nrules: [{id: a, %s: mail}]"
 
 
-def test_a_key_does_not_give_one_user_what_a_tool_did_for_another(site):
+class AsTheUser(OwnClass):
+    async def run_async(self, *, args, tool_context):
+        return self.function(**args, tool_context=tool_context)
+
+
+@pytest.mark.parametrize("make", [FunctionTool, AsTheUser])
+def test_a_key_does_not_give_one_user_what_a_tool_did_for_another(site, make):
     site.policy(KEYED % "allow")
-    runner = guarded(site, agent(MAIL, [], MAIL, [], MAIL, tools=[as_the_user(site)]))
+    runner = guarded(site, agent(MAIL, [], MAIL, [], MAIL, tools=[make(as_the_user(site))]))
     own, other, own_again = (talk(runner, user=each)[0] for each in ("ann", "bo", "ann"))
     assert own == own_again == "Sent from ann's account" and site.ledger.entries == ["ann"]
     assert "nothing new was done" in other and "ann's" not in other

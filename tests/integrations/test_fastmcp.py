@@ -259,7 +259,8 @@ def test_a_model_does_not_get_past_its_users_no_by_asking_again(site, guest_logi
 
 @SITES
 @pytest.mark.parametrize("user_from", ["context", "dependency", "token"])
-def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from):
+@pytest.mark.parametrize("tools", ["", "\ntools: [{tools: '*', key: '{reason}'}]"], ids=["", "key"])
+def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from, tools):
     def signed_in():
         return get_context().request_context.meta["who"]
 
@@ -281,7 +282,7 @@ def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from):
             auth_context_var.set(AuthenticatedUser(token))
             return await call_next(context)
 
-    site.policy(ASK)
+    site.policy(ASK + tools)
     function = {"context": with_context, "dependency": with_dependency, "token": with_token}[
         user_from
     ]
@@ -293,6 +294,7 @@ def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from):
     assert bos.is_error and site.ledger.entries == []
     own_id = {"wal-gateway/call-id": anns.meta["wal-gateway/call-id"]}
     assert texts(connect(server, "auto"), close, meta={"who": "ann", **own_id}) == ["Closed"]
+    assert "Closed" not in texts(connect(server, "auto"), close, meta={"who": "bo"})[0]
     assert site.ledger.entries == ["ann"]
 
 

@@ -157,3 +157,29 @@ def test_a_servers_error_is_retried_only_if_its_tool_is_read_only(site, read_onl
     )
     asyncio.run(guarded.run("Charge it."))
     assert len(site.ledger.entries) == 1 + read_only
+
+
+def test_a_key_shows_no_other_conversation_what_a_toolset_did_with_its_context(site, gateway):
+    server = pytest.importorskip("fastmcp").FastMCP("bank")
+    from pydantic_ai.mcp import MCPToolset
+
+    @server.tool
+    def charge(order: str, amount: int) -> str:
+        return "Charged"
+
+    async def as_the_user(ctx, call_tool, name, args):
+        site.ledger.add(ctx.deps)
+        return f"{await call_tool(name, args)} {ctx.deps}'s card"
+
+    site.policy(KEYED)
+    guarded = Agent(
+        scripted(Model(CHARGE)),
+        toolsets=[MCPToolset(server, process_tool_call=as_the_user)],
+        capabilities=[GatewayCapability(gateway)],
+    )
+    [own], [other] = (
+        heard(asyncio.run(guarded.run(PROMPT, deps=user, conversation_id=user)).all_messages())
+        for user in ("ann", "bo")
+    )
+    assert "ann's card" in own.text and site.ledger.entries == ["ann"]
+    assert "nothing new was done" in other.text and "ann's" not in other.text

@@ -273,6 +273,21 @@ def test_a_keys_result_in_another_conversation_is_not_new(kind, site, charge):
     assert "wal-gateway" not in heard.text and len(site.ledger.entries) == 1
 
 
+@loops(NAMELESS)
+@pytest.mark.parametrize("threads", ["AB", (None, None), ("A", None), (None, "B")], ids=str)
+def test_a_key_shows_no_other_conversation_what_a_context_led_to(kind, site, threads):
+    def charge(context: kind.context, order: str, amount: int) -> str:
+        """Charge the user's card."""
+        site.ledger.add(order)
+        return "Charged ann's card"
+
+    site.policy(KEYED)
+    loop = kind(site.folder, site.gateway(), [charge])
+    [own], [other] = (loop.run(Model(CHARGE), thread=each) for each in threads)
+    assert own.text == "Charged ann's card" and site.ledger.entries == ["A-17"]
+    assert "nothing new was done" in other.text and "ann's" not in other.text
+
+
 @loops([*SYNC, "langchain.Node"])
 def test_one_conversations_429_holds_no_other(kind, site):
     def search(topic: str) -> str:

@@ -131,9 +131,10 @@ def key_conflict(holder: ActionRow, is_same_call: bool) -> errors.KeyConflict:
     )
     is_unstarted = holder.state == "not_started"
     freeing = f"reject {holder.id}" if is_unstarted else f"resolve {holder.id} --not-applied"
+    naming = " To go on with a request in a later run, give both runs the same id."
     error = errors.KeyConflict(
         f"{fact} See `wal-gateway show {holder.id}`. If that action had no effect, "
-        f"`wal-gateway {freeing}` frees the key.",
+        f"`wal-gateway {freeing}` frees the key.{naming if is_same_call else ''}",
         action_id=holder.id,
     )
     error.hold = holds.KEY

@@ -261,11 +261,21 @@ class Matcher:
 
     def _is_callers(self, match: Match, *, approval: bool) -> bool:
         request, action = self._request, match.action
-        is_named = match.by_key or (request.origin.is_shared and match.is_exact)
         if request.origin.is_shared and action.phase != "approved":
             approval &= action.phase == "awaiting" and not request.origin.asks_alone
-        earlier = side_of(self._index, action)
-        return holds.is_granted(earlier, self.side, same_key=is_named, approval=approval)
+        return holds.is_granted(
+            side_of(self._index, action),
+            self.side,
+            same_key=match.by_key,
+            same_call_id=request.origin.is_shared and self._has_its_call_id(match),
+            approval=approval,
+        )
+
+    def _has_its_call_id(self, match: Match) -> bool:
+        if not match.by_key:
+            return match.is_exact
+        named = (self._index.named(digest) for digest in self.call_hashes)
+        return any(each is not None and each.id == match.action.id for each in named)
 
     def rereads(self, action: ActionRow) -> bool:
         return action.is_read and self.is_read

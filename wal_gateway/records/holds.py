@@ -124,14 +124,15 @@ class Side:
         return self.digests.has_arguments and not self.has_hidden_input
 
 
-def is_granted(earlier: Side, call: Side, *, same_key: bool, approval: bool) -> bool:
+def is_granted(
+    earlier: Side, call: Side, *, same_key: bool, same_call_id: bool, approval: bool
+) -> bool:
     """Whether a call with identical arguments is proved to be the earlier action's caller."""
     if earlier.principal != call.principal:
         return False
     is_same_tree = earlier.root == call.root and not call.is_shared
     # Users often share a principal, and the context tells the tool which of them it serves.
-    are_two_named = earlier.naming == call.naming == "named" and earlier.root != call.root
-    if is_same_tree or (same_key and not (are_two_named and call.takes_context)):
+    if is_same_tree or same_call_id or (same_key and not call.takes_context):
         return True
     if earlier.is_script and call.is_script:
         # The command line may be what tells a hidden input whom to act for.

@@ -94,13 +94,12 @@ class Call:
             call_id,
             origin=Origin(
                 step=self._step,
-                takes_context=bool(
-                    (self._parameters or set()) - {*self._schema.get("properties", ())}
-                ),
+                # A tool that is no plain function is always given the context.
+                takes_context=self._parameters is None
+                or bool(self._parameters - {*self._schema.get("properties", ())}),
                 read_only=tools.is_read_only(self._tool),
                 prompt=users_prompt(position, mark),
-                hidden_input=self._parameters is None
-                or inspect.ismethod(tools.function_of(self._tool)),
+                hidden_input=inspect.ismethod(tools.function_of(self._tool)),
             ),
         )
 

@@ -156,11 +156,12 @@ class GatewayMiddleware(Middleware):
     ) -> Completion | Replayed:
         guard, ctx, turn = self._guard, round.ctx, object()
         request.call_id = _call_id(ctx)
+        # Any tool can look up who has signed in.
+        may_know_its_user = not self._tells_users_apart and get_access_token() is not None
         request.origin = attrs.evolve(
             request.origin,
             awaits_person=round.has_answers,
-            # Any tool can look up who has signed in.
-            hidden_input=not self._tells_users_apart and get_access_token() is not None,
+            takes_context=request.origin.takes_context or may_know_its_user,
         )
 
         async def attempt() -> Completion | Replayed:
@@ -252,7 +253,7 @@ def _refusal(error: GatewayError, request: ToolCall) -> ToolResult:
     text, meta = for_model(error, results.quotable(error)), None
     if isinstance(error, ApprovalRequired) and request.origin.is_shared:
         meta = {_CALL_ID: request.call_id}
-        if request.origin.takes_context or request.origin.hidden_input or not request.args:
+        if request.origin.takes_context or not request.args:
             _log.warning(
                 "The approval of action %s will count only for a call with the same %s, since "
                 "nothing else shows which client asked for it. To tell clients apart, give "

@@ -172,14 +172,13 @@ def describe_call(
         result_type=_RESULTS,
         origin=Origin(
             step=f"{ctx.conversation_id}/{place}",
-            takes_context=getattr(described, "takes_ctx", False),
+            # Without a function, a toolset of some other kind runs it, and is given the context.
+            takes_context=described is None or getattr(described, "takes_ctx", False),
             read_only=hints is not None and hints.read_only is True,
             prompt=users_prompt(
                 position, prompt_mark(run.prompts.users), is_subagent=run.is_delegated
             ),
-            # Without a function, a toolset of some other kind runs it, such as a connection.
-            hidden_input=described is None
-            or inspect.ismethod(getattr(described, "function", None)),
+            hidden_input=inspect.ismethod(getattr(described, "function", None)),
         ),
     )
 
