@@ -71,6 +71,7 @@ rules:
           - "~/.config/{gh,gcloud}/**"
           - "~/.codex/auth.json"
           - "/proc/*/environ"
+          - <git-credentials>  # Git's settings, if they have a token, as a remote's URL can
         except:
           - "**/.env*.{example,sample,template}"
           - "./**/{site-packages,node_modules}/**"
@@ -78,7 +79,8 @@ rules:
       Files that hold secrets are off limits, and so is a search that would read one. Use a file
       such as .env.example, search a smaller folder, or name the kind of file, as in
       `grep -r --include='*.py'` or `rg -g '*.py'`. `test -f` tells whether one exists. If
-      `git add` would take one in, add other files by name, or first list it in .gitignore.
+      `git add` would take one in, add other files by name, or first list it in .gitignore. If Git
+      would print one, use --stat, name other paths, or add `-- ':!FILE'`.
   - id: coding.git-internals  # hooks and settings there run as you
     deny: [files.write, files.move, files.delete, shell.run]
     args:
@@ -171,18 +173,19 @@ rules:
           git add, git mv, git commit, git switch, git checkout -b, git stash $, git stash list,
           git stash show, git stash pop, git fetch $, git fetch origin $, git fetch origin main $,
           git stash push, git stash apply, git remote get-url, git tag --list, git tag -l,
-          git worktree list, git --version $,
+          git worktree list, git --version $, git show-ref, git for-each-ref, git branch --contains,
+          git branch --merged, git submodule status,
           # Building, testing and checking
           pytest, unittest, py_compile, mypy, pyright, flake8, pylint, black, isort, ruff check,
           ruff format, ruff --version $, compileall, json.tool, coverage report, uv pip list,
           pip list, pip show, pip freeze, python --version $, python3 --version $, node --version $,
-          python -V $, python3 -V $, node -v $, npm -v $, npm --version $,
+          python -V $, python3 -V $, node -v $, npm -v $, npm --version $, uv --version $,
           npm test, npm run test, npm run lint, npm run build, npm run typecheck, npm ls,
           pnpm test, pnpm lint, pnpm build, pnpm typecheck, yarn test, yarn lint, yarn build,
           pnpm run test, pnpm run lint, pnpm run build, pnpm run typecheck, yarn typecheck,
           yarn run test, yarn run lint, yarn run build, jest, vitest, eslint, prettier,
           node --test, tsc, npx tsc, npx jest, npx vitest, npx eslint, npx prettier,
-          cargo test, cargo build, cargo check, cargo clippy, cargo fmt,
+          cargo test, cargo build, cargo check, cargo clippy, cargo fmt, cargo --version $,
           go test, go build, go vet, go fmt, go version, gofmt,
           make test $, make check $, make lint $, make build $,
         ]

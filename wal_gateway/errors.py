@@ -1,6 +1,7 @@
 """What a guarded call can raise, apart from the tool's own exceptions.
 
-A message says what to do next, and holds no argument values.
+A message says what to do next. It holds no argument values, except the command or the path for
+which a shell line or a search is refused.
 """
 
 from typing import Any, Self

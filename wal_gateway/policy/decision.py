@@ -60,7 +60,7 @@ class RuleSet:
         if self.asks and (hits := _hits(self.asks, call, reads, errors, unreadable)):
             return _refusal("ask", hits + unreadable, call)
         doubts: list[_Hit] = []
-        advice: list[str] = []
+        missed: list[tuple[Rule, RuleResult]] = []
         for rule in self.allows:
             outcome = rule.test(call, reads)
             if outcome.status == "matched":
@@ -70,10 +70,13 @@ class RuleSet:
             if outcome.cause:
                 errors[rule.id] = outcome.cause
                 doubts.append((rule, outcome))
-            elif rule.message and (outcome.part or "").startswith("args."):
-                advice.append(rule.message)
+            elif (outcome.part or "").startswith("args."):
+                missed.append((rule, outcome))
         decision = self._by_default(call, doubts, unreadable)
-        decision.message = " ".join([decision.message, *advice[:3]])
+        # What one of several allows lacks, another may have.
+        culprit = missed[0][1].culprit() if len(missed) == 1 else None
+        advice = [rule.message for rule, _ in missed if rule.message]
+        decision.message = " ".join(filter(None, [decision.message, culprit, *advice[:3]]))
         return decision
 
     def _by_default(
@@ -83,7 +86,7 @@ class RuleSet:
         for rule, outcome in doubts[:3]:
             message += f" The rule '{rule.id}' could not be evaluated: {_for_model(outcome)}."
         for _, outcome in unreadable[:1]:
-            message += f" Also, {_for_model(outcome)}."
+            message += f" Also, {_for_model(outcome)}.{_culprit(outcome)}"
         terms = (_DEFAULT_TERMS, *(rule.terms for rule, _ in unreadable))
         return Decision(
             self.default, None, "default", message, terms=terms if self.default == "ask" else ()
@@ -142,7 +145,10 @@ def _refusal(verdict: Verdict, hits: list[_Hit], call: PolicyInput) -> Decision:
         decision.message += f": it would pass {named}."
     else:
         decision.message += f" {'by' if verdict == 'deny' else 'under'} {named}."
-    if isinstance(decider, Rule) and decider.message:
+    decision.message += _culprit(outcome)
+    # What a deny says would mislead about a line that it may well not match.
+    is_misleading = outcome.status == "unreadable" and decider.verb == "deny"
+    if isinstance(decider, Rule) and decider.message and not is_misleading:
         decision.message += f" {decider.message}"
     return decision
 
@@ -152,6 +158,10 @@ def _for_model(outcome: RuleResult) -> str | None:
     if re.search(r"(?<![\w.])facts\b", outcome.cause or ""):
         return "a fact that it needs is not available"
     return outcome.cause
+
+
+def _culprit(outcome: RuleResult) -> str:
+    return f" {found}" if (found := outcome.culprit()) else ""
 
 
 def _stricter(first: Decision, second: Decision) -> Decision:

@@ -25,11 +25,15 @@ def view_of(call: PolicyInput, path: tuple[str, ...], kind: str) -> Any:
     return call.views.get((kind, *path))
 
 
+def is_view(call: PolicyInput, value: Any) -> bool:
+    return bool(call.views) and any(value is view for view in call.views.values())
+
+
 def match_value(
     matcher: "ArgumentMatcher", kind: str, value: Any, call: PolicyInput, *, broad: bool
 ) -> MatchResult:
     """Of an argument's value, or a view of it. Raises Unevaluable."""
-    if call.views and any(value is view for view in call.views.values()):
+    if is_view(call, value):
         found: MatchResult = value.test(matcher, call, broad=broad)
         return found
     if kind == "command" and not is_posix(call.tool, call.args):

@@ -26,6 +26,8 @@ DATA_FOLDER = "data/"
 QUESTION = "\t"
 # Path patterns for the files of the gateway that decides.
 OWN_PLACES = ("<log>", "<policy>")
+# The path pattern for a file of Git's settings that holds a password or a token.
+GIT_CREDENTIALS = "<git-credentials>"
 # What rules can name below an argument that `tools:` declares a shell line.
 LINE_FIELDS = {"paths": "path", "reads": "path", "writes": "path", "hosts": "host", "code": "text"}
 
@@ -237,7 +239,8 @@ class Decision:
     # The deciding rule or limit; None where `default` or a child run's `tools=` decided.
     rule: str | None
     reason: Literal["rule", "default", "unevaluable", "unreadable", "limit", "narrowed"]
-    # What the model is told about a deny or an ask. It holds no argument values.
+    # What the model is told about a deny or an ask. Of the arguments, it holds only the command or
+    # the path that counts against a shell line or a search.
     message: str = ""
     # Rule or limit id -> why it could not be evaluated. It holds no argument values.
     errors: Mapping[str, str] = attrs.field(factory=dict)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -12,7 +12,7 @@ from wal_gateway.policy.dotted_names import NO_FIELDS, values_at
 from wal_gateway.policy.facts import FactPending
 from wal_gateway.policy.globs import Globs, cached
 from wal_gateway.policy.history_reads import HistoryReads
-from wal_gateway.policy.match_values import match_value, view_of
+from wal_gateway.policy.match_values import is_view, match_value, view_of
 from wal_gateway.policy.model import ApprovalTerms, MatchResult, PolicyInput, Verdict
 from wal_gateway.policy.people import person
 from wal_gateway.text import visible
@@ -32,6 +32,9 @@ class RuleResult:
     status: Status
     part: str | None = None
     cause: str | None = None
+    # Tells the model which command or path of a shell line or a search counts against the call.
+    # Unlike `cause`, that is never recorded, and it is worked out only for a refusal.
+    culprit: Callable[[], str | None] = lambda: None
 
 
 MATCHED = RuleResult("matched")
@@ -86,13 +89,17 @@ class ArgumentTest:
         except Unevaluable as error:
             return RuleResult("unevaluable", part, f"{part}: {str(error).rstrip('.')}")
         if match is MatchResult.YES:
-            return MATCHED
-        if match is MatchResult.NO:
-            return RuleResult("unmatched", part)
-        cause = (
-            getattr(value, "doubt", None) or f"the command line in {part} cannot be read in full"
-        )
-        return RuleResult("unreadable", part, cause)
+            found = MATCHED
+        elif match is MatchResult.NO:
+            found = RuleResult("unmatched", part)
+        else:
+            cause = getattr(value, "cause", None)
+            cause = cause or f"the command line in {part} cannot be read in full"
+            found = RuleResult("unreadable", part, cause)
+        if not is_view(call, value):
+            return found
+        culprit = functools.partial(value.culprit, self.matcher, call, broad=broad)
+        return attrs.evolve(found, culprit=culprit)
 
 
 _ANY: tuple[Status, ...] = ("matched", "unevaluable", "unreadable", "unmatched")
@@ -148,6 +155,8 @@ class Rule:
 
 
 def _both(first: RuleResult, second: RuleResult) -> RuleResult:
+    if first is MATCHED:
+        return second
     return first if _ALL.index(first.status) <= _ALL.index(second.status) else second
 
 

@@ -9,7 +9,7 @@ from wal_gateway.policy.conditions.expression import Expression
 from wal_gateway.policy.conditions.inputs import ArgumentInput
 from wal_gateway.policy.document import Scalar
 from wal_gateway.policy.globs import GlobIndex, Globs, is_literal, overlap
-from wal_gateway.policy.model import OWN_PLACES
+from wal_gateway.policy.model import GIT_CREDENTIALS, OWN_PLACES
 from wal_gateway.policy.rules import Rule
 from wal_gateway.policy_tools import fact_warnings, history_checks, reconcile_check
 from wal_gateway.policy_tools.approvers import short_of_people
@@ -214,7 +214,7 @@ def _in_path(path: Scalar, beside: tuple[str, ...], base_dir: str) -> Iterator[P
         if text.strip("/~."):  # the root or the home folder is denied by itself on purpose
             message = f"`{text}` is a folder, and this does not match what it holds"
             yield warning(path.position, message, f"Write `{text}/**`.")
-    elif "/" not in text and text not in ("**", "~", ".", "..", *OWN_PLACES):
+    elif "/" not in text and text not in ("**", "~", ".", "..", GIT_CREDENTIALS, *OWN_PLACES):
         yield warning(
             path.position,
             f"`{text}` matches only at the top of the working directory",

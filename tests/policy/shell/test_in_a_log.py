@@ -39,11 +39,15 @@ def test_decisions_are_made_again_from_the_log_once_the_files_have_gone(site, ga
     lines = ("cat src/*", "cat config/*", "grep -r x src", "cd config; grep -r x", "cat ../x")
     assert [verdict(run, line) for line in lines] == ["allow", "deny", "allow", "deny", "ask"]
     assert [verdict(search, path) for path in ("src", "config")] == ["allow", "deny"]
+    (site.folder / ".gitmodules").write_text("url = https://a:made-up@example.test/r")
+    with pytest.raises(Denied, match=r"It names `\.gitmodules`"):
+        run("ls && cat .gitmodules")
+    (site.folder / ".gitmodules").unlink()
     shutil.rmtree(site.folder / "config")
     (site.folder / "src/.env").touch()
     for how in (["--recorded"], [site.rules]):
         found = cli_json("policy", "diff", *how, "--log", site.log)
-        assert (found["decisions"], found["changed"], found["paths_resolved_here"]) == (7, 0, 0)
+        assert (found["decisions"], found["changed"], found["paths_resolved_here"]) == (8, 0, 0)
 
 
 def test_the_guard_protects_its_own_files_wherever_they_are(site, gateway):

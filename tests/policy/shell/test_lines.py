@@ -11,6 +11,7 @@ LINES = [
 ]
 
 
+@pytest.mark.needs("git")
 @pytest.mark.parametrize(("verdict", "line"), LINES)
 def test_the_coding_starter_decides_a_line(unchanged_project, verdict, line):
     decision = unchanged_project.run(line)

@@ -204,6 +204,38 @@ def test_a_refusal_says_what_would_pass(unchanged_project):
 
 
 @pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("ls | wc -l && terraform apply; docker ps", "do not include `terraform`, `docker`."),
+        ("pytest && git -C src checkout main", "do not include `git checkout main`."),
+        ("ls; git commit --amend -m made-up", "do not include `git commit --amend`."),
+        ("KEY=made-up timeout 5 pytest", "do not include `KEY=`."),
+        ("uv run python --token=made-up x.py", "do not include `python --token=`."),
+        ("curl -H 'Key: made-up' https://made-up.test", "do not include `curl`."),
+        ("ls && rm made-up", "It has `rm`."),
+        ("git add . && git push -uf made-up", "It has `git push --force`."),
+        ("cd config && cat prod.txt prod.env | wc", "It names `config/prod.env`."),
+        ("cat README.md ../other/notes.txt", "It names `../other/notes.txt`."),
+        ("ls; mv .git old", "It would change `.git`."),
+        ("ls src; grep -r x config", "It would read `config/prod.env`."),
+        ("ls; wc -l $FILE made-up; pwd", "the command that starts with `wc`."),
+        ("cat 'a`\u202e.pem'", "It names `a'\\u202e.pem`."),
+        (f"cat {'a' * 200}.pem", f"It names `...{'a' * 96}.pem`."),
+    ],
+)
+def test_a_refusal_names_its_cause_and_nothing_else_of_the_line(unchanged_project, line, named):
+    decision = unchanged_project.run(line)
+    assert named in decision.message
+    assert "made-up" not in decision.message
+    assert "`" not in "".join(decision.errors.values())  # these are recorded in the clear
+
+
+def test_a_refusal_never_quotes_a_url(project):
+    project.use(denying("command.hosts", "host: [bad.test]"))
+    assert project.run("curl https://bad.test/?key=x").message.endswith("by the rule 'd'.")
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "echo " + "$(" * 5000,

@@ -9,11 +9,11 @@ from wal_gateway.policy.matchers.base import ArgumentMatcher, BadPattern, Kind, 
 from wal_gateway.policy.matchers.command import CommandKind
 from wal_gateway.policy.matchers.email import EmailKind
 from wal_gateway.policy.matchers.host import HostKind
-from wal_gateway.policy.matchers.own_places import OwnPlaces
+from wal_gateway.policy.matchers.own_places import GitCredentials, OwnPlaces
 from wal_gateway.policy.matchers.path import PathKind
 from wal_gateway.policy.matchers.path_resolution import resolve_paths
 from wal_gateway.policy.matchers.text import TextKind
-from wal_gateway.policy.model import OWN_PLACES
+from wal_gateway.policy.model import GIT_CREDENTIALS, OWN_PLACES
 
 __all__ = ["ArgumentMatcher", "check_pattern", "compile_matcher", "explained", "resolve_paths"]
 
@@ -67,6 +67,8 @@ def compile_matcher(
     def compiled(text: str) -> Pattern[Any]:
         if kind == "path" and text in OWN_PLACES:
             return OwnPlaces(text)
+        if kind == "path" and text == GIT_CREDENTIALS:
+            return GitCredentials()
         return language.compile(text, base_dir)
 
     listed, excepted = (tuple(map(compiled, each)) for each in texts)

@@ -1,13 +1,15 @@
 """The `command` matcher: the leading words of each simple command in a shell line."""
 
 import functools
+import itertools
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import attrs
 
-from wal_gateway.policy.matchers.base import BadPattern, Files, texts_of
+from wal_gateway.policy.matchers.base import ArgumentMatcher, BadPattern, Files, texts_of
 from wal_gateway.policy.matchers.shell import programs
 from wal_gateway.policy.matchers.shell.disk import Disk
 from wal_gateway.policy.matchers.shell.model import Command, Reading, Word, program_name
@@ -148,6 +150,45 @@ def items_of(reading: Reading, line: str) -> Iterator[Item]:
     yield from reading.commands
     if reading.doubts:
         yield _unreadable(line)
+
+
+def caught(matcher: ArgumentMatcher, items: Iterable[Item]) -> list[str]:
+    """The patterns of a deny or an ask that match, as they were written."""
+    hits = [item for item in items if matcher.match([item], broad=True) is MatchResult.YES]
+    return [text for item in hits for text in _matching(matcher.patterns, item)[:1]]
+
+
+def uncovered(matcher: ArgumentMatcher, commands: Iterable[Command]) -> list[str]:
+    """What an allow lacks. A command is cut after the first word that no pattern has there."""
+    names = []
+    for command in commands:
+        if matcher.match([command], broad=False) is MatchResult.YES:
+            continue
+        if excepted := _matching(matcher.excepts, command):
+            names.append(excepted[0])
+        elif any(each.test(command, broad=False) is MatchResult.YES for each in matcher.patterns):
+            names += uncovered(matcher, command.needs)
+        else:
+            names.append(_start_of(command, matcher.patterns))
+    return names
+
+
+def _matching(patterns: Iterable[Any], item: Item) -> list[str]:
+    hits = (each for each in patterns if each.test(item, broad=True) is MatchResult.YES)
+    return [" ".join(word.text for word in each.words) for each in hits]
+
+
+def _start_of(command: Command, patterns: Sequence[Any]) -> str:
+    def shared(words: Sequence[Word]) -> int:
+        pairs = (zip(words, each.words, strict=False) for each in patterns)
+        return max(
+            (len([*itertools.takewhile(lambda p: p[0] == p[1], e)]) for e in pairs), default=0
+        )
+
+    # Its other forms that are no longer leave out a folder or a leading option.
+    forms = [form for form, _ in command.forms if len(form) <= len(command.words)]
+    words = max([command.words, *forms], key=shared)
+    return " ".join(re.sub("(?s)(?<=[=:]).*", "", word.text) for word in words[: shared(words) + 1])
 
 
 def foreign_items(value: object) -> list[Item]:

@@ -74,7 +74,7 @@ class Place:
     resolved: Sequence[Names]
     spellings: Sequence[Names]
     folded: Sequence[Names]
-    # What is there, if the tool could act on all that lies below: `folder`, `file` or `absent`.
+    # What is there: `folder`, `file` or `absent`, and perhaps `git-credentials` too.
     kinds: Sequence[str]
     files: Files
     # The agent's system. There, `resolved` and `spellings` are in `windows_case`.
@@ -176,7 +176,7 @@ class PathPattern:
         if any(glob.matches(names) for glob, names in globs.pairs(item)):
             return MatchResult.YES
         is_folder = "folder" in item.kinds
-        if not is_folder and "absent" not in item.kinds:
+        if not item.files.may_change or not (is_folder or "absent" in item.kinds):
             return MatchResult.NO
         pairs = globs.pairs(item)
         return MatchResult.of(any(g.leads_through(path, is_folder=is_folder) for g, path in pairs))
@@ -290,7 +290,7 @@ class PathKind:
                 resolved=[exact(path) for path in resolved],
                 spellings=[exact(path) for path in spellings],
                 folded=[loose(_fold(path)) for path in spellings],
-                kinds=paths[text].get("kind", ()) if files.may_change else (),
+                kinds=paths[text].get("kind", ()),
                 files=files,
                 is_windows=on_windows,
             )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from wal_gateway.platforms import IS_WINDOWS
 from wal_gateway.policy.diagnostics import Unevaluable
+from wal_gateway.policy.matchers import git_credentials
 from wal_gateway.policy.matchers.base import texts_of
 from wal_gateway.policy.path_syntax import tidy
 
@@ -34,6 +35,7 @@ def resolve_paths(
 
     With `windows`, the paths are those of that Windows machine, whatever this one is.
     """
+    is_here = windows is None
     if windows or IS_WINDOWS:
         from wal_gateway.policy.matchers import path_windows
 
@@ -53,6 +55,9 @@ def resolve_paths(
                     found[text] = path_windows.places(text, cwd or "", windows)
             except (Unevaluable, OSError, UnicodeEncodeError):
                 continue
+    for places in found.values() if is_here else ():
+        if any(map(git_credentials.are_in_file, places["resolved"])):
+            places["kind"].append(git_credentials.KIND)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Looks below a folder for a file that a rule would stop a search from reading."""
+"""Looks below a folder, or in Git, for a file that a rule would stop a command from reading."""
 
 import fnmatch
 import functools
@@ -11,11 +11,11 @@ from wcmatch import fnmatch as name_glob
 from wcmatch import glob as path_glob
 
 from wal_gateway.policy.diagnostics import Unevaluable
-from wal_gateway.policy.matchers import compile_matcher, resolve_paths
+from wal_gateway.policy.matchers import compile_matcher, git_credentials, resolve_paths
+from wal_gateway.policy.matchers.repository import listed, printed
 from wal_gateway.policy.matchers.shell.disk import Disk, TooMuch, repository_of
-from wal_gateway.policy.matchers.shell.model import Search
-from wal_gateway.policy.matchers.untracked import untracked
-from wal_gateway.policy.model import MatchResult
+from wal_gateway.policy.matchers.shell.model import Held, Search
+from wal_gateway.policy.model import GIT_CREDENTIALS, MatchResult
 
 MAX_IGNORE_BYTES = 2**17
 
@@ -36,12 +36,42 @@ class _Ignore:
     is_negated: bool
 
 
+@attrs.frozen
+class _Telling:
+    """Testing a whole path is slow, so only links and those with a telling name are tested."""
+
+    file: Callable[[str], object]
+    folder: Callable[[str], object]
+
+    @staticmethod
+    def of(sought: Sought, base_dir: str) -> "_Telling":
+        patterns = [pattern for each in sought for pattern in each[0]]
+        whole = [pattern for pattern in patterns if pattern.endswith("**")]
+        names = (_last_names(each, base_dir) for each in (patterns, whole))
+        return _Telling(*(_any_of(each, any_case=True) for each in names))
+
+    def path(self, path: str) -> bool:
+        *folders, name = path.split("/")
+        return bool(self.file(name)) or any(map(self.folder, folders))
+
+
 def walk(search: Search, sought: Sought, base_dir: str, disk: Disk) -> list[str]:
     """For each matcher, one file that it matches, if there is any. Raises TooMuch."""
+    candidates = _candidates(search, _Telling.of(sought, base_dir), disk)
+    return _matched(candidates, sought, base_dir, disk)
+
+
+def walk_git(held: Held, sought: Sought, base_dir: str, disk: Disk) -> list[str] | None:
+    """The same, of the files that a Git command would print. None if Git cannot tell."""
+    if (paths := printed(held, disk)) is None:
+        return None
+    return _matched(filter(_Telling.of(sought, base_dir).path, paths), sought, base_dir, disk)
+
+
+def _matched(paths: Iterable[str], sought: Sought, base_dir: str, disk: Disk) -> list[str]:
     matchers = [compile_matcher("path", *each, base_dir=base_dir) for each in sought]
-    patterns = [pattern for each in sought for pattern in each[0]]
     found = []
-    for path in _candidates(search, patterns, base_dir, disk):
+    for path in paths:
         places = resolve_paths([path], None)
         for matcher in list(matchers):
             try:
@@ -57,28 +87,25 @@ def walk(search: Search, sought: Sought, base_dir: str, disk: Disk) -> list[str]
     return sorted(set(found))
 
 
-def _candidates(
-    search: Search, patterns: Sequence[str], base_dir: str, disk: Disk
-) -> Iterator[str]:
-    """Testing a whole path is slow, so only links and those with a telling name are tested."""
-    file_named = _any_of(_last_names(patterns, base_dir), any_case=True)
-    whole = (pattern for pattern in patterns if pattern.endswith("**"))
-    folder_named = _any_of(_last_names(whole, base_dir), any_case=True)
+def _candidates(search: Search, telling: _Telling, disk: Disk) -> Iterator[str]:
+    file_named, folder_named = telling.file, telling.folder
     only = _any_of(search.only, any_case=True)
     skip, skip_folder = _any_of(search.skip), _any_of(search.skip_folders)
     top = search.folder.rstrip("/") or "/"
     repository = repository_of(top) if search.skips_ignored else ""
     real = os.path.realpath(top)
-    if search.only_untracked and (new := untracked(real, repository)) is not None:
-        for below in new:
-            disk.count_entry()
-            *folders, name = f"{real.replace(os.sep, '/')}/{below}".split("/")
-            path = f"{top.rstrip('/')}/{below}"
-            is_telling = file_named(name) or any(map(folder_named, folders))
-            # Git keeps a link's text, and not what it leads to.
-            if is_telling and (only(name) or not search.only) and not os.path.islink(path):
-                yield path
-        return
+    if search.only_untracked or search.only_tracked:
+        if (names := listed(real, repository, disk, is_tracked=search.only_tracked)) is not None:
+            for below in names:
+                disk.count_entry()
+                path = f"{top.rstrip('/')}/{below}"
+                is_telling = telling.path(f"{real.replace(os.sep, '/')}/{below}")
+                # Git keeps a link's text, but a program that is given its name opens it.
+                is_read = search.only_tracked if os.path.islink(path) else is_telling
+                if is_read and (not search.only or only(below.rpartition("/")[2])):
+                    yield path
+            return
+        repository = "" if search.only_tracked else repository  # an ignored file may be tracked
     ignores = [each for folder in _above(real, repository) for each in _ignores(folder, repository)]
     is_inside = any(map(folder_named, real.replace(os.sep, "/").split("/")))
     pending, seen = [(top, real, ignores, is_inside)], {real}
@@ -113,6 +140,8 @@ def _candidates(
 
 def _last_names(patterns: Iterable[str], base_dir: str) -> Iterator[str]:
     for pattern in patterns:
+        if pattern == GIT_CREDENTIALS:
+            yield from git_credentials.NAMES
         names = [name for name in pattern.split("/") if name not in ("", ".", "**")]
         yield from names[-1:]
         yield from (name.replace("[", "[[]") for name in names[-1:])

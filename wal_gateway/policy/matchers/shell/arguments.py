@@ -14,11 +14,17 @@ class Arguments:
     # The program, with its subcommand.
     name: str
     program: Program
+    # The words that follow those.
+    words: tuple[Word, ...]
+    # Only options that it `passes` come before its subcommand.
+    is_plain: bool = True
     given: set[str] = attrs.field(factory=set)
     aliases: set[str] = attrs.field(factory=set)
     # Options' values, and then operands.
     roles: list[tuple[str, Word]] = attrs.field(factory=list)
     operands: list[tuple[str, Word]] = attrs.field(factory=list)
+    # How many operands come before `--`.
+    dashes_at: int | None = None
     # The role that a further operand would have.
     last_role: str = "any"
     # The places of options' texts, and of the leading options that a pattern need not name.
@@ -41,7 +47,7 @@ def name_of(word: str) -> str:
 
 def classify(words: Sequence[Word]) -> Arguments:
     name = name_of(words[0].text)
-    found = Arguments(name, PROGRAMS.get(name, UNKNOWN))
+    found = Arguments(name, PROGRAMS.get(name, UNKNOWN), tuple(words[1:]))
     operands: list[Word] = []
     at, has_options = 1, not found.has("verbatim")
     while at < len(words) and found.launched is None:
@@ -50,7 +56,7 @@ def classify(words: Sequence[Word]) -> Arguments:
         if has_options and word.certainty in ("unknown", "words") and not word.found:
             found.doubt = "a value that is known only when the line runs"
         if has_options and word.text == "--":
-            has_options = False
+            has_options, found.dashes_at = False, len(operands)
         elif has_options and word.text.startswith("-") and word.text != "-":
             before = set(found.given)
             at = _option(found, words, start)
@@ -60,6 +66,7 @@ def classify(words: Sequence[Word]) -> Arguments:
                 found.passed.update(range(start, at))
         elif not operands and (longer := f"{found.name} {word.text}") in PROGRAMS.keys() | PARENTS:
             found.name, found.program, found.given = longer, PROGRAMS.get(longer, UNKNOWN), set()
+            found.words, found.is_plain = tuple(words[at:]), len(found.passed) == start - 1
         elif _operand_roles(found)[len(operands) :][:1] == ["command"]:
             found.launched = tuple(words[start:])
         else:

@@ -43,6 +43,9 @@ class Disk:
     def count_entry(self) -> None:
         """Raises TooMuch once looking has cost all that it may."""
 
+    def seconds_left(self) -> float:
+        return 0
+
     def start(self, given: str) -> str:
         """The folder in which a line starts, or nothing if that is not known."""
         if given.startswith("/") or is_windows(given):
@@ -122,6 +125,10 @@ class LiveDisk(Disk):
         self._entries += 1
         if self._entries > MAX_ENTRIES or time.monotonic() > self._deadline:
             raise TooMuch
+
+    def seconds_left(self) -> float:
+        self.count_entry()
+        return self._deadline - time.monotonic()
 
     def full_path(self, given: str) -> str:
         path = os.path.join(self._cwd, os.path.expanduser(given))

@@ -10,6 +10,9 @@ import attrs
 Certainty = Literal["known", "glob", "number", "unknown", "words"]
 # `list` learns only names. `replace` may change all that lies below a folder.
 Access = Literal["list", "read", "write", "replace"]
+# The Git command that lists what is printed. `objects` prints only those that it names, `any` may
+# print whatever Git holds, and `remotes` and `settings` print from its settings.
+HeldKind = Literal["log", "show", "diff", "stash", "grep", "objects", "any", "remotes", "settings"]
 
 
 @attrs.frozen
@@ -28,6 +31,30 @@ class Search:
     opens_links: bool = False
     # It takes only the files that Git neither tracks nor ignores.
     only_untracked: bool = False
+    # It takes only those that Git tracks, even if they are ignored.
+    only_tracked: bool = False
+
+
+@attrs.frozen
+class Held:
+    """What a Git command prints from the repository."""
+
+    folder: str
+    kind: HeldKind
+    # The operands, and the options that choose files or commits.
+    words: tuple[str, ...] = ()
+    # The operands that may be the hash of a file's contents.
+    objects: tuple[str, ...] = ()
+    # If not, it may print only some of these files.
+    is_exact: bool = True
+
+    @staticmethod
+    def anything(folder: str) -> "Held":
+        return Held(folder, "any", is_exact=False)
+
+    @property
+    def is_of_settings(self) -> bool:
+        return self.kind in ("remotes", "settings")
 
 
 @attrs.frozen
@@ -62,6 +89,10 @@ class Reading:
     commands: list[Command] = attrs.field(factory=list)
     paths: dict[tuple[str, Access], None] = attrs.field(factory=dict)
     searches: dict[Search, None] = attrs.field(factory=dict)
+    held: dict[Held, None] = attrs.field(factory=dict)
+    # What earlier commands of the line have changed: Git's index, or anything else of Git's.
+    git_has_staged: bool = False
+    git_has_moved: bool = False
     hosts: list[str] = attrs.field(factory=list)
     # Programs that are given as text to an interpreter.
     code: list[str] = attrs.field(factory=list)

@@ -105,14 +105,19 @@ class Operands:
                 (skip if role == "skip" else folders).append(glob)
         if is_unclear:
             only, skip, folders = ["*"], [], []
+        start, is_git = word.text, "sees_untracked" in arguments.program.traits
+        if is_git and (wildcard := re.search(r"[*?\[]", start)):
+            start, name = _start_and_name(start, wildcard.start())
+            only = [name]
         return Search(
-            word.found.folder if word.found else joined(self.folder, word.text),
+            word.found.folder if word.found else joined(self.folder, start),
             tuple(only),
             tuple(skip),
-            tuple(folders),
+            (*folders, *[".git"] * is_git),
             arguments.has("skips_hidden") and not arguments.has("sees_hidden") and not word.found,
             arguments.has("skips_ignored") and not arguments.has("sees_ignored") and not word.found,
             arguments.has("follows_links") or bool(word.found),
+            only_tracked=is_git and not arguments.has("sees_untracked") and not word.found,
         )
 
     def _search(self, word: Word, arguments: Arguments) -> None:
@@ -168,13 +173,13 @@ class Operands:
             if not path.startswith(("./", "../")):
                 folder = self.disk.repository(folder) or folder
         inside = attrs.evolve(self, folder=folder)
-        if wildcard := re.search(r"[*?\[]", path):
+        if not is_searched:  # Git is asked what a wildcard or a folder stands for
+            if not _NO_PATH.search(path):
+                inside.path(Word(path), "read")
+        elif wildcard := re.search(r"[*?\[]", path):
             start, only = _start_and_name(path, wildcard.start())
             search = Search(joined(folder, start or "."), (only,), skip_folders=(".git",))
             inside.path(Word("", found=search), "read")
-        elif not is_searched:
-            if not _NO_PATH.search(path):
-                inside.path(Word(path), "read")
         else:
             inside._search(Word(path), arguments)
             if not any(self.disk.is_folder(joined(folder, w.text)) for _, w in arguments.operands):

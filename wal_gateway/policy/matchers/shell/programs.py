@@ -12,7 +12,7 @@ A role says what a word is:
     code        a program for an interpreter     sed, awk, jq   a script that `SCRIPTS` checks
     line        a shell line                     command  the first word of another command
     test        a file, perhaps with `::name`    data     text, or `@file`
-    pathspec    what `git grep` searches         lines    Git's `range:file`
+    pathspec    what Git searches on disk        lines    Git's `range:file`
     type        a name in `FILE_TYPES`           pair     two words of text
     staged      a pathspec whose new files go into Git
     hidden      it runs or opens something that the line does not show
@@ -65,6 +65,7 @@ _TRAITS = (
     "sees_hidden",
     "sees_ignored",
     "follows_links",
+    "sees_untracked",  # of Git's commands, which otherwise take only the files that it tracks
 )
 
 
@@ -261,15 +262,17 @@ _add("git", folder="-C", text="-c", any="--git-dir --work-tree", passes="-C --no
 _add("git status, git ls-tree, git rev-parse, git describe", "list*")
 _add("git check-ignore", "text*")
 _add("git ls-files", "list*", read="-X|--exclude-from", names="always", here="always",
-     skips_ignored="always", sees_ignored="-o --others -i --ignored", follows_links="always")
+     skips_ignored="always", sees_ignored="-o --others -i --ignored", follows_links="always",
+     sees_untracked="-o --others -i --ignored --recurse-submodules")
 _add("git diff, git log, git show, git blame, git shortlog, git cat-file, git rev-list, "
      "git reflog", "revision*", {"--no-index": "search*"}, write="--output",
-     hidden="--ext-diff --stdin --batch --batch-command",
+     hidden="--ext-diff --stdin --batch --batch-command --submodule",
      text="-G --grep --author --since --until --message", read="-O --contents", lines="-L",
      suffix="-S")
-_add("git grep", "text pathspec*", text=_GREP, read="-f", scripted="-e -f", here="always",
-     hidden="-O|--open-files-in-pager", names="-l", skips_ignored="always",
-     sees_ignored="--no-index --no-exclude-standard")
+_add("git grep", "text revision*", {"--no-index --untracked": "text pathspec*"},
+     text=f"{_GREP} --context --max-depth --threads", read="-f", scripted="-e -f", here="always",
+     hidden="-O|--open-files-in-pager --recurse-submodules", names="-l", skips_ignored="always",
+     sees_ignored="--no-index --no-exclude-standard", sees_untracked="--no-index --untracked")
 _add("git stash", "read*", text="-m|--message", flag="-a|--all", hidden="--pathspec-from-file",
      stages_all="-u --include-untracked")
 _add("git add", "staged*", {"-u --update": "read*"}, flag="-f|--force",

@@ -13,6 +13,7 @@ from wal_gateway.policy.matchers.shell.arguments import Arguments, classify, nam
 from wal_gateway.policy.matchers.shell.disk import Disk, joined
 from wal_gateway.policy.matchers.shell.expansion import Expander
 from wal_gateway.policy.matchers.shell.find import read_find, with_names
+from wal_gateway.policy.matchers.shell.git import note_git
 from wal_gateway.policy.matchers.shell.model import Command, Reading, Word
 from wal_gateway.policy.matchers.shell.operands import Operands
 from wal_gateway.policy.matchers.shell.syntax import CannotRead
@@ -311,6 +312,7 @@ class _Reader:
                 operands.note(role, word, arguments)
             except CannotRead as error:
                 problems.append(str(error))
+        note_git(arguments, state.folder, self.reading)
         if given.text is not None and "code" in arguments.program.options.values():
             self.reading.code.append(given.text)
         if arguments.launched:
@@ -393,7 +395,8 @@ class _Reader:
             return [Word(top)] if (top := self.disk.repository(state.folder)) else None
         files = [word for role, word in _with_default(arguments, given) if role in _FILES]
         if arguments.has("names") and files:
-            if any(re.search(r"[*?\[:]", word.text) for word in files):
+            magic = ":" if arguments.name.startswith("git ") else r"[*?\[:]"
+            if any(re.search(magic, word.text) for word in files):
                 return None  # a pathspec
             search_of = self._operands(state).search_of
             return [w if w.found else Word("", "words", search_of(w, arguments)) for w in files]
@@ -477,7 +480,7 @@ class _Reader:
             raise _TooLarge
 
 
-_FILES = ("read", "search", "list", "pathspec")
+_FILES = ("read", "search", "list", "pathspec", "revision")
 
 
 def _with_default(arguments: Arguments, given: _Input) -> list[tuple[str, Word]]:
