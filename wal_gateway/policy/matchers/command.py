@@ -1,7 +1,6 @@
 """The `command` matcher: the leading words of each simple command in a shell line."""
 
 import functools
-import itertools
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -179,13 +178,11 @@ def _matching(patterns: Iterable[Any], item: Item) -> list[str]:
 
 
 def _start_of(command: Command, patterns: Sequence[Any]) -> str:
-    def shared(words: Sequence[Word]) -> int:
-        pairs = (zip(words, each.words, strict=False) for each in patterns)
-        return max(
-            (len([*itertools.takewhile(lambda p: p[0] == p[1], e)]) for e in pairs), default=0
-        )
+    def shared(words: tuple[Word, ...]) -> int:
+        counts = ((n, each.words) for each in patterns for n in range(len(each.words) + 1))
+        return max((n for n, start in counts if start[:n] == words[:n]), default=0)
 
-    # Its other forms that are no longer leave out a folder or a leading option.
+    # Longer forms have its launcher, and the others only leave out a folder or a leading option.
     forms = [form for form, _ in command.forms if len(form) <= len(command.words)]
     words = max([command.words, *forms], key=shared)
     return " ".join(re.sub("(?s)(?<=[=:]).*", "", word.text) for word in words[: shared(words) + 1])
