@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import re
 import sys
 
 import pytest
@@ -16,7 +17,7 @@ from agents.run_config import SandboxRunConfig
 from agents.sandbox import SandboxAgent
 from agents.sandbox.capabilities import Memory, Shell
 from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient, UnixLocalSandboxSession
-from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from integrations.loops import ASK, CHARGE
 from openai.types import responses
 from openai.types.responses.response_output_item import LocalShellCall
@@ -340,6 +341,43 @@ def test_so_has_a_sandboxs_command(bench, monkeypatch):
         args = {"cmd": line, "login": False, "yield_time_ms": millis}
         bench.run(bench.sandbox(call("exec_command", args)))
     assert [each.outcome for each in bench.gateway.actions()] == ["succeeded", "unknown"]
+
+
+def test_a_sandboxs_command_is_running_until_its_exit_is_seen(bench):
+    seen = []
+
+    def start(line):
+        return "exec_command", {"cmd": line, "login": False, "tty": True, "yield_time_ms": 0}
+
+    def respond(request):
+        heard = [item["output"] for item in request.input if "output" in item]
+        seen.extend(each.state for each in bench.gateway.actions()[:1])
+        if not heard:
+            return [call(*start("read line"))]
+        if "Process exited" in heard[-1]:
+            return [DONE]
+        first = int(re.search(r"session ID (\d+)", heard[0])[1])
+        answer = {"session_id": first, "chars": "\n", "yield_time_ms": 30_000}
+        return [call("write_stdin", answer, id=str(len(heard) + 1))]
+
+    agent = bench.sandbox()
+    agent.model = ScriptedModel([ModelStep.respond(respond) for _ in range(3)])
+    bench.run(agent)
+    command, _ = bench.gateway.actions()
+    assert seen == ["started_unknown", "completed"]
+    assert command.outcome == "succeeded" and "Process running" in command.result
+
+
+def test_a_command_that_its_sandbox_kills_is_unknown_and_holds_only_its_repeat(bench):
+    def run(line, millis):
+        args = {"cmd": line, "login": False, "yield_time_ms": millis}
+        with bench.gateway.run("ticket"):
+            bench.run(bench.sandbox(call("exec_command", args, id=f"{line} {millis}")))
+
+    run("sleep 60", 0)
+    run("sleep 60", 1)
+    run(f"echo effect >> {bench.ledger}", 30_000)
+    assert [each.outcome for each in bench.gateway.actions()] == ["unknown", "succeeded"]
 
 
 def test_a_streamed_run_is_guarded_too(site, bench):

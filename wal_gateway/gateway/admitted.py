@@ -16,7 +16,7 @@ from wal_gateway.io_mode import IOMode
 from wal_gateway.records import values
 
 # Given how a framework's wrapping of a tool ended, it says what to record: `Completion(plain
-# data)`, `Completion(error=...)`, `PAUSED` or `NOT_RUN`.
+# data)`, `Completion(error=...)`, `Completion(GoesOn(...))`, `PAUSED` or `NOT_RUN`.
 Interpret = Callable[[Completion], Completion]
 
 PAUSED = Completion(error=Paused())
@@ -26,6 +26,13 @@ NOT_RUN = Completion()
 
 class ErrorResult(Exception):
     """A tool's error that came as a result. It is `failed` or `unknown`, as `errors:` says."""
+
+
+@attrs.frozen
+class GoesOn:
+    """The tool returned before its work was done. `keep` gets the call, to finish or release it."""
+
+    keep: Callable[["Admitted"], None]
 
 
 @attrs.frozen
@@ -63,14 +70,19 @@ class Admitted:
         try:
             ended = await call.step(body, not call.io_mode.blocking, call.until)
             if not ended.timed_out and ended.straggler is None:
-                await _record(call, interpret(ended))
+                if isinstance((seen := interpret(ended)).value, GoesOn):
+                    seen.value.keep(Admitted(call))
+                    call = None
+                else:
+                    await _record(call, seen)
                 return ended
             recorded = await call.finish(
                 ended, interpret_late=lambda late: late if (i := interpret(late)) is NOT_RUN else i
             )
             return recorded.unwrap() if ended.timed_out else recorded
         finally:
-            call.release()
+            if call is not None:
+                call.release()
 
     def start(self) -> None:
         """The tool may take effect from now on, so if nothing more is said, it is unknown."""

@@ -26,10 +26,11 @@ class Turn:
 
     def __init__(self) -> None:
         self.keepers: set[Turns] = set()
+        self.on_end: list[Callable[[], None]] = []
         self.is_over = False
 
     async def end(self, io_mode: IOMode, *, cut_off: bool = False) -> None:
-        self.is_over = True
+        self._become_over()
         try:
             while self.keepers:
                 await self.keepers.pop().end(self, io_mode, cut_off=cut_off)
@@ -43,9 +44,14 @@ class Turn:
             self.cut_off()
 
     def cut_off(self) -> None:
-        self.is_over = True
+        self._become_over()
         while self.keepers:
             self.keepers.pop().post_end(self, cut_off=True)
+
+    def _become_over(self) -> None:
+        self.is_over = True
+        while self.on_end:
+            self.on_end.pop()()
 
     async def around(self, work: Awaitable[T], io_mode: IOMode) -> T:
         try:

@@ -5,7 +5,6 @@ import copy
 import functools
 import inspect
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,18 +20,17 @@ from pydantic import ValidationError
 from wal_gateway.authority.messages import Origin
 from wal_gateway.errors import BadArguments, GatewayError
 from wal_gateway.gateway.adapter import Decorated, ToolCall
-from wal_gateway.gateway.admitted import NOT_RUN, PAUSED, ErrorResult
+from wal_gateway.gateway.admitted import NOT_RUN, PAUSED, ErrorResult, GoesOn
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.read_tools import Read
 from wal_gateway.integrations.conversations import Conversations, with_variable
 from wal_gateway.integrations.mcp_results import data_of
 from wal_gateway.integrations.model_messages import as_text, for_model
+from wal_gateway.integrations.openai_agents import commands
 from wal_gateway.integrations.openai_agents.calls import CALLS, Calls, calls_of
 from wal_gateway.integrations.openai_agents.running import Context
 
 _RESULTS = sdk.ToolOutputText | sdk.ToolOutputImage | sdk.ToolOutputFileContent
-# A command's own output always comes after a line that says that it ended or goes on.
-_SANDBOX_TIMEOUT = re.compile(r"Chunk ID: \w+\nWall time: .*\n(?!Process )")
 
 # For the call under way: whether each answer of its MCP server had `isError`.
 _mcp_errors: contextvars.ContextVar[list[bool]] = contextvars.ContextVar("wal_gateway.mcp_errors")
@@ -80,6 +78,8 @@ class FunctionCalls(Calls):
         with with_variable(_mcp_errors, mcp_errors):
             result = await self._raising.on_invoke_tool(context, text)
         result = self._interpret(context, args, mcp_errors, Completion(result)).unwrap()
+        if isinstance(result, GoesOn):
+            raise TimeoutError("The command has not ended.")
         if self.tool._mcp_tool_binding is None or isinstance(result, str):
             return result
         return data_of(None, result if isinstance(result, list) else [result])
@@ -117,6 +117,7 @@ class FunctionCalls(Calls):
             return for_model(error)
         finally:
             _mcp_errors.reset(token)
+        await commands.notice_exit(self.tool, arguments, completion)
         if isinstance(completion.error, Exception):
             text = await sdk.maybe_invoke_function_tool_failure_error_function(
                 function_tool=self.tool, context=context, error=completion.error
@@ -137,6 +138,7 @@ class FunctionCalls(Calls):
             tool.params_json_schema,
             working_directory=None if is_elsewhere else ".",
             result_type=_RESULTS,
+            compare=commands.COMPARED if isinstance(tool, ExecCommandTool) else None,
             origin=Origin(
                 # A tool that was not made from a function is always given the context.
                 takes_context=self._function is None or self._schema.takes_context,
@@ -172,8 +174,8 @@ class FunctionCalls(Calls):
             return NOT_RUN if self._was_rejected(context, args, error) else completion
         if tool._mcp_tool_binding is not None and any(mcp_errors):
             return Completion(error=ErrorResult(as_text(completion.value)))
-        if isinstance(tool, ExecCommandTool) and _SANDBOX_TIMEOUT.match(str(completion.value)):
-            return Completion(error=TimeoutError(completion.value))
+        if isinstance(tool, ExecCommandTool):
+            return commands.interpret(tool, completion)
         if tool._is_agent_tool and context.tool_call is not None:
             scope = get_agent_tool_state_scope(context)
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
