@@ -147,3 +147,15 @@ def test_a_permit_that_comes_after_its_timeout_runs_nothing(site, replica, token
             pay(1)
         wait_for(lambda: gateway.actions(disposition="abandoned"))
     assert site.ledger.entries == []
+
+
+def test_a_gateway_is_told_that_the_services_log_is_new(site, replica, token):
+    url = replica.start().url
+
+    def start():
+        with Gateway.connect(url, token) as gateway:
+            report = gateway.recover()
+            gateway.tool("post")(lambda: None)()
+        return report.new_log, "log is new" in str(report)
+
+    assert [start(), start()] == [(True, True), (False, False)]

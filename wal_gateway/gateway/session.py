@@ -57,14 +57,15 @@ class Session:
         self.pid = os.getpid()
         self.owner = os.urandom(8).hex()
         self.authority, source = _reach_log(setup, self.owner)
-        stats, self.has_new_log = None, False
         try:
             if isinstance(self.authority, embedded.Authority):
                 store = self.authority.store
-                stats = store.commit_stats
-                self.has_new_log = setup.announces_new_log and store.is_new()
-                if self.has_new_log:
-                    missing_log.announce(store.name)
+                stats, name, is_new = store.commit_stats, store.name, store.is_new()
+            else:
+                stats, name, is_new = None, str(setup.log), self.authority.found_new_log
+            self.has_new_log = setup.announces_new_log and is_new
+            if self.has_new_log:
+                missing_log.announce(name)
             self.observers = Observers(source, setup.journal, counters, stats)
         except BaseException:
             self.authority.close()

@@ -7,6 +7,7 @@ import attrs
 from wal_gateway.service.operations import Operations
 from wal_gateway.service.request_context import RequestContext
 from wal_gateway.service.tokens import Grant, IssuedToken, Role, TokenRequest
+from wal_gateway.store import View
 
 OPERATIONS = Operations()
 
@@ -19,13 +20,19 @@ class Revoked:
 @attrs.frozen(kw_only=True)
 class Identity(Grant):
     lease_seconds: float
+    # The log has had no call. The service and its tokens have records in it from the start.
+    new_log: bool
 
 
 @OPERATIONS.add(*get_args(Role))
 async def whoami(context: RequestContext) -> Identity:
-    """What the token says, and how long a lease lasts."""
-    await context.read(lambda view: None)
-    return Identity(**attrs.asdict(context.grant), lease_seconds=context.service.lease_seconds)
+    """What the token says, how long a lease lasts, and whether the log is new."""
+    is_new, lease = await context.read(_has_had_no_call), context.service.lease_seconds
+    return Identity(**attrs.asdict(context.grant), lease_seconds=lease, new_log=is_new)
+
+
+def _has_had_no_call(view: View) -> bool:
+    return not (view.index.action_ids(newest=1) or view.index.retention.archived_through())
 
 
 @OPERATIONS.add("orchestrator")
