@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 from postgres_server import PASSWORD
 from sites import Site, die, in_child, status_of
-from support import cli, cli_json
+from support import cli, cli_json, wait_for
 
 from wal_gateway import (
     AlreadyDone,
@@ -383,7 +384,7 @@ def test_processes_that_start_together_wait_for_one_migration(old, monkeypatch):
 
     def work(number):
         with Gateway(log, old.rules, old.keys) as gateway:
-            gateway.actions()  # PostgreSQL lets nobody read while it migrates
+            gateway.actions()  # so that it is their writes that meet
             together.wait(60)
             gateway.tool("post")(lambda text: old.ledger.add(text))(number)
 
@@ -392,6 +393,29 @@ def test_processes_that_start_together_wait_for_one_migration(old, monkeypatch):
     assert [status_of(pid) for pid in pids] == [0] * 4
     assert sorted(old.ledger.entries) == [0, 1, 2, 3]
     assert len(old.records("log.migrated")) == 1
+
+
+@on_postgres
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_reader_waits_for_a_migration_for_longer_than_its_timeout(old, monkeypatch, is_open):
+    real, reads = migration.migrate, []
+    waiting = (
+        "SELECT 1 FROM pg_locks WHERE NOT granted AND locktype = 'advisory' "
+        "AND waitstart < clock_timestamp() - interval '0.6 s'"
+    )
+
+    def keep_it_waiting(*arguments):
+        real(*arguments)
+        reads.append(pool.submit(reader.actions))
+        wait_for(lambda: reads[0].done() or old.sql(waiting))
+
+    monkeypatch.setattr(migration, "migrate", keep_it_waiting)
+    reader = Gateway(f"{old.log}&timeout=0.5", old.rules, old.keys)
+    with reader, ThreadPoolExecutor(1) as pool:
+        if is_open:
+            reader.actions()
+        cli("migrate", "--log", old.log, "--keys", old.keys)
+        assert reads[0].result() == reader.actions() != []
 
 
 @on_postgres

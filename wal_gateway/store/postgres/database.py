@@ -18,6 +18,7 @@ from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres.heartbeat import Heartbeat
 from wal_gateway.store.postgres.pool import Pool
 from wal_gateway.store.postgres_url import Address
+from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sql import Connection
 from wal_gateway.store.sqlite.folder import NoLog
 from wal_gateway.store.transaction import DamagedRecord, Transaction, View
@@ -53,6 +54,8 @@ class PostgresDatabase(Database):
         self._address = address
         self._key_file = key_file
         self.name = address.shown
+        # Whether another process may be migrating the log, which keeps readers out.
+        self._may_be_migrating = False
         self.namespace = f'"{address.schema}"'
         self.presence = Heartbeat(self.renew_lease, address.lease_seconds)
         self._start_afresh()
@@ -102,10 +105,13 @@ class PostgresDatabase(Database):
 
     def version(self, db: Connection) -> int:
         [(version,)] = db.execute("SELECT version FROM head").fetchall()
+        self._may_be_migrating &= version < FORMAT_VERSION
         return schema.check_version(self._address, version)
 
     def migrate(self, check: Callable[[Connection], None], refill: Refill | None) -> bool:
-        return migration.migrate(self._address, self.keys(), check, refill)
+        is_migrated = migration.migrate(self._address, self.keys(), check, refill)
+        self._may_be_migrating = False
+        return is_migrated
 
     def begin(self) -> Transaction:
         self._writer, transaction = self._writers.take(self._lock_head)
@@ -189,6 +195,8 @@ class PostgresDatabase(Database):
         return [*super().signs_of_loss(), *filter(None, [sign])]
 
     def _begin_reading(self, connection: ServerConnection) -> None:
+        if self._may_be_migrating:
+            migration.wait(connection, self._address)
         # A server that is there answers this at once, however long the queries then take.
         connection.timeout_seconds = 3 * self._address.timeout_seconds
         connection.ask("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -210,6 +218,7 @@ class PostgresDatabase(Database):
                     if not schema.exists(admin, address):
                         schema.create_log(admin, address, self._key_file)
             self.opened_version = schema.read_version(connection, address)
+        self._may_be_migrating = self.opened_version < FORMAT_VERSION
 
     def _connect_writer(self) -> ServerConnection:
         connection = ServerConnection(self._address, plan_cache_mode="force_generic_plan")

@@ -9,8 +9,9 @@ from wal_gateway.errors import LogUnavailable
 NOT_REPLICATED = "not replicated"
 
 _REMEDIES = {
-    "55P03": "Another process holds the log's lock. Resume or end it if it is stopped, and check "
-    "that its commit is not waiting for a synchronous standby",
+    "55P03": "Another process holds the log's lock. Let it finish if it is migrating the log, "
+    "resume or end it if it is stopped, and check that its commit is not waiting for a "
+    "synchronous standby",
     "57014": "Check the server's load and its locks",
     "42501": "Connect as the owner, or have the owner run `wal-gateway migrate --writer ROLE`",
     "25006": "Connect to the primary server",

@@ -7,7 +7,7 @@ from wal_gateway.records.keys import Keys
 from wal_gateway.store import format_1, migration
 from wal_gateway.store.leases import Leases
 from wal_gateway.store.postgres import dialect, schema
-from wal_gateway.store.postgres.connection import milliseconds
+from wal_gateway.store.postgres.connection import ServerConnection, milliseconds
 from wal_gateway.store.postgres_url import Address
 from wal_gateway.store.schema import FORMAT_VERSION
 from wal_gateway.store.sql import Connection, column
@@ -61,3 +61,16 @@ def migrate(
         connection.run(*column(connection, _HEAD_GRANTS))
         connection.send("UPDATE head SET version = ?", (FORMAT_VERSION,))
     return True
+
+
+def wait(connection: ServerConnection, address: Address) -> None:
+    """For any migration that is under way, in a transaction of its own: it takes a snapshot."""
+    lock = "advisory_xact_lock_shared(hashtextextended(?, 0))"
+    connection.timeout_seconds = 3 * address.timeout_seconds
+    if connection.ask(f"SELECT pg_try_{lock}", (address.schema,))[0][0]:
+        return
+    connection.timeout_seconds += migration.WAIT_SECONDS
+    limit = f"SET LOCAL lock_timeout = '{milliseconds(migration.WAIT_SECONDS)}'"
+    connection.run("BEGIN", "SET LOCAL statement_timeout = 0", limit)
+    connection.send(f"SELECT pg_{lock}", (address.schema,))
+    connection.ask("COMMIT")
