@@ -65,6 +65,20 @@ def test_a_hook_that_fails_or_hangs_holds_up_only_its_own_run(site, shop, status
     wait_for(lambda: "next" in calls and not status().consumers[0].owed)
 
 
+def test_status_names_a_hook_that_has_not_returned(site, shop, drained):
+    has_begun, may_go_on = threading.Event(), threading.Event()
+    worker = shop(on_answer=lambda action: (has_begun.set(), may_go_on.wait(60)))
+    asked = worker.ask("A-1", "one")
+    worker.gateway.reject(asked, by="olga")
+    assert has_begun.wait(60)
+    cli("status", "--log", site.log)
+    site.pass_time(601)
+    assert f"busy with action {asked} since" in cli("status", "--log", site.log, expect=1).stdout
+    may_go_on.set()
+    wait_for(drained)
+    cli("status", "--log", site.log)
+
+
 @pytest.mark.parametrize("how", ["reconciled", "resolved"])
 def test_the_hook_hears_of_a_settled_action_and_of_no_ordinary_call(site, shop, drained, how):
     heard = []

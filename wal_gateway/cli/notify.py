@@ -77,3 +77,9 @@ def print_consumer(it: "ConsumerStatus") -> None:
         )
     else:
         say(f"Deliveries to {it.name} have reached record {it.through:,}, with {it.owed} owed.")
+    for each in it.overdue:
+        say(
+            f"{it.name} has been busy with action {each.action_id} since {each.since}. If it "
+            "hangs, restart its process, and it will be tried again.",
+            colour="red",
+        )

@@ -12,6 +12,16 @@ from wal_gateway.store import Store, View
 
 # A consumer that has left something alone for so long is taken to have no process.
 STALLED_MICROS = 120 * 10**6
+# A hook may run a whole turn of a conversation, so it gets longer.
+OVERDUE_MICROS = 600 * 10**6
+
+
+@attrs.frozen
+class Overdue:
+    """A delivery that a live process began long ago, and has not ended."""
+
+    action_id: int
+    since: str
 
 
 @attrs.frozen
@@ -27,10 +37,11 @@ class ConsumerStatus:
     waiting_since: str | None
     # Something has waited for it, and no process has taken that up.
     stalled: bool
+    overdue: list[Overdue]
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.failing or self.stalled)
+        return bool(self.failing or self.stalled or self.overdue)
 
 
 def consumer_statuses(store: Store, view: View) -> list[ConsumerStatus]:
@@ -42,8 +53,8 @@ def _status(store: Store, view: View, cursor: delivery_kinds.Cursor) -> Consumer
     owed, now = deliveries.owed(view, cursor.consumer), view.reading()
     standing = triggers.standing(view, cursor.topic, deliveries.reach(cursor))
     unread = [view.record(each.number).time for each in standing if each.number > cursor.through]
-    idle = [each for each in owed if each.owner is None or not store.is_alive(each.owner)]
-    due = [max(each.since, each.retry_at) for each in idle]
+    busy = {each.key for each in owed if each.owner is not None and store.is_alive(each.owner)}
+    due = [max(each.since, each.retry_at) for each in owed if each.key not in busy]
     if len(owed) < deliveries.MOST_OWED.get(cursor.topic, 0):  # or else its cursor waits for those
         due += unread
     failing = [each for each in owed if each.failures]
@@ -56,7 +67,19 @@ def _status(store: Store, view: View, cursor: delivery_kinds.Cursor) -> Consumer
         max(failing, key=lambda each: each.retry_at).error if failing else None,
         None if since is None else timestamp(since - now.lead),
         now.time - min(due, default=now.time) > STALLED_MICROS,
+        [
+            Overdue(triggers.Trigger.parse(each.triggers[0]).action_id, timestamp(began - now.lead))
+            for each in owed
+            if each.key in busy and now.time - (began := _began(view, each)) > OVERDUE_MICROS
+        ],
     )
+
+
+def _began(view: View, delivery: delivery_kinds.Owed) -> int:
+    """Its latest record is the one that gave it to its owner."""
+    seq = view.index.mark(delivery.mark[0])
+    assert seq is not None
+    return view.record(seq).time
 
 
 @query()
