@@ -55,3 +55,17 @@ def test_an_empty_or_fenced_file_is_named(site, log):
 def test_hold_with_an_actions_id_points_to_status(log, words):
     said = cli("hold", *words, *log, expect=2).stderr
     assert "`wal-gateway status`" in said and "`wal-gateway show 12`" in said
+
+
+@pytest.mark.parametrize(
+    "words", ["", "status", "log --since", "status --keys", "init", "backup", "recover --app"]
+)
+def test_a_url_in_the_wrong_place_is_not_echoed(tmp_path, words):
+    for url in ("postgresql://ann:hunter2@127.0.0.1/db", "slack://hunter2/\\", "http://h/hunter2"):
+        done = cli(*words.split(), url, cwd=tmp_path, expect=2)
+        assert done.stderr and "hunter2" not in done.stdout + done.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_url_that_can_hold_no_secret_is_named():
+    assert "http://127.0.0.1:8470" in cli("status", "http://127.0.0.1:8470", expect=2).stderr

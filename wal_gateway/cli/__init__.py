@@ -4,6 +4,7 @@ import os
 import sys
 
 from wal_gateway import platforms
+from wal_gateway.cli import secret_urls
 from wal_gateway.cli.app import app
 from wal_gateway.cli.output import COULD_NOT_RUN, complain
 from wal_gateway.errors import GatewayError
@@ -11,6 +12,11 @@ from wal_gateway.errors import GatewayError
 
 def main() -> None:
     platforms.use_utf8_streams()
+    with secret_urls.hidden_in_errors(sys.argv[1:]):
+        _run()
+
+
+def _run() -> None:
     try:
         # On Windows, Typer would take a pattern such as `--tool "p*"` for the names of files.
         app(prog_name="wal-gateway", windows_expand_args=False)

@@ -4,8 +4,6 @@ import importlib.resources
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from wal_gateway.cli import options as o
 from wal_gateway.cli import output
 from wal_gateway.cli.output import say
@@ -13,7 +11,7 @@ from wal_gateway.errors import GatewayError
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(),
+    folder: Annotated[Path, o.argument("FOLDER", "Where to write them. [default: here]")] = Path(),
     log: o.Log = None,
     policies: o.Policies = None,
     json: o.AsJson = False,

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 def option(metavar: str, help: str, *names: str, **more: Any) -> Any:
     """Give `names` where the metavar spells the name, since typer would then use its capitals."""
-    return typer.Option(*names, metavar=metavar, help=help, **more)
+    return typer.Option(*names, metavar=metavar, help=help, callback=_check_of(metavar), **more)
 
 
 def flag(name: str, help: str) -> Any:
@@ -44,7 +44,23 @@ def flag(name: str, help: str) -> Any:
 
 
 def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(metavar=metavar, help=help, show_default=False)
+    return typer.Argument(
+        metavar=metavar, help=help, show_default=False, callback=_check_of(metavar)
+    )
+
+
+def _check_of(metavar: str) -> Callable[[Any], Any] | None:
+    is_local = metavar.strip("[].").partition(":")[0] in ("PATH", "FILE", "FOLDER", "DIR", "MODULE")
+    return _refuse_url if is_local else None
+
+
+def _refuse_url(given: Any) -> Any:
+    """As a path, a URL would put its password in the name of a folder, and in what is printed."""
+    for each in given if isinstance(given, list | tuple) else [given]:
+        # A `Path` has already made one slash of two.
+        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", str(each)):
+            raise typer.BadParameter("it takes no URL. Name something on this machine.")
+    return given
 
 
 Log = Annotated[

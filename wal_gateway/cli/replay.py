@@ -13,7 +13,7 @@ from wal_gateway.errors import GatewayError
 
 def replay(
     path: Annotated[
-        str | None, o.argument("[PATH]", "A log, an export or a journal. [default: the log]")
+        str | None, o.argument("[PLACE]", "A log, an export or a journal. [default: the log]")
     ] = None,
     timelines: Annotated[
         int | None, o.option("N", "Of the newest N actions. [default: 20; 1000 with --json]", min=0)
@@ -29,7 +29,7 @@ def replay(
     from wal_gateway.store.location import key_file
 
     if path and common.log:
-        raise GatewayError("Give PATH or --log, not both.")
+        raise GatewayError("Give PLACE or --log, not both.")
     kept = timelines if timelines is not None else replaying.TIMELINES if common.json else 20
     source = attrs.evolve(common, log=path or common.log)
     with output.progress("Replaying") as report:

@@ -10,7 +10,9 @@ from wal_gateway.errors import GatewayError
 def trace(
     id: Annotated[str | None, o.option("ID", "The id given to add_context.", "--id")] = None,
     hash: Annotated[str | None, o.option("H", "The content's SHA-256.")] = None,
-    file: Annotated[str | None, o.option("F", "A file that holds the content.")] = None,
+    file: Annotated[
+        str | None, o.option("FILE", "A file that holds the content.", "--file")
+    ] = None,
     action: Annotated[int | None, o.option("ID", "Trace back from this action.")] = None,
     limit: o.Limit = 1000,
     *,
