@@ -14,7 +14,7 @@ from wal_gateway.policy import Policy
 
 
 def admit(adapter):
-    position = run_sync(adapter.position("run", None, SYNC))
+    position = adapter.position("run", None)
     return run_sync(adapter.admit(position, ToolCall("pay", {"order": "A"}, call_id="1"), SYNC))
 
 

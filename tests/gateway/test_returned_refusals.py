@@ -12,7 +12,6 @@ from sites import die
 
 from wal_gateway import ApprovalRequired, Denied, OutcomeUnknown, Refusal
 from wal_gateway.gateway.adapter import Adapter, ToolCall
-from wal_gateway.io_mode import SYNC, run_sync
 
 POLICY = """
 rules:
@@ -96,7 +95,7 @@ def test_under_an_integration_it_is_raised_so_that_the_framework_can_pause(site,
     site.policy(POLICY)
     adapter = Adapter(site.gateway())
     pay = adapter.gateway.tool("pay", refusals="return")(shaped(form, str))
-    position = run_sync(adapter.position("t1", None, SYNC))
+    position = adapter.position("t1", None)
     with adapter.inside(position, ToolCall("pay", {})), pytest.raises(ApprovalRequired):
         result_of(form, pay(500))
 

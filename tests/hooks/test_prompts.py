@@ -11,7 +11,7 @@ from wal_gateway.io_mode import SYNC, run_sync
 def put_to_ann(site, terms=""):
     site.policy(f"rules:\n  - {{id: pushes, ask: push, {terms}}}\n")
     adapter = Adapter(site.gateway())
-    position, call = run_sync(adapter.position("s", "ann", SYNC)), ToolCall("push", {"to": "main"})
+    position, call = adapter.position("s", "ann"), ToolCall("push", {"to": "main"})
     with pytest.raises(ApprovalRequired) as asked:
         run_sync(adapter.admit(position, call, SYNC))
     call.origin = Origin(consents=(Consent(asked.value.action_id, "ann", is_pending=True),))

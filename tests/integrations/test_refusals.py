@@ -106,7 +106,7 @@ def test_why_an_answer_does_not_count_is_kept_from_the_model(site):
         return Answer(True)
 
     async def ask():
-        position = await guard.locate(None, "t1", SYNC)
+        position = guard.locate(None, "t1")
 
         def attempt():
             return guard.admit(position, ToolCall("pay", {}), SYNC)

@@ -74,7 +74,7 @@ def test_references_give_types_and_defaults_as_if_inline(site, schema):
 def test_middleware_reads_a_schema_as_an_executor_does(site):
     site.policy("rules: [{id: small, allow: pay, when: 'args.amount * 2.0 < 2000.0'}]")
     guard, schema = Adapter(site.gateway()), {"$ref": "#/$defs/In", "$defs": {"In": INLINE}}
-    position = run_sync(guard.position("r", None, SYNC))
+    position = guard.position("r", None)
     admitted = run_sync(guard.admit(position, ToolCall("pay", {}, schema), SYNC))
     assert run_sync(admitted.run(lambda: 1, lambda ended: ended)).value == 1
 

@@ -17,7 +17,7 @@ FIRST, SECOND, THIRD = (
 
 def new_proxy(site):
     guard = Adapter(site.gateway())
-    position = run_sync(guard.position("run", None, SYNC))
+    position = guard.position("run", None)
     return Definitions(guard, run_sync(guard.enter(position, SYNC)), "bank")
 
 

@@ -113,11 +113,10 @@ class Adapter:
             ).telling_model(NOT_SET_UP)
         return None
 
-    async def position(
+    def position(
         self,
         run_id: str,
         principal: str | None,
-        io_mode: IOMode,
         *,
         is_users_name: bool = False,
         anonymous: bool = False,

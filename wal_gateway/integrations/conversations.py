@@ -94,11 +94,10 @@ class Conversations(Adapter):
                 f"To let them run all the same, pass unguarded={[*self._unguarded, *left]!r}."
             )
 
-    async def locate(
+    def locate(
         self,
         context: Any,
         own_run: str,
-        io_mode: IOMode,
         *,
         anonymous: bool = False,
         kind: Literal["own", "request"] = "own",
@@ -108,10 +107,9 @@ class Conversations(Adapter):
         if position := self.position_around():
             return position
         given, principal = self.name("run", context), self.name("principal", context)
-        return await self.position(
+        return self.position(
             given or name_or_refusal(own_run, "The conversation's id"),
             principal,
-            io_mode,
             is_users_name=given is not None,
             anonymous=anonymous,
             kind=kind,

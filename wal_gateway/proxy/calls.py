@@ -45,7 +45,7 @@ class Calls:
         """The line that the client is to get."""
         try:
             request = self._request(proxied)
-            position = run_sync(locate(self.guard, self.run_id, proxied))
+            position = locate(self.guard, self.run_id, proxied)
             attempt = functools.partial(self._perform, proxied, position, request)
             return run_sync(self.approvals.asking(proxied, position, request, attempt))
         except GatewayError as error:
@@ -125,9 +125,9 @@ class Calls:
         return Completion(error=error, timed_out=isinstance(error, TimeoutError))
 
 
-async def locate(guard: Conversations, run_id: str, turn: object) -> Position:
+def locate(guard: Conversations, run_id: str, turn: object) -> Position:
     """Each call is a turn of the proxy's run."""
-    return await guard.locate(None, run_id, SYNC, anonymous=True, kind="request", turn=turn)
+    return guard.locate(None, run_id, anonymous=True, kind="request", turn=turn)
 
 
 def _continues(params: Json) -> bool:

@@ -41,7 +41,7 @@ class Contexts:
         if not (isinstance(parts, list) and 0 < len(parts) <= MAX_PARTS):
             parts = [result]
         id, source = visible(asked)[:MAX_NAME_LENGTH] or kind, f"{self.name}.{kind}"
-        position = await locate(self.guard, self.run_id, proxied)
+        position = locate(self.guard, self.run_id, proxied)
         for part in parts:
             await self.guard.declare_read(position, id, _content(part), source, SYNC)
 

@@ -63,9 +63,7 @@ class ToolLookups:
     async def _call(self, tool: str, request: ToolCall, seconds: float) -> Any:
         guard, turn = self.guard, object()
         run_id, principal = self.run_id + RUN_SUFFIX, guard.name("principal", None)
-        position = await guard.position(
-            run_id, principal, SYNC, anonymous=True, kind="request", turn=turn
-        )
+        position = guard.position(run_id, principal, anonymous=True, kind="request", turn=turn)
         try:
             admitted = await guard.admit(position, request, SYNC)
             if isinstance(admitted, Replayed):

@@ -59,7 +59,7 @@ def _take_streams() -> tuple[int, Writer]:
 
 async def _try_run(guard: Conversations, run_id: str) -> tuple[str, int]:
     """A run that cannot be entered stops the proxy now. Gives its principal and an entry."""
-    position = await locate(guard, run_id, "start")
+    position = locate(guard, run_id, "start")
     entry = await guard.enter(position, SYNC)
     await guard.turns.end("start", SYNC)
     return position.run.principal or "", entry

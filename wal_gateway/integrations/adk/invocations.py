@@ -29,7 +29,7 @@ class Invocation:
     async def locate(self, context: Context) -> Position:
         """The session's run, once it has been told what the model has read."""
         guard, session = self.guard, context.session
-        position = await guard.locate(context, _run_id(session), ASYNC, turn=self.turn)
+        position = guard.locate(context, _run_id(session), turn=self.turn)
         await guard.declare_untrusted(position, "message", [*self._others], ASYNC)
         words = self.words if guard.trust_prompts else prompts.history(session)
         await guard.declare_prompts(position, words, ASYNC)

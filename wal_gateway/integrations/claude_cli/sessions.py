@@ -61,8 +61,8 @@ class Sessions:
     async def locate(self, input: Input) -> Position:
         id, session = input["session_id"], self.of(input)
         session.agents.add(input.get("agent_id"))
-        position = await self._guard.locate(
-            input, id, ASYNC, anonymous=id not in self._named, kind=self._kind, turn=agent_of(input)
+        position = self._guard.locate(
+            input, id, anonymous=id not in self._named, kind=self._kind, turn=agent_of(input)
         )
         while session.undeclared:
             source, texts = first = session.undeclared[0]

@@ -175,9 +175,7 @@ class GatewayMiddleware(Middleware):
                     request.origin, is_shared=True, asks_alone=round.can_ask
                 )
                 request.call_id = round.call_id = _own_id(request.call_id or round.call_id)
-            position = await guard.locate(
-                ctx, session, ASYNC, anonymous=True, kind="request", turn=turn
-            )
+            position = guard.locate(ctx, session, anonymous=True, kind="request", turn=turn)
             about_hold = self._undecided.watch(position.run.id, request, round.ask)
             approver = Approver(guard, position, ctx, ASYNC)
             return await approver.asking(attempt, round.ask, request, about_hold)

@@ -166,7 +166,7 @@ class GatewayMiddleware(AgentMiddleware[Any, Any]):
         turn, is_subagent = turn_of(runtime.config), bypasses.is_inside_a_tool(step)
         bypasses.cover(turn, step, guard)
         try:
-            position = await guard.locate(runtime, thread, io_mode, anonymous=is_made_up, turn=turn)
+            position = guard.locate(runtime, thread, anonymous=is_made_up, turn=turn)
             prompt = users_prompt(position, messages.mark(prompts), is_subagent=is_subagent)
             made.origin = attrs.evolve(made.origin, step=place, prompt=prompt)
             if turn is not None and not is_subagent and position.action_id is None:

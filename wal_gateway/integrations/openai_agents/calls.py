@@ -124,7 +124,7 @@ class Calls:
     ) -> tuple[Position, ToolCall, Decorated | None]:
         if args is None:
             raise BadArguments(f"{self.name} did not run: its arguments are not a JSON object.")
-        position, begun = await locate(self.guard, context), start.get()
+        position, begun = locate(self.guard, context), start.get()
         await texts.declare_prompts(self.guard, position, context)
         prompts = list(texts.with_users_role(context.turn_input))
         # Some providers reuse call ids from one turn of a conversation to the next.

@@ -11,7 +11,6 @@ from wal_gateway.gateway.admitted import Replayed
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations, EarlyCall, PerObject, new_run_id
 from wal_gateway.integrations.openai_agents.sessions import conversation, turn
-from wal_gateway.io_mode import ASYNC
 
 Context = RunContextWrapper[Any]
 Admission = EarlyCall | Replayed | GatewayError
@@ -47,10 +46,10 @@ def loop_of(context: Context) -> Loop:
     return _running[context.usage].loops.setdefault(id(context._approvals), Loop())
 
 
-async def locate(guard: Conversations, context: Context) -> Position:
+def locate(guard: Conversations, context: Context) -> Position:
     named = conversation.get()
-    return await guard.locate(
-        context, named or _made_up_run(context), ASYNC, anonymous=not named, turn=turn.get()
+    return guard.locate(
+        context, named or _made_up_run(context), anonymous=not named, turn=turn.get()
     )
 
 

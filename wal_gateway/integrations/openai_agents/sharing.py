@@ -25,7 +25,7 @@ class Disputed(Conversations):
     def refuse_unguarded(self, tools: object) -> None:
         raise UnguardedTools(self._why)
 
-    async def locate(self, *_: Any, **__: Any) -> Position:
+    def locate(self, *_: Any, **__: Any) -> Position:
         raise Denied(f"No tool ran. {self._why}").telling_model(NOT_SET_UP)
 
 

@@ -51,7 +51,7 @@ async def before_model(guard: Conversations, context: Context, items: list[Any])
         # A later turn cannot tell this one's prompt from a message that a tool put in the session.
         if begun is not None and begun.has_session:
             with contextlib.suppress(GatewayError):  # the first call tries again, and is refused
-                await declare_prompts(guard, await locate(guard, context), context)
+                await declare_prompts(guard, locate(guard, context), context)
     added = [text for text in with_users_role(items) if text not in loop.first_texts]
     await _declare_outside(guard, context, "filter", added)
     foreign = [item for item in items if item.get("type") not in _OWN_ITEMS]
@@ -72,7 +72,7 @@ async def _declare_outside(
     guard: Conversations, context: Context, source: str, items: list[Any]
 ) -> None:
     if items:
-        position = await locate(guard, context)
+        position = locate(guard, context)
         await guard.declare_untrusted(position, source, map(as_text, items), ASYNC)
 
 

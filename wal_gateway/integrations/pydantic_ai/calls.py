@@ -101,7 +101,7 @@ async def guarded_call(
         return Answer(True, ctx._answered_by) if was_shown else None
 
     try:
-        position = await locate(guard, ctx)
+        position = locate(guard, ctx)
         request = describe_call(position, name, args, ctx, tool)
         request.reads = finder
         await declare_messages(guard, position, ctx)
@@ -142,12 +142,10 @@ def _can_pause(ctx: Context) -> bool:
     return schema is not None and bool(schema.allows_deferred_tools)
 
 
-async def locate(guard: Conversations, ctx: Context) -> Position:
+def locate(guard: Conversations, ctx: Context) -> Position:
     given, runs = ctx.conversation_id, {ctx.run_id, *(each.run_id for each in ctx.messages)}
     is_made_up = not given or any(given == made_up_id(each) for each in runs if each)
-    return await guard.locate(
-        ctx, given or new_run_id(), ASYNC, anonymous=is_made_up, turn=this_run(ctx).turn
-    )
+    return guard.locate(ctx, given or new_run_id(), anonymous=is_made_up, turn=this_run(ctx).turn)
 
 
 def made_up_id(run_id: str) -> str | None:

@@ -140,7 +140,7 @@ class GatewayCapability(AbstractCapability[Any]):
         """An output function or validator that has the decorator is in the conversation's run."""
         if not (output_context.has_function or getattr(ctx.agent, "_output_validators", None)):
             return await handler(output)
-        position = await calls.locate(self._guard, ctx)
+        position = calls.locate(self._guard, ctx)
         await calls.declare_messages(self._guard, position, ctx)
         with self._guard.at(position), bypasses.delegating(self._guard):
             return await handler(output)
@@ -166,7 +166,7 @@ class GatewayCapability(AbstractCapability[Any]):
             valid = await ctx.tool_manager.validate_tool_call(
                 call, approved=True, wrap_validation_errors=False
             )
-            position = await calls.locate(self._guard, ctx)
+            position = calls.locate(self._guard, ctx)
         except Exception:
             return  # a call that cannot be made has no request waiting
         if valid.tool is None or valid.validated_args is None:
