@@ -64,7 +64,7 @@ def _run_here(words, cwd, env, input):
         # Without pytest's handlers, warnings reach standard error as they do for a user.
         mock.patch.object(logging.root, "handlers", []),
         # `--app` turns background work off for the rest of its process.
-        mock.patch("wal_gateway.gateway.background_recovery._is_forbidden", False),
+        mock.patch("wal_gateway.gateway.process_kind._is_command", False),
     ):
         try:
             main()

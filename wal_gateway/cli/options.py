@@ -173,10 +173,10 @@ def store_place(log: str | None) -> "Location":
 
 def load_app(spec: str) -> "Gateway":
     """The gateway that `module:name` names."""
-    from wal_gateway.gateway import background_recovery
+    from wal_gateway.gateway import process_kind
     from wal_gateway.gateway.gateway import Gateway
 
-    background_recovery.forbid()
+    process_kind.become_command()
     module_name, _, name = spec.partition(":")
     dotted = ".".join(PurePath(module_name.removesuffix(".py")).parts)
     sys.path.insert(0, os.getcwd())

@@ -1,11 +1,15 @@
-"""Finding the application's event loop, for async hooks that a background thread starts."""
+"""Finding and using the application's event loop, for async hooks that a background thread starts."""
 
 import gc
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+T = TypeVar("T")
 
 
 def current() -> "AbstractEventLoop | None":
@@ -26,3 +30,22 @@ def find(last_used: "AbstractEventLoop | None") -> "AbstractEventLoop | None":
     loops = [each for each in gc.get_objects() if issubclass(type(each), kind)]
     running: list[AbstractEventLoop] = [loop for loop in loops if loop.is_running()]
     return running[0] if len(running) == 1 else None
+
+
+def run_on(
+    loop: "AbstractEventLoop",
+    steps: Coroutine[Any, Any, T],
+    *,
+    until: Callable[[], bool],
+    pending: set[Future[T]] | None = None,
+) -> Future[T]:
+    """Wait for `steps`, or `until` the loop is given up. Meanwhile their future is in `pending`."""
+    import asyncio
+
+    future = asyncio.run_coroutine_threadsafe(steps, loop)
+    pending = set() if pending is None else pending
+    pending.add(future)
+    while not (future.done() or until()):
+        wait([future], timeout=0.05)
+    pending.discard(future)
+    return future

@@ -12,14 +12,14 @@ import threading
 import time
 import weakref
 from collections.abc import Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Summary
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.forks import pause_for_fork, reset_in_child
-from wal_gateway.gateway import app_loop
+from wal_gateway.gateway import app_loop, process_kind
 from wal_gateway.gateway.recovery import Recovery
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
@@ -40,17 +40,6 @@ _QUARANTINED_EVERY = 60.0
 
 _log = logging.getLogger("wal_gateway")
 _all: "weakref.WeakSet[BackgroundRecovery]" = weakref.WeakSet()
-_is_forbidden = False
-
-
-def forbid() -> None:
-    """For a command that imports a program, and must not start to do its work."""
-    global _is_forbidden
-    _is_forbidden = True
-
-
-def is_forbidden() -> bool:
-    return _is_forbidden
 
 
 class BackgroundRecovery:
@@ -75,7 +64,7 @@ class BackgroundRecovery:
 
     def start(self) -> None:
         with self._mutex:
-            if self._periodic is None and not _is_forbidden:
+            if self._periodic is None and not process_kind.is_command():
                 self._periodic = Periodic("recovery", self._every, self._look)
                 self._periodic.start()
 
@@ -194,14 +183,8 @@ class BackgroundRecovery:
             self._jobs.pop(action_id, None)
 
     def _run_on(self, loop: "AbstractEventLoop", steps: Coroutine[Any, Any, None]) -> None:
-        import asyncio
-
         self._opener.loop = loop
-        future = asyncio.run_coroutine_threadsafe(steps, loop)
-        self._on_loop.add(future)
-        while not (future.done() or loop.is_closed()):
-            wait([future], timeout=0.05)
-        self._on_loop.discard(future)
+        future = app_loop.run_on(loop, steps, until=loop.is_closed, pending=self._on_loop)
         if not future.done():
             # The loop ended without cancelling it, and it may still hold its action.
             with contextlib.suppress(RuntimeError):

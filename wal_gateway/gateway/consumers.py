@@ -5,14 +5,13 @@ import inspect
 import re
 import time
 from collections.abc import Iterable
-from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
 from wal_gateway.authority import embedded
 from wal_gateway.authority import messages as m
 from wal_gateway.forks import reset_in_child
-from wal_gateway.gateway import app_loop, background_recovery
+from wal_gateway.gateway import app_loop, process_kind
 from wal_gateway.gateway.invoke import invoke_to_end
 from wal_gateway.gateway.runtime import Runtime
 from wal_gateway.gateway.session import Session
@@ -61,7 +60,7 @@ class Consumers:
 
     def _open_soon(self) -> None:
         """A worker that gets no call must still deliver what a dead one has left."""
-        if not background_recovery.is_forbidden():
+        if not process_kind.is_command():
             self._opening = Periodic("opening", _OPENING_SECONDS, self._open)
             self._opening.start()
 
@@ -78,7 +77,7 @@ class Consumers:
 
     def _start(self) -> None:
         session = self._opener.current
-        if session is None or background_recovery.is_forbidden():
+        if session is None or process_kind.is_command():
             return
         authority, started = session.authority, []
         if self._receivers:
@@ -110,11 +109,8 @@ class Consumers:
         if not is_async or (loop := app_loop.find(self._opener.loop)) is None:
             run_sync(invoke_to_end(call, is_async, SYNC)).unwrap()
             return
-        import asyncio
-
-        future = asyncio.run_coroutine_threadsafe(invoke_to_end(call, True, ASYNC), loop)
-        while not future.done() and loop.is_running():
-            wait([future], timeout=0.05)
+        steps = invoke_to_end(call, True, ASYNC)
+        future = app_loop.run_on(loop, steps, until=lambda: not loop.is_running())
         future.cancel()
         future.result().unwrap()
 

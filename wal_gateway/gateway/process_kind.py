@@ -1,4 +1,4 @@
-"""Telling a script from a server.
+"""Telling a script from a server, and both from a command that has imported one.
 
 A script that is started again is the same caller, though its run has no name. A server's next
 request may be anybody's. Where this cannot tell, it says server, which only withholds a result.
@@ -13,7 +13,17 @@ from wal_gateway.forks import reset_in_child
 
 # By log: this process's first outermost run, or None if the process is a server.
 _first_runs: dict[str, str | None] = {}
-_is_forked = False
+_is_forked = _is_command = False
+
+
+def become_command() -> None:
+    """No gateway in this process then works in the background, whenever the program makes it."""
+    global _is_command
+    _is_command = True
+
+
+def is_command() -> bool:
+    return _is_command
 
 
 def place(log: object, run_id: str, serves: bool) -> Literal["first", "later"] | None:
