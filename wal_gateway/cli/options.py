@@ -278,7 +278,7 @@ def parse_json(text: str, option: str) -> Any:
 
 
 def operator(by: str | None) -> str:
-    from wal_gateway.gateway.gateway import operator_name
+    from wal_gateway.gateway.names import operator_name
 
     try:
         return operator_name(by)

@@ -26,7 +26,7 @@ from wal_gateway.console.indexer import Indexer
 from wal_gateway.console.request import Mount, PageRequest
 from wal_gateway.console.sessions import LinkSession, Sessions, TokenSessions
 from wal_gateway.errors import GatewayError, LogUnavailable, NotInLog
-from wal_gateway.gateway.gateway import operator_name
+from wal_gateway.gateway.names import operator_name
 from wal_gateway.observe.content_hashes import hashes_of_data
 from wal_gateway.observe.metrics import Metrics
 from wal_gateway.service.limits import Refused

@@ -34,8 +34,9 @@ from wal_gateway.gateway.attributes import attributes_tree
 from wal_gateway.gateway.calls import Call
 from wal_gateway.gateway.dispatch import called_name
 from wal_gateway.gateway.failures import classify, describe
-from wal_gateway.gateway.gateway import Gateway, operator_name
+from wal_gateway.gateway.gateway import Gateway
 from wal_gateway.gateway.invoke import Completion
+from wal_gateway.gateway.names import operator_name
 from wal_gateway.gateway.runs import Position, Run
 from wal_gateway.gateway.session import Opener, Session, Setup
 from wal_gateway.gateway.tools import Options, Tool, run_elsewhere

@@ -1,4 +1,4 @@
-"""Finding and using the application's event loop, for async hooks that a background thread starts."""
+"""The application's event loop, for async hooks that a background thread starts."""
 
 import gc
 import sys

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from wal_gateway.authority.credentials import os_user
 from wal_gateway.errors import BadArguments
 
 T = TypeVar("T", bound=str | None)
@@ -27,3 +28,7 @@ def valid_name(given: T, what: str) -> T:
     except ValueError as error:
         raise BadArguments(str(error)) from None
     return given
+
+
+def operator_name(by: str | None) -> str:
+    return os_user() if by is None else checked_name(by, "by=")

@@ -15,7 +15,7 @@ from wal_gateway.client.wire import ConsentRefused
 from wal_gateway.errors import ApprovalRequired, Denied, GatewayError
 from wal_gateway.gateway.adapter import Decorated, ToolCall
 from wal_gateway.gateway.admitted import Admitted
-from wal_gateway.gateway.gateway import operator_name
+from wal_gateway.gateway.names import operator_name
 from wal_gateway.gateway.runs import Position
 from wal_gateway.integrations.conversations import Conversations, name_or_refusal, permits_refused
 from wal_gateway.integrations.model_messages import declined, fingerprint
