@@ -171,6 +171,19 @@ def store_place(log: str | None) -> "Location":
     return log_location(log)
 
 
+@contextlib.contextmanager
+def importing(option: str, spec: str, example: str) -> Iterator[None]:
+    """Around the import of a user's module, which may be in the working directory."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        yield
+    except Exception as error:
+        raise GatewayError(
+            f"{option} {spec} cannot be imported: {type(error).__name__}: {error}. Name a module "
+            f"that imports from this folder, as in {option} {example}."
+        ) from error
+
+
 def load_app(spec: str) -> "Gateway":
     """The gateway that `module:name` names."""
     from wal_gateway.gateway import process_kind
@@ -179,14 +192,8 @@ def load_app(spec: str) -> "Gateway":
     process_kind.become_command()
     module_name, _, name = spec.partition(":")
     dotted = ".".join(PurePath(module_name.removesuffix(".py")).parts)
-    sys.path.insert(0, os.getcwd())
-    try:
+    with importing("--app", spec, "agent:gateway"):
         module = importlib.import_module(dotted)
-    except Exception as error:
-        raise GatewayError(
-            f"--app {spec} cannot be imported: {type(error).__name__}: {error}. Name a module "
-            "that imports from this folder, as in --app agent:gateway."
-        ) from error
     gateway = getattr(module, name or "gateway", None)
     if not isinstance(gateway, Gateway):
         found = [each for each, value in vars(module).items() if isinstance(value, Gateway)]

@@ -5,7 +5,6 @@ import enum
 import functools
 import os
 import pkgutil
-import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -151,13 +150,8 @@ def serve(
 def _functions(spec: str | None, option: str, example: str) -> Mapping[str, Any]:
     if spec is None:
         return {}
-    sys.path.insert(0, os.getcwd())
-    try:
+    with o.importing(option, spec, example):
         found = pkgutil.resolve_name(spec)
-    except Exception as error:
-        raise GatewayError(
-            f"{option} {spec} cannot be imported: {type(error).__name__}: {error}."
-        ) from error
     if not isinstance(found, Mapping) or not all(map(callable, found.values())):
         raise GatewayError(f"{option} names a dict of functions, as in {example}.")
     return found
