@@ -9,7 +9,7 @@ from wal_gateway.cli.output import say
 
 def claim(
     place: Annotated[
-        str | None, o.argument("[PLACE]", "An archive that the log has no record of yet.")
+        str | None, o.argument("PLACE", "An archive that the log has no record of yet.")
     ] = None,
     dry_run: o.DryRun = False,
     *,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def halt(
     halt_id: Annotated[
-        int | None, o.argument("[ID]", "With --lift, a halt's id. [default: every halt]")
+        int | None, o.argument("ID", "With --lift, a halt's id. [default: every halt]")
     ] = None,
     principal: Annotated[
         str | None, o.option("GLOB", "Only these principals.", "--principal")

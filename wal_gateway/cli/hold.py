@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def hold(
-    run: Annotated[str | None, o.argument("[RUN]", "A run's id. [default: list the holds]")] = None,
+    run: Annotated[str | None, o.argument("RUN", "A run's id. [default: list the holds]")] = None,
     release: Annotated[bool, o.flag("--release", "End the hold.")] = False,
     name: Annotated[
         str | None, o.option("NAME", "Which of the run's holds. [default: yours]", "--name")

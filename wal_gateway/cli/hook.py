@@ -27,7 +27,7 @@ class HostName(enum.Enum):
 
 
 HostArgument = Annotated[HostName, o.argument("HOST", "claude-code or codex.")]
-AnyHost = Annotated[HostName | None, o.argument("[HOST]", "claude-code or codex. [default: both]")]
+AnyHost = Annotated[HostName | None, o.argument("HOST", "claude-code or codex. [default: both]")]
 User = Annotated[bool, o.flag("--user", "The guard of all your projects, not of this one.")]
 
 

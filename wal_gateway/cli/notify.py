@@ -19,7 +19,7 @@ URLS_HELP = "A webhook, an Apprise URL or env:NAME. [default: $WAL_GATEWAY_NOTIF
 
 def notify(
     common: o.Common,
-    urls: Annotated[list[str] | None, o.argument("[URL]...", URLS_HELP)] = None,
+    urls: Annotated[list[str] | None, o.argument("URL", URLS_HELP)] = None,
     forget: Annotated[
         str | None, o.option("NAME", "Drop a consumer that `status` lists, with all that it owes.")
     ] = None,

@@ -50,7 +50,7 @@ def argument(metavar: str, help: str) -> Any:
 
 
 def _check_of(metavar: str) -> Callable[[Any], Any] | None:
-    is_local = metavar.strip("[].").partition(":")[0] in ("PATH", "FILE", "FOLDER", "DIR", "MODULE")
+    is_local = metavar.partition(":")[0] in ("PATH", "FILE", "FOLDER", "DIR", "MODULE")
     return _refuse_url if is_local else None
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from wal_gateway.queries.decision_detail import DecisionDetail
 
 
-RuleFiles = Annotated[str | None, o.argument("[PATH]", "The same as --policies.")]
+RuleFiles = Annotated[str | None, o.argument("PATH", "The same as --policies.")]
 
 
 _MAX_LISTED_IDS = 20
@@ -103,7 +103,7 @@ def test(path: RuleFiles = None, app: o.App = None, *, common: o.Common) -> None
 
 
 def explain(
-    action_id: Annotated[int | None, o.argument("[ACTION_ID]", "A recorded action.")] = None,
+    action_id: Annotated[int | None, o.argument("ACTION_ID", "A recorded action.")] = None,
     tool: Annotated[str | None, o.option("NAME", "Or a call to try.")] = None,
     args: Annotated[str, o.option("JSON", "Its arguments.")] = "{}",
     facts: Annotated[str, o.option("JSON", "What its lookups find, by the fact's name.")] = "{}",

@@ -8,7 +8,7 @@ from wal_gateway.cli.findings import checkpoint_in, findings, unless_problem
 
 
 def prove(
-    action_id: Annotated[int | None, o.argument("[ID]", "An action's id.")] = None,
+    action_id: Annotated[int | None, o.argument("ID", "An action's id.")] = None,
     run: Annotated[str | None, o.option("ID", "A run's records instead.")] = None,
     values: Annotated[
         bool, o.flag("--values", "Add arguments and results, with their salts.")

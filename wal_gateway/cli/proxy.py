@@ -20,9 +20,7 @@ if TYPE_CHECKING:
 
 def proxy(
     name: Annotated[str, o.option("NAME", "Rules know each tool as NAME.TOOL.", "--name")],
-    command: Annotated[
-        list[str] | None, o.argument("[-- COMMAND...]", "The server to start.")
-    ] = None,
+    command: Annotated[list[str] | None, o.argument("-- COMMAND", "The server to start.")] = None,
     url: Annotated[
         str | None, o.option("URL", "A streamable HTTP server instead.", "--url")
     ] = None,

@@ -13,7 +13,7 @@ from wal_gateway.errors import GatewayError
 
 def replay(
     path: Annotated[
-        str | None, o.argument("[PLACE]", "A log, an export or a journal. [default: the log]")
+        str | None, o.argument("PLACE", "A log, an export or a journal. [default: the log]")
     ] = None,
     timelines: Annotated[
         int | None, o.option("N", "Of the newest N actions. [default: 20; 1000 with --json]", min=0)

@@ -36,7 +36,7 @@ class _Told(NamedTuple):
 
 
 def resolve(
-    action_ids: Annotated[list[int] | None, o.argument("[ID]...", "Actions' ids.")] = None,
+    action_ids: Annotated[list[int] | None, o.argument("ID", "Actions' ids.")] = None,
     applied: Annotated[bool, o.flag("--applied", "It took effect.")] = False,
     not_applied: Annotated[
         bool, o.flag("--not-applied", "It had no effect, and may be made again.")

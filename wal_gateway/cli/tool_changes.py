@@ -15,7 +15,7 @@ _COLOURS = {"-": "red", "+": "green"}
 
 
 def tool_changes(
-    ids: Annotated[list[int] | None, o.argument("[ID...]", "With --accept, the changes.")] = None,
+    ids: Annotated[list[int] | None, o.argument("ID", "With --accept, the changes.")] = None,
     accept: Annotated[bool, o.flag("--accept", "Accept these changes.")] = False,
     by: o.By = None,
     *,

@@ -20,7 +20,7 @@ def verify(
     file: Annotated[
         str | None,
         o.argument(
-            "[FILE]",
+            "FILE",
             "An export, a bundle or an archive's folder; - for standard input. [default: the log]",
         ),
     ] = None,
