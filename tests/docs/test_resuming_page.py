@@ -100,6 +100,23 @@ def pydantic_ai_model():
     return FunctionModel(answer)
 
 
+def adk_model():
+    from google.adk.models import BaseLlm, LlmResponse
+    from google.genai import types
+
+    class Scripted(BaseLlm):
+        async def generate_content_async(self, llm_request, stream=False):
+            parts = llm_request.contents[-1].parts
+            results = [it.function_response.response for it in parts if it.function_response]
+            calls = [
+                types.Part.from_function_call(name="refund", args={"order": it}) for it in ORDERS
+            ]
+            said = str(results) if results else calls if "Refund" in parts[0].text else "Hello."
+            yield LlmResponse(content=types.ModelContent(said))
+
+    return Scripted(model="scripted")
+
+
 def finished(work):
     return asyncio.run(work) if inspect.iscoroutine(work) else work
 
@@ -114,13 +131,14 @@ def has_ended(site, deliveries):
 
 
 @pytest.mark.sites("sqlite", "served")
-@pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
+@pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai", "adk"])
 def test_another_worker_wakes_the_conversation(site, load, framework):
     def worker():
         return load(f"integrations.{framework} ", model=globals()[f"{framework}_model"]())
 
     first = worker()
-    finished(first["talk"]("ticket-42", "Refund my orders."))
+    user = ["shop/Zoë"] if framework == "adk" else []
+    finished(first["talk"]("ticket-42", "Refund my orders.", *user))
     first["gateway"].close()
     asked = waiting(site)
     site.operator().approve(asked["A-1"], by="olga")
@@ -155,6 +173,19 @@ def test_a_graph_whose_worker_was_killed_goes_on_once_its_action_is_settled(site
     site.operator().resolve(lost.id, Applied("Found at the bank."))
     [said] = wait_for(lambda: load.replies, 60)
     assert "Found at the bank." in said and site.ledger.entries == ["A-1"]
+
+
+@pytest.mark.frameworks
+def test_an_adk_session_that_has_moved_on_uses_its_approval_at_the_next_call(site, load):
+    site.policy("rules: [{id: a, ask: refund, when: args.order == 'A-1'}]")
+    worker = load("integrations.adk ", model=adk_model())
+    for text in ("Refund my orders.", "Are you there?"):
+        finished(worker["talk"]("ticket-42", text, "ann"))
+    site.operator().approve(waiting(site)["A-1"], by="olga")
+    wait_for(lambda: has_ended(site, 1), 60)
+    assert load.replies == ["Hello."] and not site.ledger.entries
+    finished(worker["talk"]("ticket-42", "Refund it now.", "ann"))
+    assert site.ledger.entries == ["A-1"]
 
 
 @pytest.mark.sites("sqlite", "served")

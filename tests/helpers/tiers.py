@@ -61,6 +61,7 @@ PLACES = {
 SHARED_WITH_FRAMEWORKS = (
     "docs/test_integration_pages.py",
     "docs/test_other_frameworks_page.py",
+    "docs/test_resuming_page.py",
     "integrations/test_every_framework.py",
     "integrations/test_reconcile.py",
     "integrations/test_repeats.py",
