@@ -212,7 +212,7 @@ def test_what_may_mean_months_is_refused(site):
         (r'args: {p: {path: ["secrets\new"]}}', "in double quotes, a backslash"),
         (r'args: {p: {text: ["D:\backup*"]}}', "in double quotes, a backslash"),
         (r'targets: ["C:\temp"]', "in double quotes, a backslash"),
-        (r'args: {p: {path: ["C:\Users\ann"]}}', "Use single quotes"),
+        (r'args: {p: {path: ["C:\Users\ann"]}}', "In a path, write `/`"),
         (r"args: {p: {path: ['C:\Users\ann']}}", "Write `/` between folders"),
         (r"when: args.p == 'C:\temp'", "raw string"),
         ("args: {p: {path: ['%APPDATA%/keys/**']}}", "not expanded"),

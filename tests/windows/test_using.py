@@ -1,11 +1,31 @@
 """What only a user of Windows meets."""
 
 import subprocess
+import sys
 
 import pytest
+from docs.pages import BLOCK, page, run
 from support import cli, cli_json
 
-from wal_gateway import Gateway, LogUnavailable, OutcomeUnknown
+from wal_gateway import Gateway, GatewayError, LogUnavailable, OutcomeUnknown
+from wal_gateway.cli.options import parse_json
+
+
+def test_the_first_tutorials_agent_crashes(tmp_path):
+    policy, agent, *_ = (block[3] for block in BLOCK.finditer(page("getting-started.md")))
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/policy.yaml").write_text(policy)
+    run([sys.executable, "-c", agent, "C-9", "30", "--crash"], tmp_path, status=137)
+    assert "started_unknown" in cli("log", "--log", tmp_path / "wal").stdout
+
+
+def test_the_advice_on_quoting_json_works_in_cmd():
+    with pytest.raises(GatewayError) as refused:
+        parse_json("'{id:", "--result")
+    advised = str(refused.value).partition("in cmd ")[2].removesuffix(".")
+    line = f'"{sys.executable}" -S -c "import sys; print(sys.argv[1])" {advised}'
+    arrived = subprocess.run(line, shell=True, capture_output=True, text=True).stdout
+    assert parse_json(arrived, "--result") == {"id": 7}
 
 
 def test_a_commands_output_is_utf_8_whatever_the_code_page(site):

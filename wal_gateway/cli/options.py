@@ -280,7 +280,8 @@ def parse_json(text: str, option: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise GatewayError(
-            f"{option} is not JSON: {error}. Quote it for the shell: {option} '{{\"id\": 7}}'."
+            f"{option} is not JSON: {error}. Quote it for the shell: {option} '{{\"id\": 7}}', "
+            r'or in cmd "{\"id\": 7}".'
         ) from None
 
 

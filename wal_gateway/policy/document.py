@@ -189,7 +189,7 @@ def _remedy(at: Position, complaint: str) -> str:
     if "'\\t'" in complaint:
         return "Use spaces, not tabs."
     if "escape" in complaint:
-        return "Use single quotes, in which a backslash is only a backslash."
+        return "Use single quotes, in which a backslash is only a backslash. In a path, write `/`."
     if "quoted scalar" in complaint:
         return "Close the quote that opens here."
     if "flow" in complaint and "node" not in complaint:
