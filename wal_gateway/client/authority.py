@@ -38,7 +38,7 @@ class RemoteAuthority:
         self._root = os.getcwd() if root is None else root
         greeting = self.connection.ask("whoami", {})
         self._makes_calls = greeting["role"] in ("agent", "orchestrator")
-        self.found_new_log: bool = greeting["new_log"]
+        self.found_new_log = bool(greeting.get("new_log"))
         self._settings: dict[str, tuple[ToolSettings, float]] = {}
         self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "wal-gateway-request")
         # By request: what a cancelled task left on its way to the service.
