@@ -144,6 +144,14 @@ def test_init_writes_an_example_that_pays_once_and_overwrites_nothing(tmp_path):
     assert "exists" in cli("init", cwd=tmp_path, expect=2).stderr
 
 
+def test_init_writes_no_password_into_the_example(tmp_path):
+    refused = cli("init", "--log", "postgresql://ann:hunter2@localhost/wal", cwd=tmp_path, expect=2)
+    assert "PGPASSWORD" in refused.stderr and "hunter2" not in refused.stderr
+    assert list(tmp_path.iterdir()) == []
+    cli("init", "--log", "postgresql://ann@localhost/wal", cwd=tmp_path)
+    assert "postgresql://ann@localhost/wal" in (tmp_path / "example_agent.py").read_text()
+
+
 @pytest.mark.slow
 def test_the_demo_pays_twice_only_without_the_gateway(tmp_path):
     shown = cli("demo", "--log", tmp_path / "wal").stdout

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from wal_gateway.cli import options as o
-from wal_gateway.cli import output
+from wal_gateway.cli import output, secret_urls
 from wal_gateway.cli.output import say
 from wal_gateway.errors import GatewayError
 
@@ -17,6 +17,11 @@ def init(
     json: o.AsJson = False,
 ) -> None:
     """Write a starter policy and an example agent. No file is overwritten."""
+    if log and secret_urls.secret_part(log):
+        raise GatewayError(
+            "The URL of --log may hold a password, which the example's source would then show. "
+            "Nothing was written. Leave the password out, and give it in PGPASSWORD."
+        )
     rules = o.policies_path(policies)
     is_one_file = rules.suffix.lower() in (".yaml", ".yml")
     starters = importlib.resources.files("wal_gateway.cli") / "starter"

@@ -21,8 +21,14 @@ _PLAIN = re.compile(
 )
 
 
+def secret_part(word: str) -> str | None:
+    """All that follows the scheme, if the word has a URL that could hold a secret."""
+    url = _URL.search(word)
+    return url[1] if url and not _PLAIN.fullmatch(url[0]) else None
+
+
 def hidden_in_errors(words: Iterable[str]) -> contextlib.AbstractContextManager[object]:
-    urls = [url[1] for word in words if (url := _URL.search(word)) and not _PLAIN.fullmatch(url[0])]
+    urls = filter(None, map(secret_part, words))
     forms = {form for url in urls for form in (url, visible(url), repr(url)[1:-1])}
     if not forms:
         return contextlib.nullcontext()
