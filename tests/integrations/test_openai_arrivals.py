@@ -380,6 +380,13 @@ def test_a_command_that_its_sandbox_kills_is_unknown_and_holds_only_its_repeat(b
     assert [each.outcome for each in bench.gateway.actions()] == ["unknown", "succeeded"]
 
 
+@pytest.mark.parametrize("wrong", [{"yield_time_ms": "soon"}, {"workdir": "/elsewhere"}], ids=str)
+def test_a_command_that_the_sdk_turns_away_has_not_started(bench, wrong):
+    bench.run(bench.sandbox(call("exec_command", {"cmd": f"echo x >> {bench.ledger}", **wrong})))
+    assert [each.state for each in bench.gateway.actions()] == ["not_started"]
+    assert bench.effects == 0
+
+
 def test_a_streamed_run_is_guarded_too(site, bench):
     async def stream():
         agent = bench.sandbox()

@@ -9,7 +9,7 @@ import re
 from agents import FunctionTool
 from agents.sandbox.capabilities.tools import ExecCommandTool, WriteStdinTool
 
-from wal_gateway.gateway.admitted import Admitted, GoesOn
+from wal_gateway.gateway.admitted import NOT_RUN, Admitted, GoesOn
 from wal_gateway.gateway.invoke import Completion
 from wal_gateway.gateway.turns import Turn
 from wal_gateway.integrations.conversations import PerObject
@@ -27,12 +27,17 @@ _EXITED = re.compile(
     _HEAD + r"Process exited (?!with code 1\nOutput:\n(write_stdin failed:|stdin is not available))"
 )
 
+# The SDK returns these in place of running the command.
+_TURNED_AWAY = ("Invalid tool arguments", "Invalid workdir.")
+
 # By sandbox, and then by the SDK's id for the process: its call, and what that returned.
 _running = PerObject(lambda _: dict[int, tuple[Admitted, Completion]]())
 
 
 def interpret(tool: ExecCommandTool, returned: Completion) -> Completion:
     text, current = str(returned.value), turn.get()
+    if text.startswith(_TURNED_AWAY):
+        return NOT_RUN
     running = _RUNNING.match(text)
     if running and current is not None and not current.is_over:
         keep = functools.partial(_keep, tool.session, int(running[1]), current, returned)

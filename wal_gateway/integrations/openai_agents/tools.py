@@ -77,8 +77,9 @@ class FunctionCalls(Calls):
         )
         with with_variable(_mcp_errors, mcp_errors):
             result = await self._raising.on_invoke_tool(context, text)
-        result = self._interpret(context, args, mcp_errors, Completion(result)).unwrap()
-        if isinstance(result, GoesOn):
+        if (seen := self._interpret(context, args, mcp_errors, Completion(result))) is NOT_RUN:
+            raise ValueError(result)
+        if isinstance(result := seen.unwrap(), GoesOn):
             raise TimeoutError("The command has not ended.")
         if self.tool._mcp_tool_binding is None or isinstance(result, str):
             return result
