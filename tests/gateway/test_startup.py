@@ -22,7 +22,8 @@ LIBRARIES = """
     tempfile tenacity typer urllib3 wcmatch
 """
 OURS = """
-    audit cli client.connection console integrations observe.journal_writer observe.record_to_event
+    audit authority.definition_messages authority.delivery_messages
+    cli client.connection console integrations observe.journal_writer observe.record_to_event
     gateway.recovery observe.metrics
     policy.matchers policy_tools proxy queries retention service store.postgres
 """

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator
 
 from wal_gateway.authority.callers import AccessScope
-from wal_gateway.authority.messages import ListedTool, ReviewedTools, ReviewTools
+from wal_gateway.authority.definition_messages import ListedTool, ReviewedTools, ReviewTools
 from wal_gateway.policy import Policy, in_scope
 from wal_gateway.records.definition_kinds import (
     CHANGED,

@@ -14,7 +14,7 @@ import attrs
 
 from wal_gateway.authority import triggers
 from wal_gateway.authority.callers import AccessScope
-from wal_gateway.authority.messages import Attempted, Delivery, Owe, Take, Taken
+from wal_gateway.authority.delivery_messages import Attempted, Delivery, Owe, Take, Taken
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.records import delivery_kinds as d
 from wal_gateway.records.record import Record

@@ -26,7 +26,9 @@ from wal_gateway.records import kinds
 from wal_gateway.store import Prerequisite, Store, Transaction, View
 
 if TYPE_CHECKING:
+    from wal_gateway.authority.definition_messages import ReviewedTools, ReviewTools
     from wal_gateway.authority.deliveries import Recipients
+    from wal_gateway.authority.delivery_messages import Attempted, Owe, Take, Taken
 
 T = TypeVar("T")
 
@@ -125,19 +127,19 @@ class Authority:
 
         return await io_mode.offload(look) if self._enforcing else ["allow"] * len(request.calls)
 
-    async def review_tools(self, request: m.ReviewTools, io_mode: IOMode) -> m.ReviewedTools:
+    async def review_tools(self, request: "ReviewTools", io_mode: IOMode) -> "ReviewedTools":
         """It commits only if a definition is news to the log."""
         from wal_gateway.authority import definitions
 
         policy, access = self.in_force.policy if self._enforcing else None, self._access
 
-        def look() -> m.ReviewedTools | None:
+        def look() -> "ReviewedTools | None":
             with self._read() as view:
                 if definitions.news(view, request, access):
                     return None
                 return definitions.review(view, policy, request, access)
 
-        def record(transaction: Transaction) -> m.ReviewedTools:
+        def record(transaction: Transaction) -> "ReviewedTools":
             definitions.record(transaction, request, access)
             return definitions.review(transaction, policy, request, access)
 
@@ -166,24 +168,25 @@ class Authority:
     # Consumers. Their module is imported on first use, as a call does not need it.
 
     async def take(
-        self, request: m.Take, io_mode: IOMode, recipients: "Recipients | None" = None
-    ) -> m.Taken:
+        self, request: "Take", io_mode: IOMode, recipients: "Recipients | None" = None
+    ) -> "Taken":
         from wal_gateway.authority import deliveries
+        from wal_gateway.authority.delivery_messages import Taken
 
         def look() -> deliveries.Plan:
             with self._read() as view:
                 return deliveries.plan(self.store, view, request, self._access, recipients)
 
-        def take(transaction: Transaction) -> m.Taken:
+        def take(transaction: Transaction) -> "Taken":
             self._announce(transaction, request.owner)
             self._owners.notice_losses(transaction, request.owner)
             return deliveries.take(transaction, request, plan)
 
         if (plan := await io_mode.offload(look)).is_idle:
-            return m.Taken([], plan.read_through, plan.is_behind)
+            return Taken([], plan.read_through, plan.is_behind)
         return await self._transact(take, io_mode)
 
-    async def owe(self, request: m.Owe, io_mode: IOMode) -> None:
+    async def owe(self, request: "Owe", io_mode: IOMode) -> None:
         from wal_gateway.authority import deliveries
 
         def owe(transaction: Transaction) -> None:
@@ -192,7 +195,7 @@ class Authority:
 
         await self._transact(owe, io_mode)
 
-    async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
+    async def attempted(self, report: "Attempted", io_mode: IOMode) -> None:
         from wal_gateway.authority import deliveries
 
         await self._transact(lambda t: deliveries.record_attempt(t, report), io_mode)

@@ -13,7 +13,6 @@ import attrs
 from wal_gateway.errors import GatewayError
 from wal_gateway.policy.model import Effect, Scan
 from wal_gateway.records import kinds
-from wal_gateway.records.delivery_kinds import Topic
 from wal_gateway.records.values import Json
 
 
@@ -237,30 +236,6 @@ class Preview:
     root: str | None = None
 
 
-@attrs.frozen
-class ListedTool:
-    name: str
-    # Of the definition, in hex.
-    sha256: str
-    # As JSON. Without it, nothing is recorded of the tool.
-    definition: str | None = None
-
-
-@attrs.define
-class ReviewTools:
-    """Tools as their server lists them. `entry` names the run that would call them."""
-
-    entry: int
-    tools: list[ListedTool]
-
-
-@attrs.define
-class ReviewedTools:
-    # Those with a definition that nobody has accepted, and those of which no call could run.
-    changed: list[str]
-    hidden: list[str]
-
-
 @attrs.define
 class Permit:
     """Go ahead: the start of the tool, or of one of its hooks, is synced."""
@@ -437,60 +412,6 @@ class Verdict:
     final: bool = True
     # As in `Finish`.
     idempotency_key: str | None = None
-
-
-@attrs.define
-class Take:
-    """A consumer asks for deliveries to make."""
-
-    owner: str
-    consumer: str
-    topic: Topic
-    most: int
-    # The keys of those that this owner is making.
-    busy: list[str] = attrs.field(factory=list)
-    # The last answer's `read_through`.
-    after: int = 0
-    with_conditions: bool = False
-    # Its process is ending, so nothing is to wait for a summary.
-    is_last: bool = False
-
-
-@attrs.define
-class Delivery:
-    key: str
-    triggers: list[str]
-    # Of its first trigger, or 0.
-    action_id: int
-    recipient: str | None = None
-
-
-@attrs.define
-class Taken:
-    deliveries: list[Delivery]
-    read_through: int
-    # There is more to read, so ask again at once.
-    is_behind: bool = False
-
-
-@attrs.define
-class Owe:
-    """The owner is about to tell a consumer of a request that it has just made."""
-
-    owner: str
-    consumer: str
-    action_id: int
-
-
-@attrs.define
-class Attempted:
-    """How an attempt at a delivery ended. No `error` means that it succeeded."""
-
-    owner: str
-    consumer: str
-    key: str
-    error: str | None = None
-    retry_after: float = 0
 
 
 # What a gateway sends again, until the log has it.

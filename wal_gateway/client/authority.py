@@ -13,6 +13,8 @@ import attrs
 from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Aftermath, StoredAction, Summary
 from wal_gateway.authority.credentials import os_user
+from wal_gateway.authority.definition_messages import ReviewedTools, ReviewTools
+from wal_gateway.authority.delivery_messages import Attempted, Owe, Take, Taken
 from wal_gateway.client import wire
 from wal_gateway.client.connection import MAX_CONNECTIONS, Connection
 from wal_gateway.client.endpoint import Endpoint
@@ -95,9 +97,9 @@ class RemoteAuthority:
             answer = await self._ask("preview", body, io_mode)
         return list(answer.get("verdicts", ["deny"] * len(request.calls)))
 
-    async def review_tools(self, request: m.ReviewTools, io_mode: IOMode) -> m.ReviewedTools:
+    async def review_tools(self, request: ReviewTools, io_mode: IOMode) -> ReviewedTools:
         answer = await self._ask("review_tools", wire.to_json(request), io_mode)
-        return wire.read(answer, m.ReviewedTools)
+        return wire.read(answer, ReviewedTools)
 
     async def report(self, report: m.Report, io_mode: IOMode) -> None:
         if isinstance(report, m.Withdraw | m.Leave) and report.request in self._orphans:
@@ -139,15 +141,15 @@ class RemoteAuthority:
         body |= {"message": request.message} if request.message else {}
         await self._ask(verb, body | ({"overturn": True} if request.overturn else {}), io_mode)
 
-    async def take(self, request: m.Take, io_mode: IOMode) -> m.Taken:
+    async def take(self, request: Take, io_mode: IOMode) -> Taken:
         if request.topic == "retries" and not self._makes_calls:
-            return m.Taken([], 0)
-        return wire.read(await self._ask("take", wire.to_json(request), io_mode), m.Taken)
+            return Taken([], 0)
+        return wire.read(await self._ask("take", wire.to_json(request), io_mode), Taken)
 
-    async def owe(self, request: m.Owe, io_mode: IOMode) -> None:
+    async def owe(self, request: Owe, io_mode: IOMode) -> None:
         await self._ask("owe", wire.to_json(request), io_mode)
 
-    async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
+    async def attempted(self, report: Attempted, io_mode: IOMode) -> None:
         await self._ask("attempted", wire.to_json(report), io_mode)
 
     def action(self, action_id: int, *, with_values: bool = True) -> StoredAction:

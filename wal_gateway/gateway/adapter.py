@@ -13,17 +13,9 @@ from typing import Any, Literal
 import attrs
 
 from wal_gateway.authority.actions import Aftermath, Summary
+from wal_gateway.authority.definition_messages import ReviewedTools, ReviewTools
 from wal_gateway.authority.embedded import Authority
-from wal_gateway.authority.messages import (
-    Admission,
-    Answer,
-    Finish,
-    Origin,
-    Preview,
-    Previewed,
-    ReviewedTools,
-    ReviewTools,
-)
+from wal_gateway.authority.messages import Admission, Answer, Finish, Origin, Preview, Previewed
 from wal_gateway.client.endpoint import service_at
 from wal_gateway.errors import NOT_SET_UP, Denied
 from wal_gateway.gateway import current, read_tools, threads

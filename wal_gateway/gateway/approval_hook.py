@@ -4,8 +4,8 @@ import contextlib
 import functools
 import logging
 
-from wal_gateway.authority import messages as m
 from wal_gateway.authority.actions import Action
+from wal_gateway.authority.delivery_messages import Owe
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.errors import LogUnavailable
 from wal_gateway.gateway.invoke import invoke_to_end
@@ -25,7 +25,7 @@ async def announce(session: Session, hook: Hook, action: Action, io_mode: IOMode
     try:
         if retries is not None:
             with contextlib.suppress(LogUnavailable):
-                owed = m.Owe(session.owner, retries.subscription.name, action.id)
+                owed = Owe(session.owner, retries.subscription.name, action.id)
                 await session.authority.owe(owed, io_mode)
         call, is_async = functools.partial(hook, action), form_of(hook) == "coroutine"
         (await invoke_to_end(call, is_async, io_mode)).unwrap()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wal_gateway.authority import embedded
-from wal_gateway.authority import messages as m
+from wal_gateway.authority.delivery_messages import Delivery
 from wal_gateway.forks import reset_in_child
 from wal_gateway.gateway import app_loop, process_kind
 from wal_gateway.gateway.invoke import invoke_to_end
@@ -98,7 +98,7 @@ class Consumers:
         for consumer in started:
             consumer.start()
 
-    def _call(self, session: Session, hook: Hook, must_wait: bool, delivery: m.Delivery) -> None:
+    def _call(self, session: Session, hook: Hook, must_wait: bool, delivery: Delivery) -> None:
         """With `must_wait`, a request that has been answered or has expired is passed over."""
         stored = session.authority.action(delivery.action_id)
         action = typed_action(stored, self._runtime.registry.find(stored.summary.tool))

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import attrs
 
-from wal_gateway.authority import messages as m
+from wal_gateway.authority.delivery_messages import Attempted, Delivery, Take, Taken
 from wal_gateway.errors import GatewayError, LogUnavailable
 from wal_gateway.io_mode import SYNC, IOMode, run_sync
 from wal_gateway.periodic import Periodic
@@ -30,8 +30,8 @@ _log = logging.getLogger("wal_gateway")
 class Ledger(Protocol):
     """An authority, as far as a consumer needs one."""
 
-    def take(self, request: m.Take, io_mode: IOMode) -> Awaitable[m.Taken]: ...
-    def attempted(self, report: m.Attempted, io_mode: IOMode) -> Awaitable[None]: ...
+    def take(self, request: Take, io_mode: IOMode) -> Awaitable[Taken]: ...
+    def attempted(self, report: Attempted, io_mode: IOMode) -> Awaitable[None]: ...
 
 
 class Undelivered(GatewayError):
@@ -48,7 +48,7 @@ class Subscription:
     name: str
     topic: Topic
     # It raises to be tried again.
-    deliver: Callable[[m.Delivery], None]
+    deliver: Callable[[Delivery], None]
     # How many deliveries may be under way in one process. With 1, they need no further thread.
     concurrency: int = 1
     # Whether what `deliver` raises may be logged. A receiver's error may quote its URL.
@@ -64,7 +64,7 @@ class Consumer:
         self._deadline = math.inf
         # A key leaves only once the log has its report, so that it is never taken up twice.
         self._busy: set[str] = set()
-        self._reports: queue.SimpleQueue[m.Attempted] = queue.SimpleQueue()
+        self._reports: queue.SimpleQueue[Attempted] = queue.SimpleQueue()
         self._thread = Periodic(
             "consumer", POLL_SECONDS, self._poll, first_wait=0, on_stop=self._finish
         )
@@ -84,7 +84,7 @@ class Consumer:
         self._busy.add(key)
 
     def end(self, key: str, error: BaseException | None) -> None:
-        report = m.Attempted(self._owner, self.subscription.name, key)
+        report = Attempted(self._owner, self.subscription.name, key)
         if isinstance(error, Undelivered):
             report.error, report.retry_after = str(error), error.retry_after
         elif error is not None:
@@ -116,9 +116,9 @@ class Consumer:
         least = 4 * POLL_SECONDS if self.subscription.topic == "retries" else POLL_SECONDS
         return 0 if taken.is_behind else min(max(least, rest), 2)
 
-    async def _take(self, most: int, *, is_last: bool = False) -> m.Taken:
+    async def _take(self, most: int, *, is_last: bool = False) -> Taken:
         it, now = self.subscription, time.monotonic()
-        request = m.Take(self._owner, it.name, it.topic, max(most, 0), [*self._busy], self._after)
+        request = Take(self._owner, it.name, it.topic, max(most, 0), [*self._busy], self._after)
         request.is_last = is_last
         if is_last or now >= self._conditions_due:
             request.with_conditions, self._conditions_due = True, now + _CONDITIONS_SECONDS
@@ -126,7 +126,7 @@ class Consumer:
         self._after = taken.read_through
         return taken
 
-    def _attempt(self, delivery: m.Delivery) -> None:
+    def _attempt(self, delivery: Delivery) -> None:
         try:
             self.subscription.deliver(delivery)
         except BaseException as error:
@@ -144,7 +144,7 @@ class Consumer:
                 raise
             self._busy.discard(report.key)
 
-    async def _tell(self, report: m.Attempted) -> None:
+    async def _tell(self, report: Attempted) -> None:
         await self._ledger.attempted(report, SYNC)
 
     def _finish(self) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 import attrs
 
-from wal_gateway.authority import messages as m
+from wal_gateway.authority.delivery_messages import Attempted, Delivery, Take, Taken
 from wal_gateway.authority.embedded import Authority
 from wal_gateway.authority.triggers import Trigger
 from wal_gateway.io_mode import IOMode
@@ -33,10 +33,10 @@ class _PersonalLedger:
     authority: Authority
     personal: Personal
 
-    async def take(self, request: m.Take, io_mode: IOMode) -> m.Taken:
+    async def take(self, request: Take, io_mode: IOMode) -> Taken:
         return await self.authority.take(request, io_mode, self.personal.recipients)
 
-    async def attempted(self, report: m.Attempted, io_mode: IOMode) -> None:
+    async def attempted(self, report: Attempted, io_mode: IOMode) -> None:
         await self.authority.attempted(report, io_mode)
 
 
@@ -73,15 +73,15 @@ class Notifier:
     def __exit__(self, *_: object) -> None:
         stop_all(self.consumers)
 
-    def _send(self, receiver: Receiver, delivery: m.Delivery) -> None:
+    def _send(self, receiver: Receiver, delivery: Delivery) -> None:
         if notice := self._notice(delivery):
             receiver.send(notice)
 
-    def _send_to_person(self, personal: Personal, delivery: m.Delivery) -> None:
+    def _send_to_person(self, personal: Personal, delivery: Delivery) -> None:
         if notice := self._notice(delivery):
             personal.send(notice, Trigger.parse(delivery.triggers[0]), delivery.recipient or "")
 
-    def _notice(self, delivery: m.Delivery) -> Notice | None:
+    def _notice(self, delivery: Delivery) -> Notice | None:
         triggers = [Trigger.parse(each) for each in delivery.triggers]
         with self._store.read() as view:
             return notices.of_triggers(view, self._store.log_id, triggers, self._console_url)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import attrs
 
+from wal_gateway.authority.definition_messages import ListedTool, ReviewTools
 from wal_gateway.authority.definitions import sha256_of
-from wal_gateway.authority.messages import ListedTool, ReviewTools
 from wal_gateway.gateway.adapter import Adapter
 from wal_gateway.gateway.names import checked_name
 from wal_gateway.io_mode import SYNC, run_sync

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from wal_gateway.authority import messages as m
+from wal_gateway.authority.definition_messages import ReviewedTools, ReviewTools
 from wal_gateway.authority.definitions import sha256_of
 from wal_gateway.client.wire import Forbidden, Outlived
 from wal_gateway.errors import BadArguments
@@ -147,7 +148,7 @@ async def preview(context: RequestContext, request: m.Preview) -> dict[str, list
 
 
 @OPERATIONS.add(*CALLERS)
-async def review_tools(context: RequestContext, request: m.ReviewTools) -> m.ReviewedTools:
+async def review_tools(context: RequestContext, request: ReviewTools) -> ReviewedTools:
     """Record the definitions of a server's tools. Which have changed, and which could never run?"""
     _bound(request.tools)
     for tool in request.tools:

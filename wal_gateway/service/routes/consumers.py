@@ -2,7 +2,7 @@
 
 import re
 
-from wal_gateway.authority import messages as m
+from wal_gateway.authority.delivery_messages import Attempted, Owe, Take, Taken
 from wal_gateway.errors import BadArguments
 from wal_gateway.service.operations import CALLERS, Operations
 from wal_gateway.service.request_context import RequestContext
@@ -14,7 +14,7 @@ _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 
 
 @OPERATIONS.add(*CALLERS, begins=True)
-async def take(context: RequestContext, request: m.Take) -> m.Taken:
+async def take(context: RequestContext, request: Take) -> Taken:
     """Take deliveries of the answers within the token's reach. Report each with `attempted`."""
     if request.topic not in ("answers", "retries") or not 0 <= request.most <= _MOST_DELIVERIES:
         raise BadArguments(f"topic is answers or retries, and most is 0 to {_MOST_DELIVERIES}.")
@@ -23,7 +23,7 @@ async def take(context: RequestContext, request: m.Take) -> m.Taken:
 
 
 @OPERATIONS.add(*CALLERS)
-async def owe(context: RequestContext, request: m.Owe) -> None:
+async def owe(context: RequestContext, request: Owe) -> None:
     """Record that a request is about to be announced, so that a failure is tried again."""
     _claim(context, request)
     authority = context.authority(lambda view: context.action(view, request.action_id))
@@ -31,7 +31,7 @@ async def owe(context: RequestContext, request: m.Owe) -> None:
 
 
 @OPERATIONS.add(*CALLERS, ends=True)
-async def attempted(context: RequestContext, request: m.Attempted) -> None:
+async def attempted(context: RequestContext, request: Attempted) -> None:
     """Say how a delivery ended. One that has an `error` is offered again later."""
     _claim(context, request)
     if request.error is not None and not _NAME.fullmatch(request.error):
@@ -41,7 +41,7 @@ async def attempted(context: RequestContext, request: m.Attempted) -> None:
     await context.authority().attempted(request, context.io_mode)
 
 
-def _claim(context: RequestContext, request: m.Take | m.Owe | m.Attempted) -> None:
+def _claim(context: RequestContext, request: Take | Owe | Attempted) -> None:
     """Tokens with the same reach share their consumers, and no other token can name those."""
     if not _NAME.fullmatch(request.consumer):
         raise BadArguments("A consumer's name is 1 to 100 letters, digits or any of `_.-`.")
