@@ -90,3 +90,12 @@ def test_a_crash_behind_a_pooler_starts_leases_afresh(postgres, site, name, paye
 
         assert [pay(order) for order in "AB"] == ["paid A", "paid B"]
         assert postgres.sql(back_at) > before
+
+
+def test_a_connection_that_is_in_use_when_the_log_closes_is_closed_too(site, payer):
+    payer(site.gateway())("A")
+    store = site.store()
+    with store.read() as view:
+        store.close()
+        assert not view.db.closed
+    assert view.db.closed

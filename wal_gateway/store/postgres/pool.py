@@ -28,6 +28,7 @@ class Pool:
         self._idle: list[ServerConnection] = []
         self._slots = threading.Semaphore(size)
         self._wait_seconds = wait_seconds
+        self._is_closed = False
 
     def take(self, first_step: Callable[[ServerConnection], T]) -> tuple[ServerConnection, T]:
         """`first_step` finds out if a connection still works, so it must bear being repeated."""
@@ -46,6 +47,8 @@ class Pool:
     def give_back(self, connection: ServerConnection) -> None:
         if not connection.closed:
             self._idle.append(connection)
+        if self._is_closed:  # it was in use then, as for a lease's last renewal
+            self.close()
 
     @contextlib.contextmanager
     def borrow(
@@ -65,6 +68,7 @@ class Pool:
             self._slots.release()
 
     def close(self) -> None:
+        self._is_closed = True
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().close()
