@@ -2,7 +2,7 @@
 
 It drives libpq through `psycopg.pq`, and not through psycopg's cursors and pipeline mode. Those
 have no deadline, so they wait for ever on a server that has stopped answering. A guarded call also
-takes about 1.7 times the CPU through them, as benchmarks/postgres_driver.py measures.
+takes about 1.5 times the CPU through them, as benchmarks/postgres_driver.py measures.
 """
 
 import collections
