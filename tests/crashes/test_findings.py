@@ -126,6 +126,14 @@ def test_a_full_disk_under_a_derived_index_names_its_cause(site):
         derived_index(store, "test", "CREATE TABLE rows (data BLOB)", absorb).__enter__()
 
 
+@pytest.mark.posix
+def test_a_full_disk_under_the_logs_first_claim_names_its_cause(site):
+    site.gateway().actions()
+    (site.log / ".instance").symlink_to("/dev/full")
+    with site.store() as store, pytest.raises(LogUnavailable, match="No space left"):
+        store.instance()
+
+
 def test_an_idempotent_tools_result_that_was_never_heard_is_given_again(site):
     def stocker(gateway):
         return gateway.tool("stock", effect="idempotent")(lambda item: site.ledger.add(item) or 1)

@@ -83,7 +83,8 @@ class SqliteDatabase(Database):
         self._read_mutex = threading.RLock()
 
     def instance(self) -> list[object]:
-        return [log_folder.instance_of(self.folder), os.stat(self._path).st_ino]
+        with self.explained("written"):
+            return [log_folder.instance_of(self.folder), os.stat(self._path).st_ino]
 
     def moved_to(self) -> str | None:
         with self.read() as view:
