@@ -60,10 +60,11 @@ class Session:
         try:
             if isinstance(self.authority, embedded.Authority):
                 store = self.authority.store
-                stats, name, is_new = store.commit_stats, store.name, store.is_new()
+                stats, name = store.commit_stats, store.name
+                self.has_new_log = setup.announces_new_log and store.is_new()
             else:
-                stats, name, is_new = None, str(setup.log), self.authority.found_new_log
-            self.has_new_log = setup.announces_new_log and is_new
+                stats, name = None, str(setup.log)
+                self.has_new_log = setup.announces_new_log and self.authority.found_new_log
             if self.has_new_log:
                 missing_log.announce(name)
             self.observers = Observers(source, setup.journal, counters, stats)
