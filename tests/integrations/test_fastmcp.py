@@ -298,6 +298,26 @@ def test_a_stateless_client_cannot_spend_anothers_approval(site, user_from, tool
     assert site.ledger.entries == ["ann"]
 
 
+def test_a_key_shows_an_anonymous_client_nothing_of_one_that_signed_in(site):
+    def close_account(reason: str) -> str:
+        site.ledger.add(user := get_access_token().client_id)
+        return f"Closed {user}'s account"
+
+    class SignIn(Middleware):
+        async def on_call_tool(self, context, call_next):
+            who = get_context().request_context.meta["who"]
+            token = AccessToken(token="made-up", client_id=who, scopes=[])
+            auth_context_var.set(AuthenticatedUser(token) if who else None)
+            return await call_next(context)
+
+    site.policy("rules: [{id: all, allow: '*'}]\ntools: [{tools: '*', key: '{reason}'}]")
+    server = guarded(site, close_account, before=[SignIn()])
+    close = ("close_account", {"reason": "moving"})
+    [own], [other] = (texts(connect(server, "auto"), close, meta={"who": w}) for w in ("ann", ""))
+    assert own == "Closed ann's account" and site.ledger.entries == ["ann"]
+    assert "ann's" not in other
+
+
 def test_two_stateless_clients_that_are_asked_at_once_each_get_their_own(site, serve, guest_login):
     site.policy(ASK)
     server = serve(guest_login)

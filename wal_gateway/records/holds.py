@@ -132,7 +132,9 @@ def is_granted(
         return False
     is_same_tree = earlier.root == call.root and not call.is_shared
     # Users often share a principal, and the context tells the tool which of them it serves.
-    if is_same_tree or same_call_id or (same_key and not call.takes_context):
+    # The earlier call may have had one that this call lacks, as when only its client signed in.
+    is_personal = call.takes_context or (earlier.has_hidden_input and not call.has_hidden_input)
+    if is_same_tree or same_call_id or (same_key and not is_personal):
         return True
     if earlier.is_script and call.is_script:
         # The command line may be what tells a hidden input whom to act for.
